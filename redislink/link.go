@@ -1,0 +1,166 @@
+// Package redislink is the one way from Snowshed to Redis. It gives every
+// call a deadline, whatever options the client has, and gives every stage the
+// same view of Redis's health, of the fleet and of its broadcasts.
+package redislink
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+var (
+	// ErrUnavailable means that Redis gave no usable answer: it is down, slow,
+	// read-only or full. After a timeout the command may still have run.
+	ErrUnavailable = errors.New("redis is unavailable")
+	// ErrOverBudget means that a command was not sent, because of
+	// Config.MaxRate. It matches ErrUnavailable too.
+	ErrOverBudget = fmt.Errorf("%w: the budget of calls is spent", ErrUnavailable)
+)
+
+// Config says how to treat Redis.
+type Config struct {
+	// Prefix starts every key and channel. Default "snowshed".
+	Prefix string
+	// Timeout bounds each call. Default 50ms.
+	Timeout time.Duration
+	// Instances is the fleet size to assume until Redis has told the real one. Default 1.
+	Instances int
+	// MaxRate is the whole fleet's budget of commands a second. Default: unlimited.
+	MaxRate float64
+	// Logger receives changes of health and fleet size. Default: nothing is logged.
+	Logger *slog.Logger
+}
+
+// A Link sends commands to one Redis, Sentinel group or Cluster. Concurrent
+// commands travel together, none is ever retried, and while a server is down
+// its commands fail at once. A heartbeat finds out when it is back.
+//
+// A Link is safe for concurrent use.
+type Link struct {
+	prefix  string
+	id      string
+	timeout time.Duration
+	log     *slog.Logger
+
+	servers  *topology
+	fleet    *fleet
+	bus      *bus
+	budget   *budget
+	beatSoon chan struct{}
+
+	calls, failures atomic.Uint64
+
+	life      context.Context
+	stop      context.CancelFunc
+	loops     sync.WaitGroup
+	closeOnce sync.Once
+}
+
+// New starts a link over client, which must be a *redis.Client (single or
+// Sentinel) or a *redis.ClusterClient, and stays the caller's to close. It
+// waits briefly for the first heartbeat, and succeeds even if Redis is down.
+func New(client redis.UniversalClient, cfg Config) (*Link, error) {
+	switch {
+	case strings.ContainsAny(cfg.Prefix, "{}"):
+		return nil, errors.New("redislink: Prefix cannot hold braces, which Redis Cluster reads as a hash tag")
+	case cfg.Timeout < 0:
+		return nil, errors.New("redislink: Timeout is negative")
+	case cfg.Instances < 0:
+		return nil, errors.New("redislink: Instances is negative")
+	case !(cfg.MaxRate >= 0):
+		return nil, errors.New("redislink: MaxRate is negative")
+	}
+	l := &Link{
+		prefix:   cmp.Or(cfg.Prefix, "snowshed"),
+		id:       rand.Text()[:16],
+		timeout:  cmp.Or(cfg.Timeout, 50*time.Millisecond),
+		log:      cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		fleet:    newFleet(max(cfg.Instances, 1)),
+		beatSoon: make(chan struct{}, 1),
+	}
+	var err error
+	if l.servers, err = newTopology(l, client); err != nil {
+		return nil, err
+	}
+	l.budget = newBudget(cfg.MaxRate, l.FleetSize())
+	l.bus = newBus(l)
+	l.life, l.stop = context.WithCancel(context.Background())
+	l.loops.Go(l.heartbeat)
+	l.loops.Go(l.bus.listen)
+
+	select {
+	case <-l.bus.firstHeard:
+	case <-time.After(min(4*l.timeout, time.Second)):
+	}
+	return l, nil
+}
+
+// Close leaves the fleet and stops the link's goroutines.
+func (l *Link) Close() {
+	l.closeOnce.Do(func() {
+		l.stop()
+		l.loops.Wait()
+		l.leaveFleet()
+		l.servers.close()
+	})
+}
+
+// Key returns name under the link's prefix.
+func (l *Link) Key(name string) string { return l.prefix + ":" + name }
+
+// ID tells this instance from the others of its fleet.
+func (l *Link) ID() string { return l.id }
+
+// Timeout is the bound on each call.
+func (l *Link) Timeout() time.Duration { return l.timeout }
+
+// FleetSize is the number of instances that share the prefix, as last known.
+func (l *Link) FleetSize() int { return int(l.fleet.size.Load()) }
+
+// Healthy reports whether the server that holds key is being called.
+func (l *Link) Healthy(key string) bool {
+	s := l.servers.forKey(key)
+	return s != nil && !s.down.Load()
+}
+
+// Status is the link's view of Redis at one moment.
+type Status struct {
+	// Healthy says that every server in use answers and takes writes.
+	Healthy bool `json:"healthy"`
+	// Hearing says that the fleet's broadcasts arrive.
+	Hearing   bool `json:"hearing"`
+	FleetSize int  `json:"fleet_size"`
+	// Calls counts the commands sent, and Failures those with no usable answer.
+	Calls    uint64 `json:"calls"`
+	Failures uint64 `json:"failures"`
+}
+
+// Status reports on Redis without calling it.
+func (l *Link) Status() Status {
+	known := l.servers.all()
+	healthy := len(known) > 0
+	for _, s := range known {
+		healthy = healthy && !s.down.Load()
+	}
+	return Status{
+		Healthy:   healthy,
+		Hearing:   l.bus.hearing.Load(),
+		FleetSize: l.FleetSize(),
+		Calls:     l.calls.Load(),
+		Failures:  l.failures.Load(),
+	}
+}
+
+// patience bounds the work on a socket that a caller has given up on. It is
+// longer than the timeout so that a slow handshake can still yield a connection.
+func (l *Link) patience() time.Duration { return max(l.timeout, 500*time.Millisecond) }
