@@ -1,0 +1,102 @@
+// Package limiter keeps token buckets that a fleet shares through Redis.
+//
+// A busy bucket leases tokens from Redis in small batches and spends them in
+// memory. Each instance also mirrors what Redis last said about a bucket, so
+// it refuses a flood without asking, and carries on from the same debt, with
+// its share of the limit, when Redis is lost. Without Redis the mirror is the
+// bucket.
+package limiter
+
+import (
+	"cmp"
+	"fmt"
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/snowshed/snowshed/redislink"
+)
+
+const (
+	defaultMaxKeys    = 100_000
+	defaultMaxWaiters = 10_000
+	maxGlobalBuckets  = 16_384
+)
+
+// Config says where buckets are shared and bounds the limiter's memory.
+type Config struct {
+	// Link is the way to Redis. Default: none, and every bucket is in memory.
+	Link *redislink.Link
+	// MaxKeys bounds the per-key buckets held in memory. Default 100000.
+	MaxKeys int
+	// MaxWaiters bounds the callers waiting in all lines together. Default 10000.
+	MaxWaiters int
+}
+
+// Limiter holds the buckets of any number of rules. It is safe for concurrent use.
+type Limiter struct {
+	link       *redislink.Link
+	maxWaiters int64
+	started    time.Time
+	seed       maphash.Seed
+
+	// Global buckets have a table of their own, so that clients cannot crowd them out.
+	keyed, global *table
+
+	waiters   atomic.Int64
+	hasGlobal atomic.Bool
+	// traffic holds this instance's part of the fleet's requests, by limit name.
+	traffic atomic.Pointer[map[string]float64]
+	// rationedUntil is when the link's last refusal for its budget stops counting.
+	rationedUntil atomic.Int64
+
+	closed     chan struct{}
+	closeOnce  sync.Once
+	background sync.WaitGroup
+}
+
+// New returns a Limiter. Close it before its Link.
+func New(cfg Config) (*Limiter, error) {
+	if cfg.MaxKeys < 0 {
+		return nil, fmt.Errorf("limiter: MaxKeys must not be negative, got %d", cfg.MaxKeys)
+	}
+	if cfg.MaxWaiters < 0 {
+		return nil, fmt.Errorf("limiter: MaxWaiters must not be negative, got %d", cfg.MaxWaiters)
+	}
+	l := &Limiter{
+		link:       cfg.Link,
+		maxWaiters: int64(cmp.Or(cfg.MaxWaiters, defaultMaxWaiters)),
+		started:    time.Now(),
+		seed:       maphash.MakeSeed(),
+		keyed:      newTable(cmp.Or(cfg.MaxKeys, defaultMaxKeys)),
+		global:     newTable(maxGlobalBuckets),
+		closed:     make(chan struct{}),
+	}
+	l.traffic.Store(new(map[string]float64))
+	if l.link != nil {
+		l.background.Go(l.followTraffic)
+	}
+	return l, nil
+}
+
+// Close refuses those who wait and stops the background work. Rules still
+// decide afterwards, but nobody waits in line.
+func (l *Limiter) Close() {
+	l.closeOnce.Do(func() { close(l.closed) })
+	l.background.Wait()
+	l.keyed.each((*bucket).stopTimer)
+	l.global.each((*bucket).stopTimer)
+}
+
+func (l *Limiter) isClosed() bool {
+	select {
+	case <-l.closed:
+		return true
+	default:
+		return false
+	}
+}
+
+// now is the package's clock: every instant is a time since the limiter started.
+func (l *Limiter) now() time.Duration { return time.Since(l.started) }

@@ -1,0 +1,147 @@
+package limiter
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/snowshed/snowshed/redislink"
+)
+
+const (
+	trafficWindow = 500 * time.Millisecond
+	// trafficDecay is the weight that older windows keep as each new one ends.
+	trafficDecay = 0.5
+	// minTraffic is the weighted count of requests below which a limit is idle.
+	minTraffic = 2
+	// settleWindows are ignored after an outage, while the fleet is still coming back.
+	settleWindows = 3
+)
+
+// trafficScript adds an instance's requests to the current window, and returns
+// the time and the totals of the window before. Two hashes take turns.
+// ARGV is the window in milliseconds, then pairs of field and count.
+var trafficScript = redislink.NewScript(`
+redis.replicate_commands()
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local window = math.floor(now / ARGV[1])
+local current, before = KEYS[window % 2 + 1], KEYS[(window + 1) % 2 + 1]
+local label = string.format('%.0f', window)
+if redis.call('HGET', current, 'window') ~= label then
+  redis.call('DEL', current)
+  redis.call('HSET', current, 'window', label)
+  redis.call('PEXPIRE', current, ARGV[1] * 4)
+end
+for i = 2, #ARGV, 2 do
+  redis.call('HINCRBY', current, ARGV[i], ARGV[i + 1])
+end
+local reply = redis.call('HGETALL', before)
+table.insert(reply, 'now')
+table.insert(reply, string.format('%.0f', now))
+return reply
+`)
+
+// limitField starts the hash fields that hold a limit's count, before its name.
+const limitField = "limit:"
+
+// census works out this instance's part of each global limit's traffic. Every
+// instance weighs the same windows in the same way, so the parts add up to one.
+type census struct {
+	window   int64            // the window that reported went into
+	reported map[string]int64 // by hash field, as are own and fleet
+	skip     int
+
+	own, fleet map[string]float64
+}
+
+// followTraffic makes one Redis call a window, however many limits there are.
+// An idle instance calls too: it must learn that the others are busy.
+func (l *Limiter) followTraffic() {
+	c := census{own: map[string]float64{}, fleet: map[string]float64{}}
+	timer := time.NewTimer(trafficWindow / 2)
+	defer timer.Stop()
+	for {
+		select {
+		case <-l.closed:
+			return
+		case <-timer.C:
+		}
+		pause := trafficWindow
+		if l.hasGlobal.Load() {
+			pause = l.reportTraffic(&c)
+		}
+		timer.Reset(pause)
+	}
+}
+
+// reportTraffic returns the time until the middle of the next window, by Redis's clock.
+func (l *Limiter) reportTraffic(c *census) time.Duration {
+	counts := map[string]int64{}
+	l.global.each(func(b *bucket) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.demand.unreported > 0 {
+			counts[limitField+b.rule.limit.Name] += int64(b.demand.unreported)
+			b.demand.unreported = 0
+		}
+	})
+	totals, err := l.exchangeTraffic(counts)
+	if err != nil {
+		c.skip = settleWindows
+		return trafficWindow
+	}
+
+	now := time.Duration(totals["now"]) * time.Millisecond
+	window := int64(now / trafficWindow)
+	if c.skip > 0 {
+		c.skip--
+	} else if c.window == window-1 && totals["window"] == c.window {
+		l.traffic.Store(c.weigh(totals))
+	}
+	c.window, c.reported = window, counts
+	return trafficWindow*3/2 - now%trafficWindow
+}
+
+func (l *Limiter) exchangeTraffic(counts map[string]int64) (map[string]int64, error) {
+	args := []any{trafficWindow.Milliseconds()}
+	for field, count := range counts {
+		args = append(args, field, count)
+	}
+	stem := l.link.Key(keyspace + "{traffic}:")
+	command := trafficScript.Command([]string{stem + "0", stem + "1"}, args...)
+	command.Exempt = true
+	reply, err := l.link.Do(context.Background(), command).StringSlice()
+	if err != nil {
+		return nil, err
+	}
+	totals := make(map[string]int64, len(reply)/2)
+	for i := 1; i < len(reply); i += 2 {
+		if totals[reply[i-1]], err = strconv.ParseInt(reply[i], 10, 64); err != nil {
+			return nil, err
+		}
+	}
+	return totals, nil
+}
+
+// weigh adds a finished window and returns this instance's parts by limit name.
+func (c *census) weigh(totals map[string]int64) *map[string]float64 {
+	for field, total := range totals {
+		c.fleet[field] += float64(total)
+		c.own[field] += float64(min(total, c.reported[field]))
+	}
+	parts := map[string]float64{}
+	for field, total := range c.fleet {
+		name, isLimit := strings.CutPrefix(field, limitField)
+		if !isLimit || total < minTraffic {
+			delete(c.fleet, field)
+			delete(c.own, field)
+			continue
+		}
+		parts[name] = c.own[field] / total
+		c.fleet[field] *= trafficDecay
+		c.own[field] *= trafficDecay
+	}
+	return &parts
+}
