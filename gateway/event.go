@@ -1,0 +1,63 @@
+package gateway
+
+import (
+	"net/http"
+	"time"
+)
+
+// Outcome is what a client got.
+type Outcome string
+
+// The outcomes of a request.
+const (
+	OutcomeServed   Outcome = "served"   // the handler's answer, below 500
+	OutcomeFresh    Outcome = "fresh"    // a fresh copy from the cache
+	OutcomeStale    Outcome = "stale"    // a stale copy from the cache
+	OutcomeFallback Outcome = "fallback" // the route's fallback
+	OutcomeBusy     Outcome = "busy"     // 503 "system busy"
+	OutcomeLimited  Outcome = "limited"  // 429
+	OutcomeRejected Outcome = "rejected" // 400 from params, or 404 from a filter
+	OutcomeFailed   Outcome = "failed"   // the handler's own 5xx, its panic, or a cut-off body
+	OutcomeGone     Outcome = "gone"     // the client hung up first
+)
+
+// Reason is why the backend gave no answer. It is sent as Snowshed-Degraded.
+type Reason string
+
+// The reasons for taking the ladder.
+const (
+	ReasonSwitch  Reason = "switched-off"
+	ReasonBreaker Reason = "breaker-open"
+	ReasonRate    Reason = "backend-rate"
+	ReasonQueue   Reason = "queue"
+	ReasonTimeout Reason = "timeout"
+	ReasonError   Reason = "backend-error"
+)
+
+// Event describes one finished request.
+type Event struct {
+	Route   string
+	Backend string
+	// Shadow says that the handler answered, and Outcome is what Enforce would have done.
+	Shadow  bool
+	Outcome Outcome
+	Reason  Reason // empty unless the request was degraded
+	Limit   string // the limit that refused it
+	Status  int    // 0 if nothing was sent
+	// Waited is the time in the lines of limits and backend.
+	Waited   time.Duration
+	Duration time.Duration
+	// Err is what an Echo handler returned. It has been rendered already.
+	Err error
+}
+
+// Refusal is an answer of the gateway's own, for Config.Render. Retry-After
+// and the other headers are set already.
+type Refusal struct {
+	Status     int
+	Message    string
+	Reason     Reason // set when Status is 503
+	RetryAfter time.Duration
+}
+
+type observer func(*http.Request, Event)

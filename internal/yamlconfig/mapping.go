@@ -1,0 +1,89 @@
+package yamlconfig
+
+import (
+	"fmt"
+	"reflect"
+
+	"go.yaml.in/yaml/v3"
+)
+
+type pair struct {
+	key   string
+	line  int
+	value *yaml.Node
+	bare  bool // a word alone between the commas of {...}
+}
+
+// pairs returns a mapping's own entries, then those it merges in with "<<".
+// Keys are the same if normal makes them so.
+func (d decoder) pairs(n *yaml.Node, field string, normal func(string) string) []pair {
+	var own, merged []pair
+	lines := map[string]int{}
+	for i := 0; i+1 < len(n.Content); i += 2 {
+		key, value := dealias(n.Content[i]), n.Content[i+1]
+		p := pair{written(key.Value), n.Content[i].Line, value, n.Style == yaml.FlowStyle && isNull(value)}
+		first, repeated := lines[normal(p.key)]
+		switch {
+		case key.Kind != yaml.ScalarNode:
+			d.add(p.line, field, "a key must be plain text")
+		case key.ShortTag() == "!!merge":
+			merged = append(merged, d.merge(dealias(value), p.line, field, normal)...)
+		case repeated:
+			d.add(p.line, Join(field, Clip(p.key)), fmt.Sprintf("duplicate key, given first on line %d; keep one", first))
+		default:
+			lines[normal(p.key)] = p.line
+			own = append(own, p)
+		}
+	}
+	for _, p := range merged {
+		if _, overridden := lines[normal(p.key)]; !overridden {
+			lines[normal(p.key)] = p.line
+			own = append(own, p)
+		}
+	}
+	return own
+}
+
+func (d decoder) merge(n *yaml.Node, line int, field string, normal func(string) string) (merged []pair) {
+	sources := []*yaml.Node{n}
+	if n.Kind == yaml.SequenceNode {
+		sources = n.Content
+	}
+	for _, source := range sources {
+		if source = dealias(source); source.Kind == yaml.MappingNode {
+			merged = append(merged, d.pairs(source, field, normal)...)
+		} else {
+			d.add(line, field, `"<<" needs keys to merge, as in "<<: *defaults"`)
+		}
+	}
+	return merged
+}
+
+// A layout holds the keys of a struct.
+type layout struct {
+	names  []string
+	fields map[string]structField // by folded name
+}
+
+type structField struct {
+	name   string
+	index  int
+	zeroOK bool
+}
+
+func (d decoder) layout(t reflect.Type) layout {
+	l, ok := d.layouts[t]
+	if ok {
+		return l
+	}
+	l.fields = map[string]structField{}
+	for i := range t.NumField() {
+		tag := t.Field(i).Tag
+		if name := tag.Get("yaml"); name != "" && name != "-" {
+			l.names = append(l.names, name)
+			l.fields[fold(name)] = structField{name, i, tag.Get("zero") == "ok"}
+		}
+	}
+	d.layouts[t] = l
+	return l
+}
