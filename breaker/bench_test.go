@@ -1,0 +1,29 @@
+package breaker_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/snowshed/snowshed/breaker"
+)
+
+func BenchmarkClosed(b *testing.B) {
+	br := newBreaker(b, breaker.Config{})
+	b.ReportAllocs()
+	b.RunParallel(func(pb *testing.PB) {
+		for pb.Next() {
+			call, _ := br.Allow()
+			call.Done(breaker.Success)
+		}
+	})
+}
+
+func BenchmarkOpen(b *testing.B) {
+	br := newBreaker(b, breaker.Config{MinRequests: 1, OpenFor: time.Hour})
+	call, _ := br.Allow()
+	call.Done(breaker.Failure)
+	b.ReportAllocs()
+	for b.Loop() {
+		_, _ = br.Allow()
+	}
+}

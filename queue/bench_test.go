@@ -1,0 +1,59 @@
+package queue_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/snowshed/snowshed/queue"
+)
+
+func BenchmarkFreeSlot(b *testing.B) {
+	q := newQueue(b, queue.Config{Slots: 1})
+	b.ReportAllocs()
+	for b.Loop() {
+		slot, _ := q.Acquire(b.Context(), queue.Normal)
+		slot.Release()
+	}
+}
+
+func BenchmarkRefusal(b *testing.B) {
+	q := newQueue(b, queue.Config{Slots: 1})
+	q.TryAcquire()
+	b.ReportAllocs()
+	for b.Loop() {
+		_, _ = q.Acquire(b.Context(), queue.Normal)
+	}
+}
+
+// BenchmarkWaiting measures one caller's way through a line of a steady length.
+func BenchmarkWaiting(b *testing.B) {
+	for _, waiters := range []int{10, 10_000} {
+		b.Run(fmt.Sprint(waiters), func(b *testing.B) {
+			q := newQueue(b, queue.Config{Slots: 1, Size: waiters, Wait: time.Hour})
+			held, _ := q.TryAcquire()
+			var callers sync.WaitGroup
+			var calls atomic.Int64
+			for range waiters {
+				callers.Go(func() {
+					for more := true; more; more = calls.Add(1) < int64(b.N) {
+						slot, _ := q.Acquire(context.Background(), queue.Normal)
+						runtime.Gosched()
+						slot.Release()
+					}
+				})
+			}
+			for q.Stats().Waiting < waiters {
+				runtime.Gosched()
+			}
+			b.ReportAllocs()
+			b.ResetTimer()
+			held.Release()
+			callers.Wait()
+		})
+	}
+}
