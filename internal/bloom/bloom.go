@@ -1,0 +1,173 @@
+// Package bloom is a filter of the ids that exist, shared by a fleet through
+// Redis. It calls an id absent only while it is known to be complete; in any
+// doubt it lets everything through.
+//
+// The filter is built in generations. The current one answers while the next
+// is listed, and additions go to both. Every instance holds a short lease that
+// it renews only while it owes no additions, and nothing is absent while any
+// lease has lapsed. So an instance that cannot deliver an addition stops the
+// whole fleet's refusals just by waiting for its lease to end.
+package bloom
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/snowshed/snowshed/redislink"
+)
+
+// Config configures a Filter.
+type Config struct {
+	// Link reaches the fleet, and must be closed after the Filter. Default:
+	// none, and the filter is this process's alone.
+	Link *redislink.Link
+	// Name is what instances share the filter by. Required.
+	Name string
+	// Capacity is how many ids it is sized for. Default 1000000.
+	Capacity int
+	// FalsePositives is the share of missing ids let through at Capacity. Default 0.03.
+	FalsePositives float64
+	// RebuildEvery is how often it is built anew, which drops deleted ids. Default 1h.
+	RebuildEvery time.Duration
+	// ForgetAfter is how long a silent instance is taken to be cut off, and
+	// perhaps creating ids, before it is taken for dead. Default 5m.
+	ForgetAfter time.Duration
+	// IDs lists every id committed before the call, and stops when its context
+	// ends. An error discards the listing. Required.
+	IDs func(context.Context) iter.Seq2[string, error]
+	// Logger hears of builds and of changes in completeness. Default: silent.
+	Logger *slog.Logger
+}
+
+// Status describes a Filter as this instance last saw it.
+type Status struct {
+	// Complete is false while everything is let through.
+	Complete bool
+	// Building is true while some instance builds the next generation.
+	Building bool
+	// IDs is how many ids the current generation was built from.
+	IDs int64
+	// Bytes is the current generation's size.
+	Bytes int
+	// BuiltAt is when the current generation was finished. Zero: there is none.
+	BuiltAt time.Time
+	// Silent counts the instances whose leases have lapsed.
+	Silent int
+}
+
+// store is where generations live: in memory, or in Redis.
+type store interface {
+	absent(context.Context, digest) bool
+	add(context.Context, []digest)
+	distrust(context.Context)
+	status() Status
+	// begin opens the next generation to additions, or returns errBusy.
+	begin(context.Context, *build) error
+	// finish merges the listed ids into it and makes it current.
+	finish(ctx context.Context, listed *bitmap, count int64) error
+	// end follows every begin, whatever came of it.
+	end(context.Context)
+	close()
+}
+
+// Filter answers whether an id is certain not to exist. It is safe for concurrent use.
+type Filter struct {
+	cfg   Config
+	size  layout
+	store store
+
+	closed   context.Context
+	close    context.CancelFunc
+	stopped  chan struct{}
+	building sync.Mutex
+}
+
+// New returns a Filter and, unless the fleet has one already, starts to build it.
+func New(cfg Config) (*Filter, error) {
+	cfg.Capacity = cmp.Or(cfg.Capacity, 1_000_000)
+	cfg.FalsePositives = cmp.Or(cfg.FalsePositives, 0.03)
+	cfg.RebuildEvery = cmp.Or(cfg.RebuildEvery, time.Hour)
+	cfg.ForgetAfter = cmp.Or(cfg.ForgetAfter, 5*time.Minute)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)).With("filter", cfg.Name)
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	size, err := sized(cfg.Capacity, cfg.FalsePositives)
+	if err != nil {
+		return nil, err
+	}
+	f := &Filter{cfg: cfg, size: size, store: &memoryStore{}, stopped: make(chan struct{})}
+	if cfg.Link != nil {
+		f.store = join(cfg)
+	}
+	f.closed, f.close = context.WithCancel(context.Background())
+	go f.keepBuilt()
+	return f, nil
+}
+
+func (cfg Config) check() error {
+	switch {
+	case cfg.Name == "":
+		return errors.New("bloom: Name is empty")
+	case cfg.IDs == nil:
+		return errors.New("bloom: IDs is nil")
+	case cfg.Capacity < 0:
+		return fmt.Errorf("bloom: Capacity %d is negative", cfg.Capacity)
+	case !(cfg.FalsePositives > 0 && cfg.FalsePositives < 1):
+		return fmt.Errorf("bloom: FalsePositives %g is not between 0 and 1", cfg.FalsePositives)
+	case cfg.RebuildEvery < 0:
+		return fmt.Errorf("bloom: RebuildEvery %v is negative", cfg.RebuildEvery)
+	case cfg.ForgetAfter < 0:
+		return fmt.Errorf("bloom: ForgetAfter %v is negative", cfg.ForgetAfter)
+	}
+	return nil
+}
+
+// buildLimit ends a listing that hangs.
+func (cfg Config) buildLimit() time.Duration { return max(cfg.RebuildEvery, time.Hour) }
+
+// Absent reports whether id is certain not to exist. It costs one call to Redis.
+func (f *Filter) Absent(ctx context.Context, id string) bool {
+	return f.closed.Err() == nil && f.store.absent(ctx, digestOf(id))
+}
+
+// Add records ids. Call it after they are committed and before their creation
+// is acknowledged: once it returns, no instance calls them absent. If Redis
+// cannot be reached that takes up to a second, once, even if ctx has ended.
+func (f *Filter) Add(ctx context.Context, ids ...string) {
+	if len(ids) == 0 {
+		return
+	}
+	digests := make([]digest, len(ids))
+	for i, id := range ids {
+		digests[i] = digestOf(id)
+	}
+	f.store.add(ctx, digests)
+}
+
+// Distrust is Add for an id that cannot be named: the whole fleet lets
+// everything through until the filter has been rebuilt.
+func (f *Filter) Distrust(ctx context.Context) { f.store.distrust(ctx) }
+
+// Status makes no call to Redis.
+func (f *Filter) Status() Status {
+	status := f.store.status()
+	status.Complete = status.Complete && f.closed.Err() == nil
+	return status
+}
+
+// Close ends a build under way and leaves the fleet. An Add for a request that
+// outlives it still reaches a healthy Redis.
+func (f *Filter) Close() {
+	f.close()
+	<-f.stopped
+	f.building.Lock()
+	defer f.building.Unlock()
+	f.store.close()
+}

@@ -1,0 +1,129 @@
+package bloom
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/snowshed/snowshed/redislink"
+)
+
+const (
+	stepTries   = 20 // a listing is dear, so its upload sits out a short outage
+	unlinkBatch = 128
+)
+
+func (s *fleetStore) begin(ctx context.Context, b *build) error {
+	if err := s.claim(ctx, b); err != nil {
+		return err
+	}
+	_ = s.settle(ctx) // an outage shows in the next step
+	s.sweep(ctx)
+	for chunk := range b.layout.chunks {
+		keys := []string{s.chunkKey(b.layout, chunk)}
+		if err := s.step(ctx, allocateScript, keys, b.layout.String(), chunk, b.layout.chunkBytes, s.keyLifetime()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *fleetStore) claim(ctx context.Context, b *build) error {
+	if b.forced {
+		if err := s.settle(ctx); err != nil {
+			return fmt.Errorf("bloom: %w", err)
+		}
+	}
+	// A heartbeat that crossed the claim would give the build up as abandoned.
+	s.beating.Lock()
+	defer s.beating.Unlock()
+	v, owing := s.look()
+	if !b.forced && (owing || !v.fresh() || v.next.exists() || time.Now().Before(v.local(v.rest))) {
+		return errBusy
+	}
+	claimed, err := s.write(ctx, claimScript, v, nil,
+		b.layout.String(), v.current.String(), b.forced, b.planned, b.pause.Milliseconds(), maxPause.Milliseconds())
+	if err != nil && b.forced {
+		return fmt.Errorf("bloom: %w", err)
+	}
+	if !claimed {
+		return errBusy
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.build = b
+	s.remember(b.layout)
+	return nil
+}
+
+func (s *fleetStore) finish(ctx context.Context, listed *bitmap, count int64) error {
+	for chunk := range listed.chunks {
+		keys := []string{s.chunkKey(listed.layout, chunk), s.stateKey + ":upload"}
+		if err := s.step(ctx, uploadScript, keys, listed.String(), listed.chunk(chunk), s.keyLifetime()); err != nil {
+			return err
+		}
+	}
+	return s.step(ctx, promoteScript, nil, listed.String(), count)
+}
+
+func (s *fleetStore) end(ctx context.Context) {
+	s.mu.Lock()
+	claimed := s.build != nil
+	s.build = nil
+	s.mu.Unlock()
+	if claimed && s.settle(ctx) == nil {
+		s.sweep(ctx)
+	}
+}
+
+// step runs one of the builder's scripts, all of which are safe to repeat.
+func (s *fleetStore) step(ctx context.Context, script *redislink.Script, chunkKeys []string, args ...any) error {
+	for tries := 1; ctx.Err() == nil; tries++ {
+		v, _ := s.look()
+		done, err := s.write(ctx, script, v, chunkKeys, args...)
+		switch {
+		case done:
+			return nil
+		case err == nil:
+			return errOvertaken
+		case tries == stepTries || !errors.Is(err, redislink.ErrUnavailable):
+			return fmt.Errorf("bloom: storing the filter: %w", err)
+		}
+		_ = sleep(ctx, beatEvery)
+	}
+	return context.Cause(ctx)
+}
+
+// remember needs mu.
+func (s *fleetStore) remember(generation layout) {
+	if generation.exists() && !slices.Contains(s.seen, generation) {
+		s.seen = append(s.seen[max(len(s.seen)+1-maxSeen, 0):], generation)
+	}
+}
+
+// sweep removes the chunks of generations that are over. What it misses expires.
+func (s *fleetStore) sweep(ctx context.Context) {
+	var over []layout
+	s.mu.Lock()
+	s.seen = slices.DeleteFunc(s.seen, func(generation layout) bool {
+		if generation == s.view.current || generation == s.view.next || s.build != nil && generation == s.build.layout {
+			return false
+		}
+		over = append(over, generation)
+		return true
+	})
+	s.mu.Unlock()
+	for _, generation := range over {
+		for first := 0; first < generation.chunks; first += unlinkBatch {
+			args := []any{"UNLINK"}
+			for chunk := first; chunk < min(first+unlinkBatch, generation.chunks); chunk++ {
+				args = append(args, s.chunkKey(generation, chunk))
+			}
+			if s.link.Do(ctx, redislink.Command{Key: s.stateKey, Args: args, Exempt: true}).Err() != nil {
+				return
+			}
+		}
+	}
+}
