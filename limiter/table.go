@@ -115,7 +115,7 @@ func (b *bucket) worth(now time.Duration) float64 {
 	r := b.rule
 	level := min(r.burst, b.level+r.tokensIn(max(0, now-b.at)))
 	worth := 1 - level/r.burst
-	if level < 1 {
+	if level < min(b.cost(), r.burst) {
 		worth = 1
 	}
 	if now < b.demand.contendedUntil {
@@ -125,7 +125,7 @@ func (b *bucket) worth(now time.Duration) float64 {
 		worth += 2
 	}
 	if now-b.at < 2*leaseLife {
-		worth += crumb
+		worth = max(worth, crumb)
 		if b.demand.current+b.demand.previous >= steadyRequests {
 			worth++
 		}
