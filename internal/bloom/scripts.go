@@ -23,7 +23,9 @@ const (
 )
 
 // checkScript looks for one id. Only a refusal needs the state to be intact.
-var checkScript = redislink.NewScript(stateLua + `
+var checkScript = redislink.NewScript(stateLua + checkLua)
+
+const checkLua = `
 local current, safe = unpack(redis.call('HMGET', state, 'current', 'safe'))
 if not current then return {'unknown'} end
 if current ~= ARGV[4] then return {'moved', current} end
@@ -35,7 +37,7 @@ for bit in string.gmatch(ARGV[5], '%d+') do
   end
 end
 return {'maybe'}
-`)
+`
 
 // The scripts below return the caller's count of writes, or 0 for a refusal.
 

@@ -1,0 +1,250 @@
+package changes
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/snowshed/snowshed/internal/redistest"
+	"github.com/snowshed/snowshed/redislink"
+)
+
+const key = "test:changes"
+
+// recorder notes what was applied, and what was logged.
+type recorder struct {
+	mu       sync.Mutex
+	applied  []string
+	log      strings.Builder
+	unshared bool
+}
+
+func (r *recorder) apply(_ context.Context, c Change) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	note := func(kind string, values []string) {
+		for _, value := range values {
+			r.applied = append(r.applied, kind+" "+value)
+		}
+	}
+	note("tag", c.Invalidate)
+	note("expire", c.Expire)
+	for filter, ids := range c.Created {
+		note(filter, ids)
+	}
+	return !r.unshared
+}
+
+func (r *recorder) Write(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.log.Write(p)
+}
+
+func (r *recorder) seen() (applied []string, log string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Compact(slices.Sorted(slices.Values(r.applied))), r.log.String()
+}
+
+func (r *recorder) await(t *testing.T, want ...string) {
+	t.Helper()
+	slices.Sort(want)
+	redistest.Eventually(t, fmt.Sprintf("%.80s is applied", fmt.Sprint(want)), func() bool {
+		applied, _ := r.seen()
+		return slices.Equal(applied, want)
+	})
+}
+
+func start(t *testing.T, client redis.UniversalClient, r *recorder) *Consumer {
+	t.Helper()
+	link, err := redislink.New(client, redislink.Config{Prefix: "test", Timeout: 2 * time.Second})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(link.Close)
+	c := Start(Config{Link: link, Apply: r.apply, Logger: slog.New(slog.NewTextHandler(r, nil))})
+	t.Cleanup(c.Close)
+	return c
+}
+
+func feed(t *testing.T, client redis.UniversalClient, fields ...any) {
+	t.Helper()
+	if err := client.XAdd(t.Context(), &redis.XAddArgs{Stream: key, Values: fields}).Err(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func awaitLength(t *testing.T, client redis.UniversalClient, want int64) {
+	t.Helper()
+	redistest.Eventually(t, fmt.Sprint("the stream is trimmed to ", want), func() bool {
+		length, err := client.XLen(t.Context(), key).Result()
+		return err == nil && length == want
+	})
+}
+
+func each(t *testing.T, test func(*testing.T, redistest.Server, *redis.Client)) {
+	t.Parallel()
+	redistest.Each(t, func(t *testing.T, server redistest.Server) {
+		t.Parallel()
+		test(t, server, redistest.Client(t, server.Addr()))
+	})
+}
+
+func TestEntriesAreAppliedAndTrimmed(t *testing.T) {
+	each(t, func(t *testing.T, _ redistest.Server, client *redis.Client) {
+		feed(t, client, "tag", "before")
+		var r recorder
+		c := start(t, client, &r)
+		feed(t, client, "tag", "a", "tag", "b", "expire", "c", "created:products", "7", "created:products", "8")
+		feed(t, client, "tags", "misspelt", "tag", "", "created:", "9", "tag", "sound")
+		feed(t, client, "nothing", "useful")
+		r.await(t, "tag before", "tag a", "tag b", "expire c", "products 7", "products 8", "tag sound")
+		awaitLength(t, client, 0)
+		if _, log := r.seen(); !strings.Contains(log, "field=tags") || strings.Contains(log, "ERROR") {
+			t.Errorf("log: %s", log)
+		}
+		redistest.CheckKeys(t, client, "test")
+
+		c.Close()
+		if groups, err := client.XInfoGroups(t.Context(), key).Result(); err != nil || groups[0].Consumers != 0 || groups[0].Pending != 0 {
+			t.Errorf("after Close: %+v, %v", groups, err)
+		}
+	})
+}
+
+func TestAFleetSharesABacklog(t *testing.T) {
+	each(t, func(t *testing.T, server redistest.Server, client *redis.Client) {
+		count := 600
+		if _, real := server.(*redistest.RealServer); real {
+			count = 12_000
+		}
+		var want []string
+		pipe := client.Pipeline()
+		for i := range count {
+			pipe.XAdd(t.Context(), &redis.XAddArgs{Stream: key, Values: []any{"tag", i}})
+			want = append(want, fmt.Sprint("tag ", i))
+		}
+		if _, err := pipe.Exec(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		var r recorder
+		start(t, client, &r)
+		start(t, client, &r)
+		awaitLength(t, client, 0)
+		r.await(t, want...)
+	})
+}
+
+func TestWhatWasNotSharedIsReclaimed(t *testing.T) {
+	each(t, func(t *testing.T, _ redistest.Server, client *redis.Client) {
+		failing := recorder{unshared: true}
+		c := start(t, client, &failing)
+		feed(t, client, "tag", "a")
+		failing.await(t, "tag a")
+		feed(t, client, "tag", "b")
+		failing.await(t, "tag a", "tag b")
+		c.Close()
+
+		var heir recorder
+		start(t, client, &heir)
+		heir.await(t, "tag a", "tag b")
+		awaitLength(t, client, 0)
+	})
+}
+
+func TestTheGroupIsMadeAgain(t *testing.T) {
+	each(t, func(t *testing.T, server redistest.Server, client *redis.Client) {
+		proxy := redistest.NewProxy(t, server.Addr())
+		var r recorder
+		start(t, redistest.Client(t, proxy.Addr()), &r)
+		feed(t, client, "tag", "a")
+		r.await(t, "tag a")
+
+		proxy.Cut()
+		server.Restart()
+		feed(t, client, "tag", "b")
+		proxy.Mend()
+		r.await(t, "tag a", "tag b")
+
+		client.Del(t.Context(), key)
+		feed(t, client, "tag", "c")
+		r.await(t, "tag a", "tag b", "tag c")
+	})
+}
+
+func TestAnotherGroupKeepsItsEntries(t *testing.T) {
+	each(t, func(t *testing.T, _ redistest.Server, client *redis.Client) {
+		feed(t, client, "tag", "a")
+		feed(t, client, "tag", "b")
+		feed(t, client, "tag", "c")
+		client.XGroupCreate(t.Context(), key, "audit", "0")
+		read := client.XReadGroup(t.Context(), &redis.XReadGroupArgs{Group: "audit", Consumer: "x", Streams: []string{key, ">"}, Count: 2, Block: -1}).Val()
+		client.XAck(t.Context(), key, "audit", read[0].Messages[0].ID)
+
+		var r recorder
+		start(t, client, &r)
+		r.await(t, "tag a", "tag b", "tag c")
+		awaitLength(t, client, 2)
+		client.XAck(t.Context(), key, "audit", read[0].Messages[1].ID)
+		awaitLength(t, client, 1)
+	})
+}
+
+func TestOnlyIdleConsumersWithNothingPendingAreRemoved(t *testing.T) {
+	each(t, func(t *testing.T, _ redistest.Server, client *redis.Client) {
+		link, err := redislink.New(client, redislink.Config{Prefix: "test", Timeout: 2 * time.Second})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer link.Close()
+		feed(t, client, "tag", "a")
+		feed(t, client, "tag", "b")
+		done, owing := stream{link, key, "g", "done"}, stream{link, key, "g", "owing"}
+		entries, _ := done.read(t.Context(), newEntries, 1)
+		if err := done.acknowledge(t.Context(), entries); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := owing.read(t.Context(), newEntries, 1); err != nil {
+			t.Fatal(err)
+		}
+		redistest.Eventually(t, "only the owing consumer is left", func() bool {
+			done.run(t.Context(), tidyScript, -2) // miniredis reports an idle time of -1
+			groups := client.XInfoGroups(t.Context(), key).Val()
+			return groups[0].Consumers == 1 && groups[0].Pending == 1
+		})
+	})
+}
+
+func TestAKeyOfTheWrongTypeIsReportedOnce(t *testing.T) {
+	each(t, func(t *testing.T, _ redistest.Server, client *redis.Client) {
+		client.Set(t.Context(), key, "text", time.Hour)
+		var r recorder
+		start(t, client, &r)
+		redistest.Eventually(t, "the fault is logged", func() bool { _, log := r.seen(); return log != "" })
+		time.Sleep(3 * pollEvery)
+		client.Del(t.Context(), key)
+		feed(t, client, "tag", "a")
+		r.await(t, "tag a")
+		if _, log := r.seen(); strings.Count(log, "cannot read") != 1 {
+			t.Errorf("log: %s", log)
+		}
+	})
+}
+
+func TestOnACluster(t *testing.T) {
+	t.Parallel()
+	client := redistest.Cluster(t).Client()
+	var r recorder
+	start(t, client, &r)
+	feed(t, client, "tag", "a")
+	r.await(t, "tag a")
+	awaitLength(t, client, 0)
+}
