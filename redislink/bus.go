@@ -52,6 +52,7 @@ type bus struct {
 	hearing    atomic.Bool
 	firstHeard chan struct{}
 	heardOnce  sync.Once
+	warned     bool // only listen uses it
 
 	mu          sync.Mutex
 	subscribers []*subscriber // replaced, never changed
@@ -65,7 +66,7 @@ func (b *bus) listen() {
 	for {
 		up := slices.DeleteFunc(b.link.servers.all(), func(s *server) bool { return s.down.Load() })
 		if len(up) > 0 {
-			b.listenTo(up[rand.IntN(len(up))])
+			b.warn(b.listenTo(up[rand.IntN(len(up))]))
 		}
 		if b.hearing.Swap(false) {
 			b.epoch.Add(1)
@@ -78,8 +79,16 @@ func (b *bus) listen() {
 	}
 }
 
+// warn logs once for each spell without broadcasts.
+func (b *bus) warn(cause error) {
+	if !b.warned && b.link.life.Err() == nil {
+		b.warned = true
+		b.link.log.Warn("the fleet's broadcasts are not arriving", "cause", cause)
+	}
+}
+
 // listenTo returns when the subscription fails or its echoes stop.
-func (b *bus) listenTo(s *server) {
+func (b *bus) listenTo(s *server) error {
 	ctx := b.link.life
 	channels := []string{b.echo}
 	for _, topic := range topics {
@@ -94,7 +103,7 @@ func (b *bus) listenTo(s *server) {
 	for deadline := time.Now().Add(silence); time.Now().Before(deadline); {
 		received, err := sub.ReceiveTimeout(ctx, max(time.Until(deadline), time.Millisecond))
 		if err != nil {
-			return
+			return err
 		}
 		switch m := received.(type) {
 		case *redis.Subscription:
@@ -110,9 +119,14 @@ func (b *bus) listenTo(s *server) {
 			}
 		}
 	}
+	return errTimeout
 }
 
 func (b *bus) heardEcho() {
+	if b.warned {
+		b.warned = false
+		b.link.log.Info("the fleet's broadcasts are arriving again")
+	}
 	if !b.hearing.Swap(true) {
 		b.epoch.Add(1)
 		b.heardOnce.Do(func() { close(b.firstHeard) })

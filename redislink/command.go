@@ -117,12 +117,16 @@ func (l *Link) settle(c *call) *redis.Cmd {
 	if c.answered.Load() {
 		err = c.cmd.Err()
 	}
-	if !isOutage(err) {
+	// A heartbeat has written nothing, whatever its error.
+	if err == nil || !c.command.probe && !isOutage(err) {
 		c.server.succeeded(c.command.probe)
 		return c.cmd
 	}
 	l.failures.Add(1)
-	c.server.failed(c.command.probe, err)
+	if !slices.Contains(c.trip.blamed, c.server) {
+		c.trip.blamed = append(c.trip.blamed, c.server)
+		c.server.failed(c.command.probe, err)
+	}
 	return failed(fmt.Errorf("%w: %w", ErrUnavailable, err))
 }
 
@@ -138,6 +142,7 @@ type trip struct {
 	deadline time.Time
 	pending  atomic.Int32
 	done     chan struct{}
+	blamed   []*server // one late round trip is one failure, however many calls it held
 }
 
 func newTrip(timeout time.Duration, calls int) *trip {

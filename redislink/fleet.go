@@ -11,14 +11,15 @@ const (
 	// memberFor is how long an instance counts after its last heartbeat.
 	memberFor = 3 * time.Second
 	// After an outage the instances rejoin one by one, so a smaller count is
-	// believed only once it has stood for this many heartbeats.
-	beatsToShrink = 10
+	// believed only once it has stood for this long.
+	shrinkAfter = 2 * time.Second
 	// The configured size is only a guess, and gives way sooner.
-	beatsToDropGuess = 3
+	dropGuessAfter = 500 * time.Millisecond
 )
 
 // Both scripts write first, because a full Redis refuses only a script's first
 // write. Both end with an echo, by which the bus knows that it still hears.
+// An ACL may forbid the echo, which must not cost the use of keys.
 var (
 	joinScript = NewScript(`
 local time = redis.call('TIME')
@@ -26,22 +27,24 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 redis.call('ZADD', KEYS[1], now, ARGV[1])
 redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - ARGV[2])
 redis.call('PEXPIRE', KEYS[1], ARGV[2])
-redis.call('PUBLISH', ARGV[3], '')
+redis.pcall('PUBLISH', ARGV[3], '')
 return redis.call('ZCARD', KEYS[1])`)
 
 	probeScript = NewScript(`
 redis.call('SET', KEYS[1], '', 'PX', ARGV[1])
-return redis.call('PUBLISH', ARGV[2], '')`)
+redis.pcall('PUBLISH', ARGV[2], '')
+return 1`)
 )
 
 // fleet is the number of live instances. Only the heartbeat changes it.
 type fleet struct {
 	size         atomic.Int64
-	smallerBeats int
+	shrinkAfter  time.Duration
+	smallerSince time.Time // zero unless the last heartbeat counted fewer
 }
 
 func newFleet(guess int) *fleet {
-	f := &fleet{smallerBeats: beatsToShrink - beatsToDropGuess}
+	f := &fleet{shrinkAfter: dropGuessAfter}
 	f.size.Store(int64(guess))
 	return f
 }
@@ -49,11 +52,14 @@ func newFleet(guess int) *fleet {
 // observe takes one heartbeat's count and reports whether the size changed.
 func (f *fleet) observe(count int64) bool {
 	if count < f.size.Load() {
-		if f.smallerBeats++; f.smallerBeats < beatsToShrink {
+		if f.smallerSince.IsZero() {
+			f.smallerSince = time.Now()
+		}
+		if time.Since(f.smallerSince) < f.shrinkAfter {
 			return false
 		}
 	}
-	f.smallerBeats = 0
+	f.shrinkAfter, f.smallerSince = shrinkAfter, time.Time{}
 	return f.size.Swap(count) != count
 }
 
@@ -96,7 +102,7 @@ func (l *Link) beat() {
 
 	count, err := l.DoAll(l.life, beats...)[0].Int64()
 	if err != nil {
-		l.fleet.smallerBeats = 0
+		l.fleet.smallerSince = time.Time{}
 		return
 	}
 	if l.fleet.observe(count) {

@@ -43,7 +43,13 @@ func (s *server) failed(heartbeat bool, cause error) {
 	if heartbeat && s.missedBeats.Add(1) >= missedBeatsToGoDown {
 		tooMany = true
 	}
-	if tooMany && s.down.CompareAndSwap(false, true) {
+	if tooMany {
+		s.goDown(cause)
+	}
+}
+
+func (s *server) goDown(cause error) {
+	if s.down.CompareAndSwap(false, true) {
 		s.link.log.Warn("redis is unavailable; carrying on without it", "server", s.client.Options().Addr, "cause", cause)
 		s.link.beatNow()
 	}
@@ -52,7 +58,7 @@ func (s *server) failed(heartbeat bool, cause error) {
 // outageReplies are the errors by which a Redis that answers says that it cannot work.
 var outageReplies = []string{
 	"OOM ", "READONLY ", "LOADING ", "MASTERDOWN ", "CLUSTERDOWN ", "TRYAGAIN ", "BUSY ", "MISCONF ",
-	"NOREPLICAS ", "NOAUTH ", "WRONGPASS ", "NOPERM ", "max number of clients",
+	"NOREPLICAS ", "NOAUTH ", "WRONGPASS ", "NOPERM ", "MOVED ", "max number of clients",
 }
 
 // isOutage tells Redis's trouble from an answer to the command, such as nil or WRONGTYPE.

@@ -69,6 +69,9 @@ type Link struct {
 // New starts a link over client, which must be a *redis.Client (single or
 // Sentinel) or a *redis.ClusterClient, and stays the caller's to close. It
 // waits briefly for the first heartbeat, and succeeds even if Redis is down.
+//
+// To a Cluster the link opens connections of its own, with the client's
+// options but without the hooks added to it.
 func New(client redis.UniversalClient, cfg Config) (*Link, error) {
 	switch {
 	case strings.ContainsAny(cfg.Prefix, "{}"):

@@ -170,4 +170,5 @@ func (s *server) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
+	s.down.Store(true)
 }

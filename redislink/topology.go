@@ -2,14 +2,24 @@ package redislink
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
+	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// This many probe keys find the masters of a small Cluster before any
+	// request does. The others are found on first use.
+	scoutKeys = 32
+	// Enough to reach, all but certainly, a master that holds a single slot.
+	maxProbeKeys = 1 << 18
 )
 
 // topology maps keys to servers: the only one, or the masters of a Cluster,
@@ -40,7 +50,9 @@ func newTopology(l *Link, client redis.UniversalClient) (*topology, error) {
 			t.masters[c] = t.single
 		}
 	case *redis.ClusterClient:
-		t.cluster = c
+		if c != nil {
+			t.cluster = impatientCopy(c, l.patience())
+		}
 	}
 	if t.single == nil && t.cluster == nil {
 		return nil, fmt.Errorf("redislink: the client is a %T; pass a non-nil *redis.Client or *redis.ClusterClient", client)
@@ -49,12 +61,36 @@ func newTopology(l *Link, client redis.UniversalClient) (*topology, error) {
 	return t, nil
 }
 
-func (t *topology) newServer(node *redis.Client, key string) *server {
+// impatientCopy connects to the same Cluster with short timeouts. A client
+// reloads its slot map from one random node at a time, so with the caller's
+// timeouts a hung master would hide its own failover for seconds.
+func impatientCopy(cluster *redis.ClusterClient, patience time.Duration) *redis.ClusterClient {
+	opt := *cluster.Options()
+	opt.DialTimeout, opt.ReadTimeout, opt.WriteTimeout = patience, patience, patience
+	opt.ContextTimeoutEnabled, opt.DialerRetries, opt.MaxRetries = true, 1, -1
+	opt.ReadOnly, opt.RouteByLatency, opt.RouteRandomly = false, false, false
+	return redis.NewClusterClient(&opt)
+}
+
+func (t *topology) newServer(node *redis.Client, probeKey string) *server {
 	return &server{
 		link:     t.link,
 		client:   node.WithTimeout(t.link.patience()), // shares the node's pool and hooks
-		probeKey: t.link.Key("probe:{" + hashTag(key) + "}"),
+		probeKey: probeKey,
 	}
+}
+
+func (t *topology) probeKey(n int) string { return t.link.Key("probe:" + strconv.Itoa(n)) }
+
+// probeKeyOn finds a key of the link's own that lies on node.
+func (t *topology) probeKeyOn(node *redis.Client) (string, bool) {
+	for n := range maxProbeKeys {
+		key := t.probeKey(n)
+		if master, _ := t.cluster.MasterForKey(t.life, key); master == node {
+			return key, true
+		}
+	}
+	return "", false
 }
 
 // forKey returns nil if no server is known for key. It never waits for Redis.
@@ -76,10 +112,11 @@ func (t *topology) forKey(key string) *server {
 		return s
 	}
 
+	probeKey, found := t.probeKeyOn(node)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.masters[node] == nil && !t.closed {
-		t.masters[node] = t.newServer(node, key)
+	if found && t.masters[node] == nil && !t.closed {
+		t.masters[node] = t.newServer(node, probeKey)
 	}
 	return t.masters[node]
 }
@@ -100,14 +137,18 @@ func (t *topology) refresh(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, 4*t.link.patience())
 		defer cancel()
 		_, err := t.cluster.MasterForKey(ctx, t.link.fleetKey())
-		t.mapped.Store(err == nil)
-		return
+		t.mapped.Store(err == nil || errors.Is(err, redis.ErrClusterTopologyUnhealthy))
+	}
+	for n := range scoutKeys {
+		t.forKey(t.probeKey(n))
 	}
 	for _, s := range t.all() {
 		if s.down.Load() {
 			t.cluster.ReloadState(ctx)
 		}
-		if t.forKey(s.probeKey) != s {
+		if master := t.forKey(s.probeKey); master == nil {
+			s.goDown(redis.ErrClusterTopologyUnhealthy)
+		} else if master != s {
 			t.forget(s)
 		}
 	}
@@ -115,6 +156,7 @@ func (t *topology) refresh(ctx context.Context) {
 
 func (t *topology) forget(s *server) {
 	s.close()
+	t.link.log.Info("redis shard has moved", "from", s.client.Options().Addr)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	maps.DeleteFunc(t.masters, func(_ *redis.Client, known *server) bool { return known == s })
@@ -129,15 +171,8 @@ func (t *topology) close() {
 		s.close()
 	}
 	t.stop()
-	t.senders.Wait()
-}
-
-// hashTag is the part of key that decides its Cluster slot.
-func hashTag(key string) string {
-	if _, rest, opened := strings.Cut(key, "{"); opened {
-		if tag, _, closed := strings.Cut(rest, "}"); closed && tag != "" {
-			return tag
-		}
+	if t.cluster != nil {
+		_ = t.cluster.Close()
 	}
-	return key
+	t.senders.Wait()
 }
