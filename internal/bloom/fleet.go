@@ -75,7 +75,7 @@ func join(cfg Config) *fleetStore {
 		wake:     make(chan struct{}, 1),
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	s.settle(ctx)
+	_ = s.settle(ctx) // the heartbeat tries again
 	var running sync.WaitGroup
 	running.Go(func() { s.keepLease(ctx) })
 	s.stop = sync.OnceFunc(func() {
@@ -84,7 +84,9 @@ func join(cfg Config) *fleetStore {
 		s.mu.Lock()
 		s.departed = true
 		s.mu.Unlock()
-		s.settle(context.Background())
+		if err := s.settle(context.Background()); err != nil {
+			cfg.Logger.Warn("could not leave the existence filter; the fleet will take this instance for cut off", "error", err)
+		}
 	})
 	return s
 }
@@ -181,7 +183,9 @@ func (s *fleetStore) owe(ctx context.Context, digests []digest, unnamed int) {
 	s.mu.Unlock()
 
 	if departed {
-		s.settle(ctx)
+		if err := s.settle(ctx); err != nil {
+			s.cfg.Logger.Error("an id was added to a closed existence filter and did not reach Redis", "error", err)
+		}
 		return
 	}
 	s.beatSoon()
