@@ -98,7 +98,7 @@ const (
 	fromRedis  source = iota
 	fromMemory        // there is no Redis
 	fromOutage        // Redis is away
-	fromRation        // the link's budget of calls is spent
+	fromRation        // the link's budget of calls is spent, or Redis is only just back
 )
 
 func (b *bucket) source(callFailed bool) source {
@@ -107,8 +107,9 @@ func (b *bucket) source(callFailed bool) source {
 	case l.link == nil:
 		return fromMemory
 	case !l.link.Healthy(b.redisKey):
+		b.calls.settledAt = b.at + settleFor
 		return fromOutage
-	case int64(b.at) < l.rationedUntil.Load():
+	case int64(b.at) < l.rationedUntil.Load(), b.settling():
 		return fromRation
 	case callFailed:
 		return fromOutage
@@ -148,11 +149,10 @@ func (b *bucket) advance(now time.Duration) {
 	r := b.rule
 	if now > b.at {
 		gain := r.tokensIn(now - b.at)
-		// A share of a tiny burst holds one token. If a client that keeps
-		// asking lost the fraction that spills over, the fleet would fall short.
-		spills := b.shareCost > 1 && b.level < r.burst && gain < b.shareCost
-		if b.level += gain; b.level > r.burst && !spills {
-			b.level = r.burst
+		if level := b.level + gain; level <= r.burst {
+			b.level = level
+		} else {
+			b.level = min(level, b.ceiling(now, gain))
 		}
 		b.at = now
 	}
@@ -168,7 +168,12 @@ func (b *bucket) advance(now time.Duration) {
 }
 
 // cost is what one request takes from the mirror.
-func (b *bucket) cost() float64 { return max(1, b.shareCost) }
+func (b *bucket) cost() float64 {
+	if b.shareCost > 1 {
+		return b.shareCost
+	}
+	return 1
+}
 
 // untilToken is the time until the mirror can pay for a request. A full bucket
 // always can, which gives every share a burst of at least one.
@@ -189,8 +194,10 @@ func (b *bucket) untilTurn() time.Duration {
 }
 
 func (b *bucket) allowed() Decision {
-	cost := b.cost()
-	whole := math.Floor(max(0, b.level)/cost + crumb)
+	cost, whole := b.cost(), 0.0
+	if b.level > 0 {
+		whole = math.Floor(b.level/cost + crumb)
+	}
 	d := Decision{Allowed: true, Remaining: min(int(whole)+b.lease.ready, b.rule.limit.Burst-1)}
 	if whole == 0 {
 		d.Reset = max(1, b.untilTurn())

@@ -112,13 +112,14 @@ func (b *bucket) batch(req request) (count int, overdraft float64) {
 	r := b.rule
 	overdraft = r.tokensIn(req.patience)
 	needed := min(float64(b.calls.callers), math.Floor(b.level+overdraft+crumb))
-	if needed < 1 {
-		return 0, overdraft
+	// A hung Redis runs the calls that timed out when it wakes, so keep them small.
+	if needed < 1 || b.calls.failed {
+		return int(max(0, needed)), overdraft
 	}
 
 	fleet := float64(max(1, r.limiter.link.FleetSize()))
 	expected, refill := float64(b.demand.expected()), r.tokensIn(leaseSpan)
-	contended := b.at < b.demand.contendedUntil
+	contended := b.at < b.demand.contendedUntil || expected > 0 && b.waiting() > 0
 	room := b.level / max(4, fleet+1)
 	if contended {
 		// Reserved tokens ripen at the full rate. What this instance is too

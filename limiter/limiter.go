@@ -39,15 +39,16 @@ type Limiter struct {
 	link       *redislink.Link
 	maxWaiters int64
 	started    time.Time
-	seed       maphash.Seed
+
+	ruleSeed, keySeed maphash.Seed
 
 	// Global buckets have a table of their own, so that clients cannot crowd them out.
 	keyed, global *table
 
 	waiters   atomic.Int64
 	hasGlobal atomic.Bool
-	// traffic holds this instance's part of the fleet's requests, by limit name.
-	traffic atomic.Pointer[map[string]float64]
+	// traffic holds the recent requests for global limits, by name.
+	traffic atomic.Pointer[map[string]traffic]
 	// rationedUntil is when the link's last refusal for its budget stops counting.
 	rationedUntil atomic.Int64
 
@@ -68,12 +69,13 @@ func New(cfg Config) (*Limiter, error) {
 		link:       cfg.Link,
 		maxWaiters: int64(cmp.Or(cfg.MaxWaiters, defaultMaxWaiters)),
 		started:    time.Now(),
-		seed:       maphash.MakeSeed(),
+		ruleSeed:   maphash.MakeSeed(),
+		keySeed:    maphash.MakeSeed(),
 		keyed:      newTable(cmp.Or(cfg.MaxKeys, defaultMaxKeys)),
 		global:     newTable(maxGlobalBuckets),
 		closed:     make(chan struct{}),
 	}
-	l.traffic.Store(new(map[string]float64))
+	l.traffic.Store(new(map[string]traffic))
 	if l.link != nil {
 		l.background.Go(l.followTraffic)
 	}

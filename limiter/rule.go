@@ -51,6 +51,7 @@ type Rule struct {
 	limit    Limit
 	burst    float64
 	interval float64 // nanoseconds between tokens
+	pace     float64 // tokens a nanosecond
 	id       string  // the part of a Redis key that names the rule
 	idHash   uint64
 }
@@ -72,8 +73,9 @@ func (l *Limiter) Rule(limit Limit) (*Rule, error) {
 		limit:    limit,
 		burst:    float64(limit.Burst),
 		interval: float64(limit.Rate.Per) / float64(limit.Rate.Count),
+		pace:     float64(limit.Rate.Count) / float64(limit.Rate.Per),
 		id:       id,
-		idHash:   maphash.String(l.seed, id),
+		idHash:   maphash.String(l.ruleSeed, id),
 	}, nil
 }
 
@@ -135,7 +137,7 @@ func (r *Rule) bucket(key string, now time.Duration) *bucket {
 	l := r.limiter
 	buckets, id := l.global, r.idHash
 	if !r.limit.Global {
-		buckets, id = l.keyed, maphash.Comparable(l.seed, [2]uint64{id, maphash.String(l.seed, key)})
+		buckets, id = l.keyed, id+maphash.String(l.keySeed, key)
 	}
 	if b, ok := buckets.find(id); ok {
 		return b
@@ -144,7 +146,7 @@ func (r *Rule) bucket(key string, now time.Duration) *bucket {
 }
 
 // tokensIn is how many tokens a bucket gains in d.
-func (r *Rule) tokensIn(d time.Duration) float64 { return float64(d) / r.interval }
+func (r *Rule) tokensIn(d time.Duration) float64 { return float64(d) * r.pace }
 
 // timeFor is how long a bucket takes to gain tokens, rounded up.
 func (r *Rule) timeFor(tokens float64) time.Duration {

@@ -27,6 +27,9 @@ type calls struct {
 	failed   bool // the outcome of the last call
 	callers  int  // requests that need a token from Redis
 	last     time.Duration
+	granted  int // the size of the last batch
+	// settledAt is when the rest of the fleet should have found Redis again too.
+	settledAt time.Duration
 	// unpaid counts the requests admitted under rationing that Redis has not heard of.
 	unpaid int
 }
@@ -72,7 +75,7 @@ func (b *bucket) fetch(ctx context.Context, req request) bool {
 
 // reconcile takes Redis's level after a charge into the mirror, and returns
 // the debt that Redis is missing, if any.
-func (b *bucket) reconcile(level, charged float64) (missing float64) {
+func (b *bucket) reconcile(level, charged float64) float64 {
 	r := b.rule
 	apart := b.shareCost > 0
 	if apart {
@@ -81,19 +84,31 @@ func (b *bucket) reconcile(level, charged float64) (missing float64) {
 		b.shareCost, b.calls.unpaid = 0, 0
 	}
 	b.level -= charged
-	missing = level - b.level
-	lag := r.tokensIn(mirrorLag)
+	missing, lag := level-b.level, r.tokensIn(mirrorLag)
 	// A smaller gap in a bucket that Redis still has is another instance's refund.
 	lost := level+charged >= r.burst-lag || missing > r.burst/2
-	if missing > lag && (apart || lost) {
-		return missing
+	switch {
+	case missing <= lag || !apart && !lost:
+		b.level = level
+	case !apart:
+		b.level -= b.reservedByOthers()
 	}
-	b.level = level
-	return 0
+	return level - b.level
+}
+
+// reservedByOthers estimates what the mirror of a flooded bucket misses: on
+// average, half of the other instances have reserved a batch behind ours.
+func (b *bucket) reservedByOthers() float64 {
+	if b.at >= b.demand.contendedUntil || b.demand.expected() == 0 {
+		return 0
+	}
+	others := 1/b.rule.share() - 1
+	return min(others*float64(b.calls.granted), b.rule.tokensIn(leaseSpan)) / 2
 }
 
 // grant adds tokens that Redis has just been charged for to the lease.
 func (b *bucket) grant(count int) {
+	b.calls.granted = count
 	if b.level > -crumb && b.lease.pending == 0 {
 		b.lease.ready += count
 		b.lease.expires = b.at + leaseLife

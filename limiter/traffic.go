@@ -2,6 +2,7 @@ package limiter
 
 import (
 	"context"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -46,20 +47,21 @@ return reply
 // limitField starts the hash fields that hold a limit's count, before its name.
 const limitField = "limit:"
 
-// census works out this instance's part of each global limit's traffic. Every
-// instance weighs the same windows in the same way, so the parts add up to one.
+// traffic counts a limit's recent requests: about a second's worth. Every
+// instance weighs the same windows in the same way, so their own add up to fleet.
+type traffic struct{ own, fleet float64 }
+
+// census is what one report leaves for the next.
 type census struct {
 	window   int64            // the window that reported went into
-	reported map[string]int64 // by hash field, as are own and fleet
-	skip     int
-
-	own, fleet map[string]float64
+	reported map[string]int64 // by hash field
+	skip     int              // windows still to ignore
 }
 
 // followTraffic makes one Redis call a window, however many limits there are.
 // An idle instance calls too: it must learn that the others are busy.
 func (l *Limiter) followTraffic() {
-	c := census{own: map[string]float64{}, fleet: map[string]float64{}}
+	var c census
 	timer := time.NewTimer(trafficWindow / 2)
 	defer timer.Stop()
 	for {
@@ -98,7 +100,7 @@ func (l *Limiter) reportTraffic(c *census) time.Duration {
 	if c.skip > 0 {
 		c.skip--
 	} else if c.window == window-1 && totals["window"] == c.window {
-		l.traffic.Store(c.weigh(totals))
+		l.traffic.Store(weigh(*l.traffic.Load(), c.reported, totals))
 	}
 	c.window, c.reported = window, counts
 	return trafficWindow*3/2 - now%trafficWindow
@@ -125,23 +127,18 @@ func (l *Limiter) exchangeTraffic(counts map[string]int64) (map[string]int64, er
 	return totals, nil
 }
 
-// weigh adds a finished window and returns this instance's parts by limit name.
-func (c *census) weigh(totals map[string]int64) *map[string]float64 {
-	for field, total := range totals {
-		c.fleet[field] += float64(total)
-		c.own[field] += float64(min(total, c.reported[field]))
+// weigh adds a finished window to the recent traffic.
+func weigh(recent map[string]traffic, own, fleet map[string]int64) *map[string]traffic {
+	next := make(map[string]traffic, len(recent))
+	for name, t := range recent {
+		next[name] = traffic{own: t.own * trafficDecay, fleet: t.fleet * trafficDecay}
 	}
-	parts := map[string]float64{}
-	for field, total := range c.fleet {
-		name, isLimit := strings.CutPrefix(field, limitField)
-		if !isLimit || total < minTraffic {
-			delete(c.fleet, field)
-			delete(c.own, field)
-			continue
+	for field, total := range fleet {
+		if name, isLimit := strings.CutPrefix(field, limitField); isLimit {
+			t := next[name]
+			next[name] = traffic{own: t.own + float64(min(total, own[field])), fleet: t.fleet + float64(total)}
 		}
-		parts[name] = c.own[field] / total
-		c.fleet[field] *= trafficDecay
-		c.own[field] *= trafficDecay
 	}
-	return &parts
+	maps.DeleteFunc(next, func(_ string, t traffic) bool { return t.fleet < minTraffic })
+	return &next
 }
