@@ -1,0 +1,122 @@
+// Package responsecache is a two-level cache, in memory and in Redis, for HTTP
+// responses and for typed values. Each key is rebuilt once for a whole fleet,
+// an invalidation wins over any reader that it races with, and a stale copy
+// stands in when the source fails. Without Redis it works in memory alone.
+package responsecache
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/responsecache/internal/store"
+)
+
+// Config sizes a Cache.
+type Config struct {
+	// Link reaches Redis. Default: none, so the cache is this process's alone.
+	Link *redislink.Link
+	// MaxBytes bounds the level in memory. Default 64 MiB.
+	MaxBytes int64
+	// Logger is told when the log of owed invalidations overflows. Default: nothing is logged.
+	Logger *slog.Logger
+}
+
+// A Cache holds the entries of any number of routes and typed items. Use Route
+// for HTTP, and ReadThrough and WriteThrough for other code. It is safe for
+// concurrent use.
+type Cache struct {
+	store      *store.Store
+	replicaLag atomic.Int64
+}
+
+// New starts a cache, which Shutdown stops.
+func New(cfg Config) (*Cache, error) {
+	if cfg.MaxBytes < 0 {
+		return nil, errors.New("responsecache: MaxBytes is negative")
+	}
+	s, err := store.New(cfg.Link, cmp.Or(cfg.MaxBytes, 64<<20), cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)))
+	if err != nil {
+		return nil, err
+	}
+	return &Cache{store: s}, nil
+}
+
+// Shutdown sends the invalidations that Redis is still owed, and stops the
+// cache. Its error counts those that could not be sent.
+func (c *Cache) Shutdown(ctx context.Context) error { return c.store.Shutdown(ctx) }
+
+// SetReplicaLag makes every later invalidation fire a second time after lag,
+// to undo fills from a replica that had not seen the write yet.
+func (c *Cache) SetReplicaLag(lag time.Duration) { c.replicaLag.Store(int64(lag)) }
+
+// Change names the copies that a write has outdated.
+type Change struct {
+	// Tags are the tags whose copies are never served again, even as stale.
+	Tags []string
+	// StaleTags are the tags whose copies stay usable as stale ones.
+	StaleTags []string
+	// Paths are URL paths, escaped as in a request, with every host and query.
+	Paths []string
+	// Routes are names given to Cache.Route.
+	Routes []string
+	// AgainAfter repeats the change after this long, for a write that may yet commit.
+	AgainAfter time.Duration
+}
+
+// Invalidate applies change to this process at once. It reports whether the
+// fleet has been told too; if not, it is told when Redis is back.
+func (c *Cache) Invalidate(ctx context.Context, change Change) (shared bool) {
+	inv := store.Invalidation{Hard: namedTags(change.Tags), Soft: namedTags(change.StaleTags), Again: c.repeats(change.AgainAfter)}
+	for _, path := range change.Paths {
+		inv.Hard = append(inv.Hard, pathTag(path))
+	}
+	for _, name := range change.Routes {
+		inv.Hard = append(inv.Hard, store.NewTag(store.Route, name).Everywhere()...)
+	}
+	return c.store.Invalidate(ctx, inv)
+}
+
+func (c *Cache) repeats(againAfter time.Duration) []time.Duration {
+	lag := time.Duration(c.replicaLag.Load())
+	if againAfter > 0 {
+		return []time.Duration{lag, againAfter, againAfter + lag}
+	}
+	return []time.Duration{lag}
+}
+
+// Stats sizes a Cache at one moment.
+type Stats struct {
+	// Entries and Bytes are what memory holds.
+	Entries int   `json:"entries"`
+	Bytes   int64 `json:"bytes"`
+	// Owed counts the invalidations that Redis has not confirmed.
+	Owed int `json:"owed"`
+}
+
+// Stats does not call Redis.
+func (c *Cache) Stats() Stats {
+	s := c.store.Stats()
+	return Stats{Entries: s.Entries, Bytes: s.Bytes, Owed: s.Owed}
+}
+
+func namedTags(names []string) []store.Tag {
+	tags := make([]store.Tag, len(names))
+	for i, name := range names {
+		tags[i] = store.NewTag(store.Named, name)
+	}
+	return tags
+}
+
+// pathTag is one tag for all spellings of a path.
+func pathTag(escaped string) store.Tag {
+	if path, err := url.PathUnescape(escaped); err == nil {
+		return store.NewTag(store.Path, path)
+	}
+	return store.NewTag(store.Path, escaped)
+}

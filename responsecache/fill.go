@@ -1,0 +1,128 @@
+package responsecache
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
+	"github.com/snowshed/snowshed/responsecache/internal/store"
+)
+
+// errCutOff is a body that is shorter or longer than its Content-Length.
+var errCutOff = cutOff{}
+
+type cutOff struct{}
+
+func (cutOff) Error() string        { return errServerError.Error() }
+func (cutOff) Is(target error) bool { return target == ErrInterrupted }
+
+// fill is one call of the origin on behalf of everyone who wants a key.
+type fill struct {
+	route   *Route
+	client  http.ResponseWriter
+	request *http.Request
+	origin  Origin
+	visit   *visit // nil in the background
+
+	status int  // the origin's
+	sent   bool // the response is going to the client as it comes
+}
+
+// load asks the origin for the whole response, whatever the client asked for.
+func (f *fill) load(ctx context.Context, attempt *store.Attempt) (*store.Value, error) {
+	c := f.newCapture(ctx, attempt)
+	fillCtx, done := f.outlive(ctx, attempt, c.relaying)
+	defer done()
+	r := f.request.WithContext(context.WithValue(fillCtx, tagListKey{}, &c.tags))
+	r.Header = r.Header.Clone()
+	if r.Header == nil {
+		r.Header = http.Header{}
+	}
+	switch {
+	case c.previous != nil:
+		rfc9111.AskIfChanged(r.Header, c.previous.header)
+	case !attempt.Alone:
+		rfc9111.AskIfChanged(r.Header, nil)
+	}
+
+	if err := f.origin.Fetch(ctx, c, r, Attempt{HasCopy: attempt.HasCopy}); err != nil {
+		return nil, err
+	}
+	c.WriteHeader(http.StatusOK)
+	return f.finish(c)
+}
+
+// pass is the loader of a request whose answer is not stored.
+func (f *fill) pass(ctx context.Context, attempt *store.Attempt) (*store.Value, error) {
+	if f.visit.wishes.OnlyIfCached {
+		return nil, errNotCached
+	}
+	c := f.newCapture(ctx, attempt)
+	c.readOnly, c.previous = true, nil
+	if err := f.origin.Fetch(ctx, c, f.request, Attempt{HasCopy: attempt.HasCopy}); err != nil {
+		return nil, err
+	}
+	c.WriteHeader(http.StatusOK)
+	return f.finish(c)
+}
+
+// outlive returns a context that survives the client's hanging up, so that
+// impatient clients cannot keep a key from ever being filled. It ends with the
+// client after all once the response is that client's alone.
+func (f *fill) outlive(ctx context.Context, attempt *store.Attempt, relaying <-chan struct{}) (context.Context, func()) {
+	fillCtx, cancel := context.WithCancel(context.WithoutCancel(f.request.Context()))
+	grace := f.route.policy.Patience
+	if f.visit == nil {
+		grace = 0 // ctx ends at shutdown
+	}
+	stop := context.AfterFunc(ctx, func() {
+		defer cancel()
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return
+		}
+		select {
+		case <-fillCtx.Done():
+		case <-relaying:
+		case <-time.After(grace):
+		}
+	})
+	deadline := attempt.Deadline
+	if f.visit == nil {
+		deadline = time.Now().Add(f.route.policy.Patience)
+	}
+	if deadline.IsZero() {
+		return fillCtx, func() { stop(); cancel() }
+	}
+	hurried, release := context.WithDeadline(fillCtx, deadline)
+	return hurried, func() { stop(); release(); cancel() }
+}
+
+// finish turns what was captured into a Value, or lets the client have it.
+func (f *fill) finish(c *capture) (*store.Value, error) {
+	switch c.mode {
+	case replacing:
+		return nil, errServerError
+	case buffering:
+	default:
+		return nil, nil
+	}
+	if length, err := strconv.Atoi(c.own.Get("Content-Length")); err == nil && length != len(c.body) && c.status != http.StatusNoContent {
+		return nil, errCutOff
+	}
+	tags, ok := c.tags.list()
+	head := encodeHead(c.status, c.own, f.request.Header, c.terms, len(c.body))
+	if trailers := c.trailers(); !ok || len(head) > maxHead || trailers != nil {
+		c.relay("not-storable", true)
+		maps.Copy(f.client.Header(), trailers)
+		return nil, nil
+	}
+	if !c.revalidated {
+		c.body = slices.Clone(c.body) // drops the buffer's spare room
+	}
+	return &store.Value{Head: head, Body: c.body, Life: c.terms.life, Tags: tags}, nil
+}

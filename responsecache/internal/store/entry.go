@@ -1,0 +1,100 @@
+package store
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Life says how long a value may be used.
+type Life struct {
+	// Fresh is counted from the fill. It is negative for a value that came stale.
+	Fresh time.Duration
+	// WhileRefreshing and IfError are the stale windows, counted from the end of Fresh.
+	WhileRefreshing, IfError time.Duration
+	// Retain keeps a value that can no longer be served, for its next load to revalidate.
+	Retain time.Duration
+	// SlideUpTo lets hits renew Fresh until the value is this old.
+	SlideUpTo time.Duration
+}
+
+func (l Life) stale() time.Duration   { return max(l.WhileRefreshing, l.IfError) }
+func (l Life) kept() time.Duration    { return max(l.stale(), l.Retain) }
+func (l Life) longest() time.Duration { return max(l.Fresh, l.SlideUpTo) + l.kept() }
+
+// shareable says whether the value may answer anybody but its loader's caller.
+func (l Life) shareable() bool { return l.Fresh+l.WhileRefreshing > 0 }
+
+// Value is what a loader made. Nothing in it changes afterwards.
+type Value struct {
+	Head, Body []byte
+	Life       Life
+	// Tags are those that only the load itself revealed.
+	Tags []Tag
+}
+
+// Entry is a stored Value, and what is known about its standing.
+type Entry struct {
+	Value
+	// Parsed is the caller's reading of Head, kept so that hits need not repeat it.
+	Parsed atomic.Value
+
+	key    string
+	slot   Tag    // key's name in Redis
+	id     string // tells this fill from the key's other ones
+	filled moment
+	// since is when its source was about to be read; later marks count against it.
+	since moment
+	// tags are all of its tags, Value.Tags last. asOf holds their versions'
+	// stamps, or is nil if it was filled without Redis.
+	tags []Tag
+	asOf []stamp
+
+	freshUntil  atomic.Int64
+	sharedUntil atomic.Int64 // freshUntil as Redis knows it
+	// admitted is the time up to which marks were applied, or condemned.
+	admitted atomic.Int64
+	epoch    atomic.Uint64
+	// doubted says that an invalidation may have been missed.
+	doubted atomic.Bool
+}
+
+const condemned = -1
+
+func (e *Entry) weight() int64 {
+	const overhead, perTag, parsedHead = 768, 40, 4
+	return int64(overhead + len(e.key) + perTag*len(e.tags) + parsedHead*len(e.Head) + cap(e.Body))
+}
+
+func (e *Entry) freshFor(now moment) time.Duration { return moment(e.freshUntil.Load()).sub(now) }
+
+// servable says whether e is fresh or inside a stale window.
+func (e *Entry) servable(now moment) bool { return e != nil && e.freshFor(now)+e.Life.stale() > 0 }
+
+func (e *Entry) keptUntil() moment { return moment(e.freshUntil.Load()).add(e.Life.kept()) }
+
+func (e *Entry) expireAt(at moment) {
+	for {
+		until := e.freshUntil.Load()
+		if until <= int64(at) || e.freshUntil.CompareAndSwap(until, int64(at)) {
+			return
+		}
+	}
+}
+
+// Shorten ends e's freshness once it is maxAge old.
+func (e *Entry) Shorten(maxAge time.Duration) { e.expireAt(e.filled.add(maxAge)) }
+
+// Copy is an entry as seen at one moment.
+type Copy struct {
+	*Entry
+	Age time.Duration
+	// FreshFor is not positive once it is stale.
+	FreshFor time.Duration
+}
+
+func (e *Entry) at(now moment) Copy {
+	return Copy{Entry: e, Age: max(now.sub(e.filled), 0), FreshFor: e.freshFor(now)}
+}
+
+// Fresh says whether the copy may be used with no further ado.
+func (c Copy) Fresh() bool { return c.Entry != nil && c.FreshFor > 0 && !c.doubted.Load() }

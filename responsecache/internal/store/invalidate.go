@@ -1,0 +1,191 @@
+package store
+
+import (
+	"context"
+	"encoding/hex"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/snowshed/snowshed/redislink"
+)
+
+const (
+	// These two keep one round trip well inside the link's timeout.
+	scriptsPerTrip = 32
+	tagsPerScript  = 32
+	// An invalidation is remembered this long at least, for loads under way
+	// and for instances that were cut off.
+	invalidationLife = 10 * time.Minute
+)
+
+// bumpVersions gives its keys one new stamp, later than any they have, and
+// broadcasts "sender kind stamp tags". It returns the stamp, then each key's
+// latest one before.
+var bumpVersions = redislink.NewScript(luaVersion + `
+local found, reply, latest = {}, {}, 0
+for i, key in ipairs(KEYS) do
+  local born, hard, soft = version(key)
+  found[i] = {born, hard or '0', soft or '0'}
+  local before = born and math.max(tonumber(born), tonumber(hard), tonumber(soft)) or 0
+  reply[i + 1] = string.format('%.0f', before)
+  latest = math.max(latest, before)
+end
+local stamp = string.format('%.0f', math.max(tonumber(now), latest + 1))
+for i, key in ipairs(KEYS) do
+  local v = found[i]
+  v[ARGV[1] == 'soft' and 3 or 2] = stamp
+  local life = math.max(redis.call('PTTL', key), tonumber(ARGV[2]))
+  redis.call('SET', key, (v[1] or stamp) .. ':' .. v[2] .. ':' .. v[3], 'PX', string.format('%.0f', life))
+end
+redis.call('PUBLISH', ARGV[3], ARGV[4] .. ' ' .. ARGV[1] .. ' ' .. stamp .. ' ' .. ARGV[5])
+reply[1] = stamp
+return reply`)
+
+// Invalidation is what one write changed.
+type Invalidation struct {
+	// Hard tags' copies are never served again; Soft tags' copies become stale.
+	Hard, Soft []Tag
+	// Again repeats it after each of these delays that is positive.
+	Again []time.Duration
+}
+
+// Invalidate takes effect in this process at once. It reports whether the
+// fleet has been told as well; if not, it is told when Redis is back.
+func (s *Store) Invalidate(ctx context.Context, inv Invalidation) (shared bool) {
+	return s.invalidate(ctx, s.schedule(inv)).shared
+}
+
+func (s *Store) schedule(inv Invalidation) []change {
+	changes := slices.Concat(changesOf(inv.Hard, false), changesOf(inv.Soft, true))
+	for _, delay := range inv.Again {
+		if delay > 0 {
+			s.repeats.add(changes, s.clock.now().add(delay))
+		}
+	}
+	return changes
+}
+
+func changesOf(tags []Tag, soft bool) []change {
+	changes := make([]change, len(tags))
+	for i, t := range tags {
+		changes[i] = change{tag: t, soft: soft}
+	}
+	return changes
+}
+
+// receipt tells a writer whether others wrote at the same time.
+type receipt struct {
+	at, previous moment
+	shared       bool
+	bumps        map[Tag]bump
+}
+
+type bump struct{ from, to stamp }
+
+func (s *Store) invalidate(ctx context.Context, changes []change) receipt {
+	r := receipt{shared: true}
+	if len(changes) == 0 {
+		return r
+	}
+	if s.link == nil {
+		r.at, r.previous = s.marks.add(changes, 0)
+		return r
+	}
+	// The debt comes before the mark, or a reader between the two could take
+	// the old entry from Redis and keep it.
+	serial, overflowed := s.debts.incur(changes)
+	if overflowed {
+		s.log.Warn("too many invalidations are owed to Redis; the whole cache will be invalidated when it is back", "limit", maxDebts)
+	}
+	r.at, r.previous = s.marks.add(changes, 0)
+	r.bumps = map[Tag]bump{}
+	r.shared = s.send(ctx, changes, serial, r.bumps)
+	return r
+}
+
+// batch is the changes that one script can make.
+type batch struct {
+	tags []Tag
+	soft bool
+}
+
+func batches(changes []change) (all []batch) {
+	type group struct {
+		partition byte
+		soft      bool
+	}
+	groups := map[group][]Tag{}
+	for _, c := range changes {
+		g := group{c.tag.Partition(), c.soft}
+		groups[g] = append(groups[g], c.tag)
+	}
+	for g, tags := range groups {
+		for part := range slices.Chunk(tags, tagsPerScript) {
+			all = append(all, batch{tags: part, soft: g.soft})
+		}
+	}
+	return all
+}
+
+// send settles the debts up to serial that Redis accepts, leaves the others
+// to be replayed, and reports whether there were no others.
+func (s *Store) send(ctx context.Context, changes []change, serial uint64, bumps map[Tag]bump) bool {
+	all := true
+	for trip := range slices.Chunk(batches(changes), scriptsPerTrip) {
+		commands := make([]redislink.Command, len(trip))
+		for i, b := range trip {
+			commands[i] = s.bumpCommand(b)
+		}
+		for i, reply := range s.link.DoAll(ctx, commands...) {
+			b := trip[i]
+			fields, _ := reply.StringSlice()
+			stamps, err := parseStamps(fields, 1+len(b.tags))
+			if err != nil {
+				all = false
+				s.debts.postpone(b)
+				continue
+			}
+			if !b.soft {
+				s.marks.confirm(b.tags, stamps[0])
+			}
+			s.debts.settle(b, serial)
+			for j, t := range b.tags {
+				bumps[t] = bump{from: stamps[1+j], to: stamps[0]}
+			}
+		}
+	}
+	return all
+}
+
+func (s *Store) bumpCommand(b batch) redislink.Command {
+	kind := "hard"
+	if b.soft {
+		kind = "soft"
+	}
+	var ids []byte
+	for _, t := range b.tags {
+		ids = hex.AppendEncode(ids, t[:])
+	}
+	command := bumpVersions.Command(s.versionKeys(b.tags), kind, invalidationLife.Milliseconds(), s.link.Channel("tags"), s.link.ID(), ids)
+	command.Exempt = true
+	return command
+}
+
+// hear applies another instance's broadcast.
+func (s *Store) hear(payload string) {
+	fields := strings.Fields(payload)
+	if len(fields) < 4 || fields[0] == s.link.ID() {
+		return
+	}
+	stamps, err := parseStamps(fields[2:3], 1)
+	ids, hexErr := hex.DecodeString(fields[3])
+	if err != nil || hexErr != nil || len(ids)%len(Tag{}) != 0 {
+		return
+	}
+	var changes []change
+	for id := range slices.Chunk(ids, len(Tag{})) {
+		changes = append(changes, change{tag: Tag(id), soft: fields[1] == "soft"})
+	}
+	s.marks.add(changes, stamps[0])
+}

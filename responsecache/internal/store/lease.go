@@ -1,0 +1,133 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/snowshed/snowshed/redislink"
+)
+
+// A lease is short and its owner renews it, so a dead owner holds nobody up for long.
+const minLease, maxLease = 300 * time.Millisecond, time.Second
+
+var errNotShared = errors.New("the entry is for memory alone")
+
+var (
+	// A lease reads "generation:owner". One taken before the latest
+	// invalidation can only yield a dead entry, so it is taken over.
+	takeLease = redislink.NewScript(luaEntryID + `
+if ARGV[4] ~= 'force' then
+  if entryID(KEYS[1]) ~= ARGV[2] then return 'filled' end
+  local held = redis.pcall('GET', KEYS[2])
+  local generation = type(held) == 'string' and tonumber(string.match(held, '^%d+') or '')
+  if generation and generation >= tonumber(string.match(ARGV[1], '^%d+')) then return 'held' end
+end
+redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[3])
+return 'taken'`)
+
+	// An expiry of 0 releases it.
+	extendLease = redislink.NewScript(`
+if redis.pcall('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+return redis.call('PEXPIRE', KEYS[1], ARGV[2])`)
+)
+
+type leaseAnswer string
+
+const (
+	leaseHeld   leaseAnswer = "held"   // another instance is loading
+	leaseFilled leaseAnswer = "filled" // another instance has loaded since the sighting
+	leaseTaken  leaseAnswer = "taken"
+)
+
+// lease is the right to rebuild one key for the fleet. A nil one does nothing.
+type lease struct {
+	store *Store
+	query *Query
+	owner string
+
+	mu      sync.Mutex
+	renewal *time.Timer // nil once it has ended
+}
+
+func newID() string { return rand.Text()[:idLen] }
+
+// tryLease returns no lease and no answer if Redis is away.
+func (s *Store) tryLease(ctx context.Context, q *Query, seen sighting) (*lease, leaseAnswer) {
+	if seen.versions == nil {
+		return nil, ""
+	}
+	var generation stamp
+	for _, t := range q.tags {
+		generation = max(generation, seen.versions[t].hard)
+	}
+	l := &lease{store: s, query: q, owner: strconv.FormatInt(int64(generation), 10) + ":" + newID()}
+	term, force := min(max(q.Patience/2, minLease), maxLease), ""
+	if q.Reload {
+		force = "force"
+	}
+	text, _ := s.link.Do(ctx, takeLease.Command(s.entryAndLease(q), l.owner, seen.entryID, term.Milliseconds(), force)).Text()
+	if leaseAnswer(text) != leaseTaken {
+		return nil, leaseAnswer(text)
+	}
+	l.renew(term, time.Now().Add(q.Patience))
+	return l, leaseTaken
+}
+
+func (l *lease) renew(term time.Duration, until time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.renewal = time.AfterFunc(term/3, func() {
+		l.extend(context.Background(), term)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.renewal != nil && time.Now().Before(until) {
+			l.renewal.Reset(term / 3)
+		}
+	})
+}
+
+func (l *lease) extend(ctx context.Context, term time.Duration) {
+	command := extendLease.Command([]string{l.store.redisKey("l", l.query.slot)}, l.owner, term.Milliseconds())
+	command.Exempt = term == 0 // others wait for it
+	l.store.link.Do(ctx, command)
+}
+
+// end stops the renewals, and reports whether this call was the one that did.
+func (l *lease) end() bool {
+	if l == nil {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.renewal == nil {
+		return false
+	}
+	l.renewal.Stop()
+	l.renewal = nil
+	return true
+}
+
+// release leaves the key as it was.
+func (l *lease) release(ctx context.Context) {
+	if l.end() {
+		l.extend(ctx, 0)
+	}
+}
+
+// fill stores e and releases the lease.
+func (l *lease) fill(ctx context.Context, e *Entry) {
+	if l.end() && l.store.share(ctx, l.query, e, l.owner) != nil {
+		l.extend(ctx, 0)
+	}
+}
+
+// clear removes the key's entry and releases the lease.
+func (l *lease) clear(ctx context.Context) {
+	if l.end() {
+		l.store.link.Do(ctx, writeEntry.Command(l.store.entryAndLease(l.query), l.owner, "", 0))
+	}
+}

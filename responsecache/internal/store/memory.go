@@ -1,0 +1,66 @@
+package store
+
+import (
+	"context"
+
+	"github.com/maypok86/otter/v2"
+)
+
+// Peek returns key's copy in memory, fresh or not, unless it was invalidated.
+// It calls Redis only for a copy from before a gap in the broadcasts.
+func (s *Store) Peek(ctx context.Context, key string) Copy {
+	e, ok := s.memory.GetIfPresent(key)
+	if !ok {
+		return Copy{}
+	}
+	if !s.marks.admit(e) || e.epoch.Load() != s.epoch() && !s.recheck(ctx, e) {
+		s.drop(e)
+		return Copy{}
+	}
+	return e.at(s.clock.now())
+}
+
+func (s *Store) epoch() uint64 {
+	if s.link == nil {
+		return 0
+	}
+	return s.link.Epoch()
+}
+
+// recheck asks Redis about invalidations that were not heard, and reports
+// whether e stands. If Redis cannot say, e is doubted until the next epoch.
+func (s *Store) recheck(ctx context.Context, e *Entry) bool {
+	epoch, current := s.epoch(), versions{}
+	stands, doubted := true, true
+	if _, err := s.readVersions(ctx, current, e.tags, e.Life.longest()); err == nil {
+		stands, doubted = current.judge(e, s.clock.now())
+	}
+	if !stands {
+		e.admitted.Store(condemned)
+		return false
+	}
+	e.doubted.Store(doubted)
+	e.epoch.Store(epoch)
+	return true
+}
+
+// keep puts e in memory, and reports whether it stands.
+func (s *Store) keep(e *Entry) bool {
+	if !s.marks.admit(e) {
+		return false
+	}
+	if e.keptUntil() > s.clock.now() {
+		s.memory.Set(e.key, e)
+	}
+	return true
+}
+
+// drop removes e, but not an entry that has replaced it.
+func (s *Store) drop(e *Entry) {
+	s.memory.ComputeIfPresent(e.key, func(current *Entry) (*Entry, otter.ComputeOp) {
+		if current == e {
+			return nil, otter.InvalidateOp
+		}
+		return current, otter.CancelOp
+	})
+}

@@ -1,0 +1,170 @@
+package store
+
+import (
+	"context"
+	"time"
+)
+
+// An instance that waits for another's rebuild asks again at growing intervals.
+const firstPoll, slowestPoll = 2 * time.Millisecond, 40 * time.Millisecond
+
+// rebuild is one Fetch that found no fresh copy in memory.
+type rebuild struct {
+	store    *Store
+	query    *Query
+	giveUpAt time.Time
+
+	held   *Entry // the best copy so far
+	flight *flight
+	lease  *lease
+
+	checksDoubt bool // it was granted the reload of a doubted copy
+	hurried     bool // an interrupted load has used some of its time
+	sawCopyOf   *flight
+}
+
+// lead finds the entry in Redis, waits for the instance that is loading it, or loads it.
+func (r *rebuild) lead(ctx context.Context) (Result, error) {
+	s, q := r.store, r.query
+	// The flight before this one may have landed since memory was read.
+	if result, ok := r.consider(s.Peek(ctx, q.Key).Entry); ok {
+		return r.settle(result), nil
+	}
+	for pause := firstPoll; ; pause = min(2*pause, slowestPoll) {
+		seen := s.sight(ctx, q, r.held)
+		if result, ok := r.adopt(seen.entry); ok {
+			return r.settle(result), nil
+		}
+		if q.ReadOnly {
+			return r.load(ctx, q.Load, seen)
+		}
+
+		var answer leaseAnswer
+		if r.lease, answer = s.tryLease(ctx, q, seen); answer != leaseHeld && answer != leaseFilled {
+			return r.refresh(ctx, seen)
+		}
+		if answer == leaseHeld && r.held.servable(s.clock.now()) {
+			s.land(r.flight, landing{err: errLeaderLeft})
+			return s.result(r.held, Stored), nil
+		}
+		if err := r.sleep(ctx, pause); err != nil {
+			s.land(r.flight, landing{err: errLeaderLeft})
+			return Result{}, err
+		}
+	}
+}
+
+func (r *rebuild) settle(result Result) Result {
+	end := landing{entry: result.Entry}
+	if result.Source == Redirected || result.since < r.flightStart() {
+		end = landing{err: errLeaderLeft} // it is in memory, where each waiter judges it for itself
+	}
+	r.store.land(r.flight, end)
+	return result
+}
+
+func (r *rebuild) flightStart() moment {
+	if r.flight == nil {
+		return 0
+	}
+	return r.flight.since
+}
+
+// adopt takes an entry from Redis if it is better than the copy held.
+func (r *rebuild) adopt(e *Entry) (Result, bool) {
+	if e == nil {
+		return Result{}, false
+	}
+	better := r.held == nil || e.filled > r.held.filled || e.at(r.store.clock.now()).Fresh()
+	if !better || !r.store.keep(e) {
+		return Result{}, false
+	}
+	result, ok := r.consider(e)
+	if !ok {
+		r.flight.announceCopy()
+	}
+	return result, ok
+}
+
+func (r *rebuild) sleep(ctx context.Context, pause time.Duration) error {
+	if time.Until(r.giveUpAt) < pause {
+		return ErrOverdue
+	}
+	select {
+	case <-time.After(pause):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// refresh loads in the background if the caller can have its copy meanwhile.
+func (r *rebuild) refresh(ctx context.Context, seen sighting) (Result, error) {
+	s, q, held := r.store, r.query, r.held
+	if q.Background != nil && !q.Reload && held != nil && held.freshFor(s.clock.now())+held.Life.WhileRefreshing > 0 {
+		load := q.Background()
+		if s.background.try(func(ctx context.Context) { _, _ = r.load(ctx, load, seen) }) {
+			return s.result(held, Stored), nil
+		}
+	}
+	return r.load(ctx, q.Load, seen)
+}
+
+// load calls the loader, and stores what it made.
+func (r *rebuild) load(ctx context.Context, load Loader, seen sighting) (Result, error) {
+	s, q := r.store, r.query
+	defer r.abort(ctx, ErrInterrupted) // has an effect only if the loader panics
+
+	attempt := &Attempt{Previous: r.held, Alone: r.flight == nil, rebuild: r}
+	attempt.HasCopy = !q.Reload && r.held.servable(s.clock.now())
+	if r.hurried {
+		attempt.Deadline = r.giveUpAt
+	}
+	value, err := load(ctx, attempt)
+	switch {
+	case err != nil:
+		r.abort(ctx, err)
+		// The copy was good when the load began; only a write withdraws it.
+		if attempt.HasCopy && s.marks.admit(r.held) {
+			result := s.result(r.held, Stored)
+			result.Despite = err
+			return result, nil
+		}
+		return Result{}, err
+	case value == nil:
+		r.giveUp(ctx, false)
+		return Result{}, nil
+	}
+
+	e := s.newEntry(ctx, q, seen, value)
+	s.keep(e)
+	if value.Life.shareable() {
+		s.passes.Invalidate(q.Key)
+		s.land(r.flight, landing{entry: e})
+	} else {
+		s.passes.Set(q.Key, struct{}{})
+		s.land(r.flight, landing{})
+	}
+	r.lease.fill(ctx, e)
+	return s.result(e, Loaded), nil
+}
+
+func (r *rebuild) abort(ctx context.Context, err error) {
+	if ctx.Err() != nil {
+		err = errLeaderLeft
+	}
+	r.lease.release(ctx) // first, or the waiter that takes over would find it held
+	r.store.land(r.flight, landing{err: err})
+}
+
+func (r *rebuild) giveUp(ctx context.Context, lasting bool) {
+	if lasting {
+		r.store.passes.Set(r.query.Key, struct{}{})
+		if r.held != nil {
+			r.store.drop(r.held)
+		}
+		r.lease.clear(ctx)
+	}
+	r.lease.release(ctx)
+	r.store.land(r.flight, landing{})
+}

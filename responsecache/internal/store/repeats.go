@@ -1,0 +1,89 @@
+package store
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+)
+
+const (
+	maxRepeats = 65_536
+	// awaitRepeatsFor is how long a shutdown waits for repeats to fall due.
+	awaitRepeatsFor = 3 * time.Second
+	never           = moment(math.MaxInt64)
+)
+
+// repeats holds the invalidations that must fire a second time.
+type repeats struct {
+	mu    sync.Mutex
+	due   map[moment]map[change]struct{}
+	count int
+}
+
+// add schedules changes. When it is full, all that is scheduled is replaced
+// by one invalidation of everything, at the latest of their times.
+func (r *repeats) add(changes []change, at moment) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	at += moment(upkeepEvery) - at%moment(upkeepEvery)
+	if r.count+len(changes) > maxRepeats {
+		for due := range r.due {
+			at = max(at, due)
+		}
+		clear(r.due)
+		r.count, changes = 0, changesOf(everything.Everywhere(), false)
+	}
+	if r.due[at] == nil {
+		r.due[at] = map[change]struct{}{}
+	}
+	r.count -= len(r.due[at])
+	for _, c := range changes {
+		r.due[at][c] = struct{}{}
+	}
+	r.count += len(r.due[at])
+}
+
+func (r *repeats) take(now moment) (changes []change) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for at, due := range r.due {
+		if at <= now {
+			for c := range due {
+				changes = append(changes, c)
+			}
+			r.count -= len(due)
+			delete(r.due, at)
+		}
+	}
+	return changes
+}
+
+// lastBefore is the latest time before limit at which something is due, or 0.
+func (r *repeats) lastBefore(limit moment) (last moment) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for at := range r.due {
+		if at < limit {
+			last = max(last, at)
+		}
+	}
+	return last
+}
+
+// awaitRepeats waits for the repeats that are due soon, since one sent early
+// does not cover a replica's whole lag.
+func (s *Store) awaitRepeats(ctx context.Context) {
+	if s.link == nil {
+		return
+	}
+	wait := awaitRepeatsFor
+	if deadline, ok := ctx.Deadline(); ok {
+		wait = min(wait, time.Until(deadline)/2)
+	}
+	now := s.clock.now()
+	select {
+	case <-time.After(s.repeats.lastBefore(now.add(wait)).sub(now)):
+	case <-ctx.Done():
+	}
+}

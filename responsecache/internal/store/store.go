@@ -1,0 +1,154 @@
+// Package store keeps tagged values in memory and in Redis, rebuilds each
+// once for a whole fleet, and lets invalidations win over slow readers. It
+// knows nothing of HTTP.
+//
+// Two records of invalidations decide whether an entry stands. Marks are this
+// process's own, fed by its writes and by broadcasts, and judge the entries in
+// memory. Versions are in Redis, and judge the entries that come from there.
+package store
+
+import (
+	"context"
+	"log/slog"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+	"golang.org/x/time/rate"
+
+	"github.com/snowshed/snowshed/redislink"
+)
+
+const (
+	upkeepEvery = 50 * time.Millisecond
+	// Doubt falls on every copy at once, when Redis goes or comes back empty,
+	// so doubted copies are reloaded only this many a second.
+	doubtedReloads = 10
+	maxBackground  = 256
+	maxSlides      = 4096
+	// A key whose answer could not be shared is loaded by each caller for this long.
+	passFor   = 10 * time.Second
+	maxPasses = 10_000
+)
+
+// Store is safe for concurrent use.
+type Store struct {
+	link *redislink.Link // nil without Redis
+	log  *slog.Logger
+
+	clock   clock
+	memory  *otter.Cache[string, *Entry]
+	passes  *otter.Cache[string, struct{}]
+	marks   *marks
+	debts   *debts
+	repeats *repeats
+	flights flights
+	doubts  *rate.Limiter
+	slides  chan *Entry
+
+	background  *workers
+	unsubscribe func()
+	stopUpkeep  context.CancelFunc
+	upkeepDone  sync.WaitGroup
+}
+
+// New starts a store of at most maxBytes in memory. link may be nil.
+func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error) {
+	s := &Store{
+		link:        link,
+		log:         log,
+		clock:       clock{start: time.Now()},
+		debts:       &debts{owed: map[change]debt{}},
+		repeats:     &repeats{due: map[moment]map[change]struct{}{}},
+		flights:     flights{byKey: map[string]*flight{}},
+		doubts:      rate.NewLimiter(doubtedReloads, doubtedReloads),
+		slides:      make(chan *Entry, maxSlides),
+		background:  newWorkers(maxBackground),
+		unsubscribe: func() {},
+	}
+	s.marks = newMarks(&s.clock)
+
+	var err error
+	s.memory, err = otter.New(&otter.Options[string, *Entry]{
+		MaximumWeight: uint64(maxBytes),
+		Weigher:       func(_ string, e *Entry) uint32 { return uint32(min(e.weight(), math.MaxUint32)) },
+		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[string, *Entry]) time.Duration {
+			return max(e.Value.keptUntil().sub(s.clock.now()), 1) // otter reads 0 as "for ever"
+		}),
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.passes = otter.Must(&otter.Options[string, struct{}]{
+		MaximumSize:      maxPasses,
+		ExpiryCalculator: otter.ExpiryWriting[string, struct{}](passFor),
+	})
+
+	if link != nil {
+		s.unsubscribe = link.Subscribe("tags", s.hear)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	s.stopUpkeep = cancel
+	s.upkeepDone.Go(func() { s.upkeep(ctx) })
+	s.upkeepDone.Go(func() { s.forgetMarks(ctx) })
+	return s, nil
+}
+
+// Shutdown stops the store after sending the invalidations that it still
+// owes. Its error counts those that could not be sent.
+func (s *Store) Shutdown(ctx context.Context) error {
+	s.background.stop(ctx)
+	s.awaitRepeats(ctx)
+	s.stopUpkeep()
+	s.upkeepDone.Wait()
+	err := s.flush(ctx)
+	s.unsubscribe()
+	s.memory.StopAllGoroutines()
+	s.passes.StopAllGoroutines()
+	return err
+}
+
+// Stats sizes the store at one moment.
+type Stats struct {
+	Entries, Owed int
+	Bytes         int64
+}
+
+// Stats does not call Redis.
+func (s *Store) Stats() Stats {
+	return Stats{Entries: s.memory.EstimatedSize(), Bytes: int64(s.memory.WeightedSize()), Owed: s.debts.count()}
+}
+
+func (s *Store) upkeep(ctx context.Context) {
+	tick := time.NewTicker(upkeepEvery)
+	defer tick.Stop()
+	for {
+		select {
+		case <-tick.C:
+			s.invalidate(ctx, s.repeats.take(s.clock.now()))
+			s.replay(ctx)
+			s.shareSlides(ctx)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// forgetMarks applies old marks to every entry, so that they can be dropped.
+func (s *Store) forgetMarks(ctx context.Context) {
+	for {
+		select {
+		case <-s.marks.full:
+			s.marks.rotateAfter(func() {
+				for e := range s.memory.Values() {
+					if !s.marks.admit(e) {
+						s.drop(e)
+					}
+				}
+			})
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,170 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/snowshed/snowshed/redislink"
+)
+
+// versionMargin is how long a version outlives what it was read for.
+const versionMargin = time.Minute
+
+// stamp is a time on Redis's clock, in microseconds. A tag's stamps only grow.
+type stamp int64
+
+// version is a tag's state in Redis, stored as "born:hard:soft": when the key
+// was made, and when the tag was last invalidated and expired, or 0.
+type version struct {
+	born, hard, soft stamp
+	read             stamp // Redis's clock when it answered
+}
+
+func (v version) latest() stamp { return max(v.born, v.hard, v.soft) }
+
+// ago places one of v's stamps in time without comparing two machines' clocks.
+func (v version) ago(s stamp) time.Duration { return time.Duration(v.read-s) * time.Microsecond }
+
+// luaVersion starts every script that touches versions. Stamps stay strings
+// where they can, because Lua prints large numbers inexactly.
+const luaVersion = `
+local time = redis.call('TIME')
+local now = time[1] .. string.format('%06d', tonumber(time[2]))
+local function version(key)
+  local found = redis.pcall('GET', key)
+  if type(found) == 'string' then return string.match(found, '^(%d+):(%d+):(%d+)$') end
+end`
+
+var readVersions = redislink.NewScript(luaVersion + `
+local reply = {now}
+for i, key in ipairs(KEYS) do
+  local born, hard, soft = version(key)
+  if not born then
+    born, hard, soft = now, '0', '0'
+    redis.call('SET', key, now .. ':0:0', 'PX', ARGV[1])
+  elseif redis.call('PTTL', key) < tonumber(ARGV[1]) then
+    redis.call('PEXPIRE', key, ARGV[1])
+  end
+  reply[i + 1] = born .. ':' .. hard .. ':' .. soft
+end
+return reply`)
+
+var errBadReply = errors.New("unexpected reply from Redis")
+
+type versions map[Tag]version
+
+// readVersions adds the versions of tags to known, making those that are
+// missing and keeping all of them for at least life. along travels in the same
+// round trip, and its replies are returned whatever the error.
+func (s *Store) readVersions(ctx context.Context, known versions, tags []Tag, life time.Duration, along ...redislink.Command) ([]*redis.Cmd, error) {
+	var groups [][]Tag
+	commands := along
+	for _, group := range byPartition(tags) {
+		groups = append(groups, group)
+		commands = append(commands, readVersions.Command(s.versionKeys(group), (life+versionMargin).Milliseconds()))
+	}
+	replies := s.link.DoAll(ctx, commands...)
+	for i, group := range groups {
+		if err := known.parse(group, replies[len(along)+i]); err != nil {
+			return replies, err
+		}
+	}
+	return replies, nil
+}
+
+func (s *Store) versionKeys(tags []Tag) []string {
+	keys := make([]string, len(tags))
+	for i, t := range tags {
+		keys[i] = s.redisKey("v", t)
+	}
+	return keys
+}
+
+func (vs versions) parse(tags []Tag, reply *redis.Cmd) error {
+	fields, err := reply.StringSlice()
+	if err != nil {
+		return err
+	}
+	stamps, err := parseStamps(strings.Split(strings.Join(fields, ":"), ":"), 1+3*len(tags))
+	if err != nil {
+		return err
+	}
+	for i, t := range tags {
+		vs[t] = version{read: stamps[0], born: stamps[1+3*i], hard: stamps[2+3*i], soft: stamps[3+3*i]}
+	}
+	return nil
+}
+
+func parseStamps(fields []string, want int) ([]stamp, error) {
+	if len(fields) != want {
+		return nil, errBadReply
+	}
+	stamps := make([]stamp, want)
+	for i, field := range fields {
+		n, err := strconv.ParseInt(field, 10, 64)
+		if err != nil {
+			return nil, errBadReply
+		}
+		stamps[i] = stamp(n)
+	}
+	return stamps, nil
+}
+
+func (vs versions) stamps(tags []Tag) []stamp {
+	asOf := make([]stamp, len(tags))
+	for i, t := range tags {
+		asOf[i] = vs[t].latest()
+	}
+	return asOf
+}
+
+func (vs versions) missing(tags []Tag) (unread []Tag) {
+	for _, t := range tags {
+		if _, ok := vs[t]; !ok {
+			unread = append(unread, t)
+		}
+	}
+	return unread
+}
+
+// judge compares the versions that e was filled under with the current ones.
+// A version that Redis lost and made anew proves nothing either way.
+func (vs versions) judge(e *Entry, now moment) (stands, doubted bool) {
+	if e.asOf == nil {
+		return vs.judgeByAge(e, e.tags, now)
+	}
+	for i, t := range e.tags {
+		v, asOf := vs[t], e.asOf[i]
+		wentBack := v.latest() < asOf // a failover to a replica that lags
+		if v.hard > asOf || wentBack && v.hard != 0 {
+			return false, false
+		}
+		if v.soft > asOf {
+			e.expireAt(now.add(-v.ago(v.soft)))
+		}
+		doubted = doubted || wentBack || v.born > asOf
+	}
+	return true, doubted
+}
+
+// judgeByAge is judge for tags whose versions were not read before the fill:
+// whatever happened to them more recently than the fill began counts against it.
+func (vs versions) judgeByAge(e *Entry, tags []Tag, now moment) (stands, doubted bool) {
+	age := now.sub(e.since)
+	for _, t := range tags {
+		v := vs[t]
+		if v.ago(v.hard) <= age {
+			return false, false
+		}
+		if v.ago(v.soft) <= age {
+			e.expireAt(now.add(-v.ago(v.soft)))
+		}
+		doubted = doubted || v.ago(v.born) <= age
+	}
+	return true, doubted
+}

@@ -1,0 +1,51 @@
+package store
+
+import (
+	"context"
+	"time"
+)
+
+// Write runs write, invalidates q's Tags whatever comes of it, and stores the
+// Value that it returns. The order in which racing writers committed cannot be
+// known, so the value is stored only if no tag changed while write ran.
+func (s *Store) Write(ctx context.Context, q *Query, write func() (v *Value, again []time.Duration)) {
+	q.prepare()
+	seen := s.sightLocally()
+	if s.link != nil {
+		current := versions{}
+		if _, err := s.readVersions(ctx, current, q.tags, q.Patience); err == nil {
+			seen.versions = current
+		}
+	}
+
+	var value *Value
+	var again []time.Duration
+	defer func() { // a write that panics may have committed
+		r := s.invalidate(ctx, s.schedule(Invalidation{Hard: q.Tags, Again: again}))
+		if value == nil || r.previous > seen.since || s.link != nil && !seen.advance(q.Tags, r) {
+			return
+		}
+		seen.since = r.at
+		if e := s.newEntry(ctx, q, seen, value); s.keep(e) {
+			_ = s.share(ctx, q, e, "") // if it fails, the others load the value
+		}
+	}()
+	value, again = write()
+}
+
+// advance moves the sighting past the writer's own invalidation, and reports
+// whether that was the only one since.
+func (seen sighting) advance(tags []Tag, r receipt) bool {
+	if seen.versions == nil || !r.shared {
+		return false
+	}
+	for _, t := range tags {
+		if r.bumps[t].from != seen.versions[t].latest() {
+			return false
+		}
+	}
+	for _, t := range tags {
+		seen.versions[t] = version{hard: r.bumps[t].to}
+	}
+	return true
+}

@@ -1,0 +1,45 @@
+package responsecache
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/snowshed/snowshed/responsecache/internal/store"
+)
+
+// Shadow sends every request to origin and leaves its response alone, but
+// remembers, without their bodies, which responses Serve would have stored.
+// Attempt.Needless then tells origin that Serve would have had a hit. It sees
+// only this process's requests, and one variant of each URL.
+func (rt *Route) Shadow(ctx context.Context, w http.ResponseWriter, r *http.Request, origin Origin) error {
+	owner, bypass := rt.policy.screen(r)
+	if bypass != "" {
+		return rt.pass(ctx, w, r, origin, Attempt{}, "")
+	}
+	key := rt.key(r, owner)
+	rt.hot.Add(key.url)
+	key.text = "s" + key.text
+
+	q := rt.storeQuery(key, origin.Tags())
+	q.Alone = true
+	q.Load = func(ctx context.Context, attempt *store.Attempt) (value *store.Value, err error) {
+		requested := time.Now()
+		out := &relay{ResponseWriter: w, before: func(status int) {
+			if t, ok := rt.policy.judge(status, w.Header(), requested); ok && r.Method == http.MethodGet {
+				value = &store.Value{Life: t.life}
+			}
+		}}
+		err = rt.pass(ctx, out, r, origin, Attempt{HasCopy: attempt.HasCopy}, "")
+		return value, err
+	}
+	result, err := rt.cache.store.Fetch(ctx, &q)
+	if result.Source == store.Stored && result.Despite == nil {
+		rt.cache.store.Slide(result.Copy)
+		return rt.pass(ctx, w, r, origin, Attempt{Needless: true}, "")
+	}
+	if err == nil {
+		err = result.Despite
+	}
+	return err
+}
