@@ -51,6 +51,21 @@ func TestFlappingGivesNoNewBurst(t *testing.T) {
 	})
 }
 
+func TestARefusalRestoresTheDebtAfterAnOutageItNeverSaw(t *testing.T) {
+	t.Parallel()
+	s := redistest.Mini(t)
+	f := newFleet(t, s.Addr(), 2, Limit{Rate: perHour(10)})
+	admitted(f[0], "k", 10)
+	s.Kill()
+	f.awaitHealth(t, false)
+	s.Restart()
+	f.awaitHealth(t, true)
+	time.Sleep(callPause)
+	if got := admitted(f[0], "k", 1) + admitted(f[1], "k", 10); got != 0 {
+		t.Errorf("%d were admitted", got)
+	}
+}
+
 func TestAFlushedBucketGetsItsDebtBack(t *testing.T) {
 	redistest.Each(t, func(t *testing.T, s redistest.Server) {
 		f := newFleet(t, s.Addr(), 2, Limit{Rate: perHour(10)})

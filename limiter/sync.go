@@ -27,18 +27,22 @@ type calls struct {
 	failed   bool // the outcome of the last call
 	callers  int  // requests that need a token from Redis
 	last     time.Duration
-	granted  int // the size of the last batch
+	epoch    uint64 // the link's, at the last call
+	granted  int    // the size of the last batch
 	// settledAt is when the rest of the fleet should have found Redis again too.
 	settledAt time.Duration
 	// unpaid counts the requests admitted under rationing that Redis has not heard of.
 	unpaid int
 }
 
-// worthAsking reports whether Redis could grant req a token, or is due to hear
-// what happened while it was away.
+// worthAsking reports whether Redis could grant req a token, or has been away
+// and may lack this bucket's debt.
 func (b *bucket) worthAsking(req request) bool {
-	return b.level+b.rule.tokensIn(req.patience)+crumb >= 1 ||
-		b.shareCost > 0 && b.at-b.calls.last >= callPause
+	if b.level+b.rule.tokensIn(req.patience)+crumb >= 1 {
+		return true
+	}
+	wasAway := b.shareCost > 0 || b.calls.epoch != b.rule.limiter.link.Epoch()
+	return wasAway && b.at-b.calls.last >= callPause
 }
 
 // fetch asks Redis for a batch, or waits for the call under way. It reports
@@ -143,7 +147,7 @@ func (b *bucket) endLease() {
 // call charges the bucket in Redis. It releases the lock meanwhile.
 func (b *bucket) call(ctx context.Context, tokens, overdraft float64) (answer, bool) {
 	l, c := b.rule.limiter, &b.calls
-	c.inFlight = true
+	c.inFlight, c.epoch = true, l.link.Epoch()
 	b.mu.Unlock()
 	got, err := b.rule.charge(ctx, b.redisKey, tokens, overdraft)
 	b.mu.Lock()
