@@ -33,7 +33,7 @@ type Breaker struct {
 	mu sync.Mutex
 	// circuit hears of a call only when it has ended. Told at the start, it would
 	// forget calls that outlast the window, and wait for ever for a lost probe.
-	circuit    *gobreaker.TwoStepCircuitBreaker[struct{}]
+	circuit    *gobreaker.CircuitBreaker[struct{}]
 	unheard    []change
 	announcing bool
 }
@@ -56,7 +56,7 @@ func New(cfg Config) (*Breaker, error) {
 	cfg = cfg.withDefaults()
 	b := &Breaker{cfg: cfg, created: time.Now()}
 	b.phase.Store(&phase{state: Closed})
-	b.circuit = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+	b.circuit = gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{
 		MaxRequests:  uint32(cfg.Probes),
 		Interval:     cfg.Window,
 		BucketPeriod: cfg.Window / bucketsPerWindow,
@@ -178,9 +178,7 @@ func (b *Breaker) untilNextCall(p *phase, now time.Duration) time.Duration {
 }
 
 func (b *Breaker) count(result error) {
-	if done, err := b.circuit.Allow(); err == nil {
-		done(result)
-	}
+	_, _ = b.circuit.Execute(func() (struct{}, error) { return struct{}{}, result })
 }
 
 func (b *Breaker) shouldOpen(counts gobreaker.Counts) bool {

@@ -244,3 +244,14 @@ func TestBadConfigNamesItsField(t *testing.T) {
 		}
 	}
 }
+
+func TestClosedBreakerCostsNoAllocation(t *testing.T) {
+	b := newBreaker(t, breaker.Config{})
+	allocs := testing.AllocsPerRun(100, func() {
+		call, _ := b.Allow()
+		call.Done(breaker.Success)
+	})
+	if allocs != 0 {
+		t.Errorf("%v allocations, want none", allocs)
+	}
+}
