@@ -70,7 +70,7 @@ func startCluster(t testing.TB, replicas int) *ClusterGroup {
 	}
 	for _, node := range g.nodes {
 		Eventually(t, node.Options().Addr+" sees the whole cluster", func() bool {
-			slots := node.ClusterSlots(ctx).Val()
+			slots := node.ClusterSlots(ctx).Val() //nolint:staticcheck // it lists a replica only once that one replicates
 			serving := 0
 			for _, slot := range slots {
 				serving += len(slot.Nodes)
