@@ -7,10 +7,9 @@ import (
 	"io"
 	"os"
 	"regexp"
-	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 // The bounds of a file. All but the first apply with every alias written out.
@@ -36,8 +35,9 @@ func parse(data []byte) (*yaml.Node, *Problem) {
 	if len(data) > maxFileBytes {
 		return nil, &Problem{Line: 1, Message: fmt.Sprintf("the file is too large: the limit is %d MiB", maxFileBytes>>20)}
 	}
+	data = shieldVariables(data)
 	var root *yaml.Node
-	for documents := yaml.NewDecoder(bytes.NewReader(shieldVariables(data))); ; {
+	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var document yaml.Node
 		switch err := documents.Decode(&document); {
 		case errors.Is(err, io.EOF) && root == nil:
@@ -58,27 +58,38 @@ func parse(data []byte) (*yaml.Node, *Problem) {
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
 
-var (
-	syntaxError   = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
-	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
-)
-
 func syntaxProblem(err error, data []byte) *Problem {
-	parts := syntaxError.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(parts[1])
-	message, hint := parts[2], `check the indentation, and put values that hold any of {}[],:#* in quotes`
-	if anchor := unknownAnchor.FindStringSubmatch(message); anchor != nil {
+	e, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		return &Problem{Line: 1, Message: "not valid YAML: " + err.Error()}
+	}
+	line, message := e.Mark.Line, e.Message
+	if line == 0 {
+		line = 1 + bytes.Count(data[:min(e.Mark.Index, len(data))], []byte("\n"))
+	}
+	// What is left open is noticed only on a later line.
+	if e.ContextMark.Line > 0 && e.ContextMark.Line < line && leftOpen.MatchString(e.ContextMsg) {
+		message += fmt.Sprintf(" on line %d, %s that starts here", line, e.ContextMsg)
+		line = e.ContextMark.Line
+	}
+	hint := "check the indentation, and put values that hold any of {}[],:#* in quotes"
+	switch {
+	case strings.HasPrefix(message, "unknown anchor"):
 		// The name is left out, since it may be a password that starts with "*".
-		before, _, _ := bytes.Cut(data, []byte("*"+anchor[1]))
-		line = bytes.Count(before, []byte("\n")) + 1
 		message, hint = "an alias has no anchor above it", `put a value that starts with "*" in quotes`
-	} else if strings.Contains(message, "UTF-8") {
+	case strings.Contains(message, "UTF-8"):
 		hint = "save the file as UTF-8"
-	} else if strings.Contains(message, "tab") || strings.Contains(message, "cannot start any token") {
+	case bytes.HasPrefix(data, []byte("```")):
+		hint = "remove the Markdown fence around it"
+	case bytes.Contains(data, []byte("\u00a0")):
+		hint = "the file holds no-break spaces (U+00A0), which YAML does not take for spaces"
+	case strings.Contains(message, "tab") || strings.Contains(message, "cannot start any token"):
 		hint = "indent with spaces, not tabs, and put a value that starts with a symbol in quotes"
 	}
-	return &Problem{Line: max(line, 1), Message: "not valid YAML: " + message + "; " + hint}
+	return &Problem{Line: line, Message: "not valid YAML: " + message + "; " + hint}
 }
+
+var leftOpen = regexp.MustCompile(`flow|quoted|simple key`)
 
 // An extent is the size of a node with its aliases written out.
 type extent struct{ values, bytes, depth int }
