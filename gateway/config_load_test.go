@@ -154,7 +154,7 @@ func TestConfigMistakes(t *testing.T) {
 		{"mode: off\n\nbusy: {message: \"\xff\"}", "line 3: not valid YAML"},
 		{"mode: off\nbusy: *absent", "line 2: not valid YAML: an alias has no anchor"},
 		{"mode: off\nMode: off", "line 2: Mode: duplicate key, given first on line 1"},
-		{"mode: shaddow", `mode: unknown mode "shaddow"; did you mean "shadow"?`},
+		{"mode: shadwo", `mode: unknown mode "shadwo"; did you mean "shadow"?`},
 		{"colour: red", "colour: unknown key; use one of listen, admin"},
 		{"listen: 8080", "listen: must be a host and a port"},
 		{"listen: ${UNSET}", "listen: the environment variable UNSET is not set"},

@@ -1,0 +1,191 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/snowshed/snowshed/gateway"
+)
+
+type checkCommand struct{ configFlag }
+
+func (c checkCommand) Run() error {
+	cfg, err := load(c.Config)
+	if err != nil {
+		return err
+	}
+	var out report
+	out.settings(cfg)
+	for _, name := range slices.Sorted(maps.Keys(cfg.Backends)) {
+		out.backend(name, cfg.Backends[name])
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Filters)) {
+		out.filter(name, cfg.Filters[name])
+	}
+	for _, route := range cfg.Routes {
+		out.route(route)
+	}
+	out.heading(c.Config + " is valid.")
+	if lacking := located(c.Config, proxyNeeds(cfg)); lacking != nil {
+		out.heading("Note: it suits the Go library as it is, but \"snowshed serve\" needs more:\n" + lacking.Error())
+	}
+	_, err = os.Stdout.WriteString(out.String())
+	return err
+}
+
+// A report describes an effective config in the file's own words, without its secrets.
+type report struct{ strings.Builder }
+
+func (r *report) heading(text string) {
+	if r.Len() > 0 {
+		r.WriteString("\n")
+	}
+	r.WriteString(text + "\n")
+}
+
+// row leaves out empty parts, and itself if all are.
+func (r *report) row(label string, parts ...string) {
+	if parts = slices.DeleteFunc(slices.Clone(parts), func(part string) bool { return part == "" }); len(parts) > 0 {
+		fmt.Fprintf(r, "  %-16s%s\n", label, strings.Join(parts, ", "))
+	}
+}
+
+// part is "name value", or empty for a value that is off.
+func part[T comparable](name string, value T) string {
+	var off T
+	if value == off {
+		return ""
+	}
+	return strings.TrimSpace(fmt.Sprint(name, " ", value))
+}
+
+func flag(name string, on bool) string {
+	if on {
+		return name
+	}
+	return ""
+}
+
+func list(items []string) string { return flag("["+strings.Join(items, ", ")+"]", len(items) > 0) }
+
+// span writes 10m0s as 10m, and zero as nothing.
+func span(d time.Duration) string {
+	return flag(strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String()), d != 0)
+}
+
+func size(n gateway.ByteSize) string { return humanize.IBytes(uint64(n)) }
+
+// origin drops the parts of a URL that can hold a secret.
+func origin(text string) string {
+	u, err := url.Parse(text)
+	if err != nil || text == "" {
+		return ""
+	}
+	return u.Scheme + "://" + u.Host
+}
+
+func redisServers(r *gateway.Redis) string {
+	if r.Sentinel != nil {
+		return "master " + r.Sentinel.Master + " of sentinels " + list(r.Sentinel.Addrs)
+	}
+	return cmp.Or(part("cluster", list(r.Cluster)), origin(r.URL))
+}
+
+func (r *report) settings(cfg gateway.Config) {
+	r.heading("gateway")
+	r.row("listen", cfg.Listen)
+	if a := cfg.Admin; a != nil {
+		r.row("admin", a.Listen, cmp.Or(flag("token set", a.Token != ""), "no token, so read-only"))
+	}
+	r.row("mode", string(cfg.Mode))
+	redis := cfg.Redis
+	r.row("redis", cmp.Or(redisServers(redis), "none named"), flag("tls", redis.TLS != nil), part("prefix", redis.Prefix),
+		part("timeout", span(redis.Timeout)), part("instances", redis.Instances), part("max_rate", redis.MaxRate))
+	r.row("trusted_proxies", cmp.Or(list(cfg.TrustedProxies), "none"))
+	r.row("credentials", part("headers", list(append([]string{"Authorization", "X-Api-Key"}, cfg.Credentials.Headers...))),
+		part("cookies", cmp.Or(list(cfg.Credentials.Cookies), "all")))
+	r.row("memory", part("cache", size(cfg.Memory.Cache)), part("limiter_keys", cfg.Memory.LimiterKeys))
+	r.row("busy", fmt.Sprintf("%q", cfg.Busy.Message))
+	if c := cfg.Changes; c != nil {
+		r.row("changes", part("stream", c.Stream), part("group", c.Group))
+	}
+	if w := cfg.Warmup; w != nil {
+		r.row("warmup", part("urls", len(w.URLs)), part("timeout", span(w.Timeout)))
+	}
+}
+
+func (r *report) backend(name string, b gateway.Backend) {
+	r.heading("backend " + name)
+	r.row("url", origin(b.URL))
+	r.row("timeout", span(b.Timeout))
+	r.row("rate", b.Rate.String(), part("burst", b.Burst))
+	r.row("concurrency", part("", b.Concurrency))
+	if q := b.Queue; q != nil {
+		r.row("queue", part("size", q.Size), part("wait", span(q.Wait)))
+	}
+	if br := b.Breaker; br != nil {
+		r.row("breaker", part("failure_ratio", br.FailureRatio), part("min_requests", br.MinRequests), part("window", span(br.Window)),
+			part("open_for", span(br.OpenFor)), part("slow", span(br.Slow)), part("probes", br.Probes))
+	}
+	r.row("replica_lag", span(b.ReplicaLag))
+}
+
+func (r *report) filter(name string, f gateway.Filter) {
+	r.heading("filter " + name)
+	r.row("ids from", origin(f.URL))
+	r.row("size", part("capacity", f.Capacity), part("false_positives", f.FalsePositives))
+	r.row("rebuild_every", span(f.RebuildEvery))
+}
+
+func (r *report) route(route gateway.Route) {
+	r.heading("route " + route.Match + flag(" ("+route.Name+")", route.Name != route.Match))
+	r.row("mode", string(route.Mode))
+	r.row("backend", cmp.Or(route.Backend, "none"), "priority "+route.Priority.String(), part("timeout", cmp.Or(span(route.Timeout), "none")),
+		part("slow", span(route.Slow)), part("concurrency", route.Concurrency))
+	for _, name := range slices.Sorted(maps.Keys(route.Params)) {
+		r.row("param", name+" matches "+route.Params[name])
+	}
+	for _, limit := range route.Limits {
+		r.limit(limit)
+	}
+	if route.Cache != nil {
+		r.cache(*route.Cache)
+	}
+	if e := route.Exists; e != nil {
+		r.row("exists", part("filter", e.Filter), part("param", e.Param))
+	}
+	if c := route.Creates; c != nil {
+		r.row("creates", part("filter", c.Filter), part("from", c.From))
+	}
+	r.row("invalidates", route.Invalidates...)
+	r.row("expires", route.Expires...)
+	if f := route.Fallback; f != nil {
+		r.row("fallback", part("status", f.Status), f.ContentType, fmt.Sprintf("body of %d bytes", len(f.Body)))
+	}
+}
+
+func (r *report) limit(l gateway.Limit) {
+	var plans []string
+	for _, plan := range slices.Sorted(maps.Keys(l.Plans)) {
+		plans = append(plans, part(plan, l.Plans[plan]))
+	}
+	r.row("limit", part("name", l.Name), part("key", l.Key), part("rate", l.Rate), part("burst", l.Burst),
+		part("plans", list(plans)), part("wait", span(l.Wait)), "on_outage "+l.OnOutage.String())
+}
+
+func (r *report) cache(c gateway.Cache) {
+	r.row("cache", part("ttl", cmp.Or(span(c.TTL), "from headers only")), part("jitter", *c.Jitter),
+		part("negative_ttl", span(c.NegativeTTL)), part("slide_up_to", span(c.SlideUpTo)),
+		part("max_size", size(c.MaxSize)), flag("allow_no_cache", c.AllowNoCache))
+	r.row("cache stale", part("stale_while_revalidate", span(c.StaleWhileRevalidate)), part("stale_if_error", span(c.StaleIfError)))
+	r.row("cache key", part("query", list(c.Query)), part("ignore_query", list(c.IgnoreQuery)), part("per", c.Per), flag("public", c.Public))
+	r.row("cache tags", c.Tags...)
+}

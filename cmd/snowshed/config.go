@@ -1,0 +1,80 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/internal/yamlconfig"
+)
+
+// load returns a file's effective config.
+func load(path string) (gateway.Config, error) {
+	cfg, err := gateway.LoadConfig(path)
+	if err != nil {
+		return cfg, err
+	}
+	return cfg.Effective()
+}
+
+// loadForProxy also refuses a config that only an application could complete.
+func loadForProxy(path string) (gateway.Config, error) {
+	cfg, err := load(path)
+	if err != nil {
+		return cfg, err
+	}
+	return cfg, located(path, proxyNeeds(cfg))
+}
+
+// proxyNeeds lists what a config lacks when no Go code stands behind it.
+func proxyNeeds(cfg gateway.Config) (needs yamlconfig.Problems) {
+	need := func(field, message string) { needs.Add(yamlconfig.Problem{Field: field, Message: message}) }
+	if len(cfg.Routes) == 0 {
+		need("routes", `is missing, so every request would get 404; add a route, such as {match: "/*"}`)
+	}
+	for i, route := range cfg.Routes {
+		field := fmt.Sprintf("routes[%d].backend", i)
+		switch name := destination(cfg, route); {
+		case name == "":
+			need(field, "is missing; name a backend that has a url, so that the route can be forwarded")
+		case cfg.Backends[name].URL == "":
+			need(field, fmt.Sprintf("backend %q has no url to forward to; give it one such as http://127.0.0.1:9000", name))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Filters)) {
+		if cfg.Filters[name].URL == "" {
+			need("filters."+name+".url", "is missing; give a URL that lists every id, one to a line")
+		}
+	}
+	if cfg.Changes != nil && redisServers(cfg.Redis) == "" {
+		need("changes", "reads a Redis Stream; give redis a url, sentinel or cluster")
+	}
+	return needs
+}
+
+// destination names the backend to whose URL a route is forwarded, if there is one.
+func destination(cfg gateway.Config, route gateway.Route) string {
+	if route.Backend == "" && len(cfg.Backends) == 1 {
+		for name := range cfg.Backends {
+			return name
+		}
+	}
+	return route.Backend
+}
+
+// located gives problems their lines in the file.
+func located(path string, problems yamlconfig.Problems) error {
+	if len(problems) == 0 {
+		return nil
+	}
+	data, err := yamlconfig.ReadFile(path)
+	if err != nil {
+		return problems
+	}
+	_, source := yamlconfig.Decode[gateway.Config](path, data)
+	for _, p := range problems {
+		source.Report(p.Field, p.Message)
+	}
+	return source.Err()
+}

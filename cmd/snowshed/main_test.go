@@ -1,0 +1,67 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// TestMain lets the tests run this binary as the command itself.
+func TestMain(m *testing.M) {
+	if os.Getenv("SNOWSHED_TEST_MAIN") != "" {
+		main()
+		return
+	}
+	m.Run()
+}
+
+func command(t *testing.T, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
+	cmd.Env = append(os.Environ(), "SNOWSHED_TEST_MAIN=1", "GORACE=atexit_sleep_ms=0", "SECRET=hunter2")
+	return cmd
+}
+
+func writeConfig(t *testing.T, path, text string) string {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestCommands(t *testing.T) {
+	file := func(text string) string { return writeConfig(t, filepath.Join(t.TempDir(), "g.yaml"), text) }
+	libraryOnly := file("backends: {db: {}}\nroutes:\n  - {match: /a, backend: db}\n")
+	for _, c := range []struct {
+		args  []string
+		fails bool
+		want  []string
+	}{
+		{[]string{"--help"}, false, []string{"serve", "check", "version"}},
+		{[]string{"version"}, false, []string{"snowshed "}},
+		{[]string{"check"}, true, []string{"--config"}},
+		{[]string{"check", "--config", "absent.yaml"}, true, []string{"absent.yaml"}},
+		{[]string{"check", "--config", "../../gateway.example.yaml"}, false, []string{
+			"route GET /products/:id (product)", "db, priority high, timeout 2s, slow 1s", "rate 20/s, burst 20", "stale_if_error 10m", "is valid",
+		}},
+		{[]string{"check", "--config", file(`
+admin: {token: "${SECRET}"}
+redis: {url: "redis://u:hunter2@127.0.0.1:1", password: hunter2}
+filters: {f: {url: "http://u:hunter2@127.0.0.1:1/hunter2?key=hunter2"}}`)}, false, []string{"token set", "redis://127.0.0.1:1"}},
+		{[]string{"check", "--config", file("mode: of\nlisten: 80\n")}, true, []string{"g.yaml:1: mode:", "g.yaml:2: listen:"}},
+		{[]string{"check", "--config", libraryOnly}, false, []string{"Note:", "g.yaml:3: routes[0].backend:"}},
+		{[]string{"serve", "--config", libraryOnly}, true, []string{`g.yaml:3: routes[0].backend: backend "db" has no url`}},
+	} {
+		out, err := command(t, c.args...).CombinedOutput()
+		if (err != nil) != c.fails || strings.Contains(string(out), "hunter2") {
+			t.Errorf("%v: %v\n%s", c.args, err, out)
+		}
+		for _, want := range c.want {
+			if !strings.Contains(string(out), want) {
+				t.Errorf("%v: no %q in\n%s", c.args, want, out)
+			}
+		}
+	}
+}

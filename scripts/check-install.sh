@@ -1,0 +1,68 @@
+#!/bin/sh
+# Shows that the committed HEAD works from outside the checkout: go install
+# builds the binary, and a new module imports the library. Both fetch the
+# module from a local git URL, so it need not be published.
+set -eu
+
+root=$(git -C "$(dirname "$0")" rev-parse --show-toplevel)
+module=$(sed -n 's/^module //p' "$root/go.mod")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+git init -q --bare -b main "$work/origin.git"
+git -C "$work/origin.git" config receive.shallowUpdate true
+git -C "$root" push -q --no-verify "$work/origin.git" HEAD:refs/heads/main
+commit=$(git -C "$work/origin.git" rev-parse main)
+
+export GIT_CONFIG_GLOBAL="$work/gitconfig" GOPRIVATE="$module" GOBIN="$work/bin" GOWORK=off
+git config --global "url.file://$work/origin.git.insteadOf" "https://$module"
+git config --global protocol.file.allow always
+cd "$work"
+
+echo "== go install $module/cmd/snowshed"
+go install "$module/cmd/snowshed@$commit"
+bin/snowshed version
+git -C origin.git show main:gateway.example.yaml >gateway.yaml
+bin/snowshed check --config gateway.yaml >policy.txt
+tail -n 1 policy.txt
+
+echo "== a new module that imports $module/gateway"
+mkdir app
+cd app
+cat >main.go <<GO
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+
+	"$module/gateway"
+)
+
+func main() {
+	cfg, err := gateway.ParseConfig([]byte("routes: [{match: /*, limits: [{rate: 1/h}]}]"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	gw, err := gateway.New(nil, cfg)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer gw.Shutdown(context.Background())
+	handler := gw.Middleware(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	for range 2 {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest("GET", "/", nil))
+		fmt.Print(w.Code, " ")
+	}
+}
+GO
+go mod init example.com/app
+go get "$module/gateway@$commit"
+statuses=$(go run .)
+echo "two requests at 1/h: $statuses"
+test "$statuses" = "200 429 "
+echo "ok"
