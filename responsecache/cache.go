@@ -23,7 +23,8 @@ type Config struct {
 	Link *redislink.Link
 	// MaxBytes bounds the level in memory. Default 64 MiB.
 	MaxBytes int64
-	// Logger is told when the log of owed invalidations overflows. Default: nothing is logged.
+	// Logger is told when the log of owed invalidations overflows, or a
+	// background refresh panics. Default: nothing is logged.
 	Logger *slog.Logger
 }
 

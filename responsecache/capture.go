@@ -103,6 +103,9 @@ func (c *capture) WriteHeader(status int) {
 
 // speaksForTheResource tells an answer about the URL from one about this request.
 func speaksForTheResource(status int) bool {
+	if status == http.StatusNotModified {
+		return false
+	}
 	return status < http.StatusBadRequest || status == http.StatusNotFound || status == http.StatusGone
 }
 
@@ -114,7 +117,7 @@ func (c *capture) handlersOwn() http.Header {
 		switch {
 		case len(outer) > 0 && len(values) == len(outer) && &values[0] == &outer[0]:
 			continue
-		case len(outer) > 0 && len(values) > len(outer) && slices.Equal(values[:len(outer)], outer) && isJointList(name):
+		case len(outer) > 0 && len(values) > len(outer) && slices.Equal(values[:len(outer)], outer):
 			values = values[len(outer):]
 		}
 		name = http.CanonicalHeaderKey(name)
@@ -196,11 +199,13 @@ func (c *capture) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 // Unwrap lets a ResponseController reach the connection's deadlines.
 func (c *capture) Unwrap() http.ResponseWriter { return c.fill.client }
 
-// trailers are those that the handler set without announcing them.
+// trailers are those that the handler put in the header map that it first saw.
 func (c *capture) trailers() http.Header {
 	var trailers http.Header
+	announced := slices.Collect(rfc9111.Members(c.own["Trailer"]))
 	for name, values := range c.header {
-		if strings.HasPrefix(name, http.TrailerPrefix) {
+		if strings.HasPrefix(name, http.TrailerPrefix) ||
+			slices.ContainsFunc(announced, func(trailer string) bool { return strings.EqualFold(trailer, name) }) {
 			if trailers == nil {
 				trailers = http.Header{}
 			}

@@ -2,7 +2,6 @@ package responsecache
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"net/http"
 	"slices"
@@ -53,6 +52,15 @@ func (f *fill) load(ctx context.Context, attempt *store.Attempt) (*store.Value, 
 	if err := f.origin.Fetch(ctx, c, r, Attempt{HasCopy: attempt.HasCopy}); err != nil {
 		return nil, err
 	}
+	// A handler that gives up with its context may leave no sign of having done so.
+	if fillCtx.Err() != nil {
+		if c.mode == undecided {
+			return nil, errCutOff
+		}
+		if c.mode == buffering && c.own.Get("Content-Length") == "" {
+			c.relay("interrupted", false)
+		}
+	}
 	c.WriteHeader(http.StatusOK)
 	return f.finish(c)
 }
@@ -82,9 +90,6 @@ func (f *fill) outlive(ctx context.Context, attempt *store.Attempt, relaying <-c
 	}
 	stop := context.AfterFunc(ctx, func() {
 		defer cancel()
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			return
-		}
 		select {
 		case <-fillCtx.Done():
 		case <-relaying:
@@ -94,6 +99,9 @@ func (f *fill) outlive(ctx context.Context, attempt *store.Attempt, relaying <-c
 	deadline := attempt.Deadline
 	if f.visit == nil {
 		deadline = time.Now().Add(f.route.policy.Patience)
+	}
+	if own, ok := ctx.Deadline(); ok && (deadline.IsZero() || own.Before(deadline)) {
+		deadline = own
 	}
 	if deadline.IsZero() {
 		return fillCtx, func() { stop(); cancel() }
@@ -107,6 +115,9 @@ func (f *fill) finish(c *capture) (*store.Value, error) {
 	switch c.mode {
 	case replacing:
 		return nil, errServerError
+	case relaying:
+		maps.Copy(f.client.Header(), c.trailers())
+		return nil, nil
 	case buffering:
 	default:
 		return nil, nil

@@ -58,7 +58,16 @@ type handlerOrigin struct{ http.Handler }
 func (handlerOrigin) Tags() []string { return nil }
 func (handlerOrigin) Detach() Origin { return nil }
 
-func (o handlerOrigin) Fetch(_ context.Context, w http.ResponseWriter, r *http.Request, _ Attempt) error {
+func (o handlerOrigin) Fetch(_ context.Context, w http.ResponseWriter, r *http.Request, attempt Attempt) (err error) {
+	if attempt.HasCopy { // a proxy reports a body that was cut off by aborting
+		defer func() {
+			if cause := recover(); cause == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
+				err = errCutOff
+			} else if cause != nil {
+				panic(cause)
+			}
+		}()
+	}
 	o.ServeHTTP(w, r)
 	return nil
 }

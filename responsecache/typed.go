@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/snowshed/snowshed/responsecache/internal/store"
@@ -40,7 +41,9 @@ func (it Item) query() (*store.Query, error) {
 	if it.TTL == 0 || it.Patience < 0 {
 		return nil, errors.New("responsecache: an Item needs a TTL, and no negative Patience")
 	}
-	tags := namedTags(append([]string{it.Key}, it.Tags...))
+	others := slices.Compact(slices.Sorted(slices.Values(it.Tags)))
+	others = slices.DeleteFunc(others, func(tag string) bool { return tag == it.Key })
+	tags := namedTags(append([]string{it.Key}, others...)) // a tag named twice would look like a second writer
 	return &store.Query{
 		Key:       "i" + string(tags[0][:]),
 		Partition: tags[0].Partition(),

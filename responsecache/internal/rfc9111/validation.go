@@ -29,8 +29,12 @@ func NotModified(request, stored http.Header) bool {
 
 func opaque(etag string) string { return strings.TrimPrefix(etag, "W/") }
 
-// HasValidator reports whether a response can be revalidated.
-func HasValidator(h http.Header) bool { return h.Get("Etag") != "" || h.Get("Last-Modified") != "" }
+// HasValidator reports whether a response can be revalidated. A Last-Modified
+// of the very second it was sent in would hide a further change in that second.
+func HasValidator(h http.Header) bool {
+	modified := h.Get("Last-Modified")
+	return h.Get("Etag") != "" || modified != "" && modified != h.Get("Date")
+}
 
 // AskIfChanged replaces request's conditions by the validators of stored, which may be nil.
 func AskIfChanged(request, stored http.Header) {
@@ -50,7 +54,7 @@ func Freshen(stored, notModified http.Header) http.Header {
 	delete(merged, "Date")
 	for name, values := range notModified {
 		switch name {
-		case "Content-Length", "Content-Encoding", "Content-Range":
+		case "Content-Length", "Content-Encoding", "Content-Range", "Content-Md5", "Content-Digest", "Etag":
 		default:
 			if len(values) > 0 {
 				merged[name] = values

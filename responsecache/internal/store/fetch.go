@@ -11,6 +11,7 @@ import (
 func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 	q.prepare()
 	r := &rebuild{store: s, query: q, giveUpAt: time.Now().Add(q.Patience)}
+	arrived := s.clock.tick()
 	for retried := false; ; {
 		if result, ok := r.consider(s.Peek(ctx, q.Key).Entry); ok {
 			return result, nil
@@ -22,7 +23,6 @@ func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 			return r.lead(ctx)
 		}
 
-		arrived := s.clock.tick()
 		f, leads := s.board(q)
 		if leads {
 			r.flight = f
@@ -101,7 +101,7 @@ func (r *rebuild) await(ctx context.Context, f *flight) (landing, error) {
 }
 
 // join takes the entry that a flight landed with, if it is right for a caller
-// who boarded at arrived.
+// who came at arrived.
 func (r *rebuild) join(e *Entry, arrived moment) (Result, bool) {
 	s := r.store
 	switch r.query.fit(e) {
@@ -112,9 +112,12 @@ func (r *rebuild) join(e *Entry, arrived moment) (Result, bool) {
 		return Result{}, false
 	default:
 	}
+	if arrived < e.since {
+		return s.result(e, Joined), true
+	}
 	// Boarding ruled out an earlier invalidation of the tags known then, and a
 	// later one is concurrent with this caller. Tags that the load added may
-	// have been invalidated before it came.
-	ok := len(e.Tags) == 0 || arrived < e.since || s.marks.admit(e)
+	// have been invalidated before it came, and any tag may have been expired.
+	ok := (s.marks.admit(e) || len(e.Tags) == 0) && e.freshFor(arrived)+e.Life.stale() > 0
 	return s.result(e, Joined), ok
 }

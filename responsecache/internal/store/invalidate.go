@@ -12,7 +12,7 @@ import (
 
 const (
 	// These two keep one round trip well inside the link's timeout.
-	scriptsPerTrip = 32
+	scriptsPerTrip = 16
 	tagsPerScript  = 32
 	// An invalidation is remembered this long at least, for loads under way
 	// and for instances that were cut off.
@@ -21,7 +21,7 @@ const (
 
 // bumpVersions gives its keys one new stamp, later than any they have, and
 // broadcasts "sender kind stamp tags". It returns the stamp, then each key's
-// latest one before.
+// latest one before. An ACL may forbid the broadcast; nobody relies on it then.
 var bumpVersions = redislink.NewScript(luaVersion + `
 local found, reply, latest = {}, {}, 0
 for i, key in ipairs(KEYS) do
@@ -38,7 +38,7 @@ for i, key in ipairs(KEYS) do
   local life = math.max(redis.call('PTTL', key), tonumber(ARGV[2]))
   redis.call('SET', key, (v[1] or stamp) .. ':' .. v[2] .. ':' .. v[3], 'PX', string.format('%.0f', life))
 end
-redis.call('PUBLISH', ARGV[3], ARGV[4] .. ' ' .. ARGV[1] .. ' ' .. stamp .. ' ' .. ARGV[5])
+redis.pcall('PUBLISH', ARGV[3], ARGV[4] .. ' ' .. ARGV[1] .. ' ' .. stamp .. ' ' .. ARGV[5])
 reply[1] = stamp
 return reply`)
 
@@ -146,7 +146,10 @@ func (s *Store) send(ctx context.Context, changes []change, serial uint64, bumps
 				s.debts.postpone(b)
 				continue
 			}
-			if !b.soft {
+			// A reader may have seen Redis before this, and look for the debt after it.
+			if b.soft {
+				s.marks.add(changesOf(b.tags, true), 0)
+			} else {
 				s.marks.confirm(b.tags, stamps[0])
 			}
 			s.debts.settle(b, serial)

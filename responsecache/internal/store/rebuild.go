@@ -103,11 +103,22 @@ func (r *rebuild) refresh(ctx context.Context, seen sighting) (Result, error) {
 	s, q, held := r.store, r.query, r.held
 	if q.Background != nil && !q.Reload && held != nil && held.freshFor(s.clock.now())+held.Life.WhileRefreshing > 0 {
 		load := q.Background()
-		if s.background.try(func(ctx context.Context) { _, _ = r.load(ctx, load, seen) }) {
+		work := func(ctx context.Context) {
+			defer s.survivePanic()
+			_, _ = r.load(ctx, load, seen) // after a failure the copy stays as it is
+		}
+		if s.background.try(work) {
 			return s.result(held, Stored), nil
 		}
 	}
 	return r.load(ctx, q.Load, seen)
+}
+
+// survivePanic stands in for the server, which would have caught a panic in a request.
+func (s *Store) survivePanic() {
+	if cause := recover(); cause != nil {
+		s.log.Warn("a background refresh panicked", "cause", cause)
+	}
 }
 
 // load calls the loader, and stores what it made.

@@ -10,7 +10,7 @@ import (
 	"github.com/snowshed/snowshed/redislink"
 )
 
-// luaEntryID reads the id with which every entry starts; ” if there is none.
+// luaEntryID reads the id with which every entry starts. It is empty if there is none.
 const luaEntryID = `
 local function entryID(key)
   local id = redis.pcall('GETRANGE', key, 0, 15)
