@@ -66,7 +66,7 @@ type Change struct {
 	Paths []string
 	// Routes are names given to Cache.Route.
 	Routes []string
-	// AgainAfter repeats the change after this long, for a write that may yet commit.
+	// AgainAfter repeats the change at doubling intervals for this long, for a write that may yet commit.
 	AgainAfter time.Duration
 }
 
@@ -83,12 +83,19 @@ func (c *Cache) Invalidate(ctx context.Context, change Change) (shared bool) {
 	return c.store.Invalidate(ctx, inv)
 }
 
+const firstRepeat = 250 * time.Millisecond
+
 func (c *Cache) repeats(againAfter time.Duration) []time.Duration {
 	lag := time.Duration(c.replicaLag.Load())
+	delays := []time.Duration{lag}
 	if againAfter > 0 {
-		return []time.Duration{lag, againAfter, againAfter + lag}
+		delays = append(delays, againAfter, againAfter+lag)
 	}
-	return []time.Duration{lag}
+	// When the write commits is unknown, and most often soon.
+	for delay := firstRepeat; delay < againAfter; delay *= 2 {
+		delays = append(delays, delay)
+	}
+	return delays
 }
 
 // Stats sizes a Cache at one moment.

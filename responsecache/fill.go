@@ -49,7 +49,7 @@ func (f *fill) load(ctx context.Context, attempt *store.Attempt) (*store.Value, 
 		rfc9111.AskIfChanged(r.Header, nil)
 	}
 
-	if err := f.origin.Fetch(ctx, c, r, Attempt{HasCopy: attempt.HasCopy}); err != nil {
+	if err := f.origin.Fetch(ctx, c, r, Attempt{HasCopy: attempt.HasCopy, Stores: true}); err != nil {
 		return nil, err
 	}
 	// A handler that gives up with its context may leave no sign of having done so.

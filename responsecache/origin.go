@@ -20,7 +20,9 @@ var (
 	errServerError = errors.New("backend-error")
 )
 
-// Origin is what answers one request when the cache cannot.
+// Origin is what answers one request when the cache cannot. If it also has a
+// method Screen(context.Context) error, that is called when memory has no copy,
+// before Redis is asked, and its error is Serve's.
 type Origin interface {
 	// Tags name what the response will be made from.
 	Tags() []string
@@ -39,6 +41,8 @@ type Attempt struct {
 	// HasCopy says that the client gets a stale copy if Fetch fails, so Fetch
 	// should fail sooner than wait.
 	HasCopy bool
+	// Stores says that the response may be stored, so Fetch should fail unless it is whole.
+	Stores bool
 	// Needless says, in Route.Shadow, that a copy would have answered.
 	Needless bool
 }

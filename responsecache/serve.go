@@ -38,6 +38,9 @@ const (
 func (rt *Route) Serve(ctx context.Context, w http.ResponseWriter, r *http.Request, origin Origin) (Answer, error) {
 	owner, bypass := rt.policy.screen(r)
 	if bypass != "" {
+		if err := screen(ctx, origin); err != nil {
+			return Answer{}, err
+		}
 		return Answer{}, rt.pass(ctx, w, r, origin, Attempt{}, bypass)
 	}
 	v := visit{route: rt, w: w, r: r, origin: origin, key: rt.key(r, owner), wishes: rt.policy.wishesOf(r)}
@@ -47,8 +50,20 @@ func (rt *Route) Serve(ctx context.Context, w http.ResponseWriter, r *http.Reque
 	if v.wishes.accept(found) {
 		return v.hit(found), nil
 	}
+	if found.Entry == nil {
+		if err := screen(ctx, origin); err != nil {
+			return Answer{}, err
+		}
+	}
 	slow := v // only a miss moves the visit to the heap
 	return slow.fetch(ctx, found)
+}
+
+func screen(ctx context.Context, origin Origin) error {
+	if s, ok := origin.(interface{ Screen(context.Context) error }); ok {
+		return s.Screen(ctx)
+	}
+	return nil
 }
 
 // visit is one cacheable request.
