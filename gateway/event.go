@@ -32,6 +32,8 @@ const (
 	ReasonQueue   Reason = "queue"
 	ReasonTimeout Reason = "timeout"
 	ReasonError   Reason = "backend-error"
+	// ReasonRefreshing means that another request is asking the backend, and this one has a stale copy.
+	ReasonRefreshing Reason = "refreshing"
 )
 
 // Event describes one finished request.

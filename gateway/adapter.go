@@ -1,0 +1,118 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// Adapter is one request as a framework with its own router holds it.
+// Applications use packages echov4 and echov5, which implement it.
+type Adapter interface {
+	// Template is the path template that the router matched, in Echo's syntax.
+	Template() string
+	// Param is a path parameter, decoded exactly once.
+	Param(name string) string
+	// Next runs the handler and renders to w any error that it returns. cutOff
+	// says that the error came after the response had begun.
+	Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error)
+	// Routes yields the method and template of each of the server's routes. An
+	// empty method means any.
+	Routes() iter.Seq2[string, string]
+}
+
+// Serve runs the chain under the config's route for a's template, or else
+// under one that ends in "*" and covers the path. If there is none, it does
+// nothing and returns false.
+func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, a Adapter) bool {
+	x := g.exchangeFor(w, r, a)
+	if x == nil || x.outer.route == x.route.Name {
+		return false
+	}
+	x.run()
+	return true
+}
+
+// ServeLimits is Serve for only those of the route's limits that need no
+// identity, so that they can stand before authentication. It returns the
+// request to go on with, or nil if it has refused it.
+func (g *Gateway) ServeLimits(w http.ResponseWriter, r *http.Request, a Adapter) *http.Request {
+	x := g.exchangeFor(w, r, a)
+	if x == nil || x.outer.route != "" || x.route.Mode != Enforce {
+		return r
+	}
+	if !x.spendLimits(x.route.anonymousLimits) {
+		x.report()
+		return nil
+	}
+	done := *x.outer
+	done.method, done.path, done.spent = r.Method, r.URL.Path, x.spent
+	return r.WithContext(context.WithValue(r.Context(), progressKey{g}, &done))
+}
+
+func (g *Gateway) exchangeFor(w http.ResponseWriter, r *http.Request, a Adapter) *exchange {
+	p := g.policy.Load()
+	if !p.checked.Load() && !p.checked.Swap(true) {
+		if err := p.missingFrom(a.Routes()); err != nil {
+			g.log.Warn("some policies protect nothing", "error", err)
+		}
+	}
+	if rt := p.forTemplate(r.Method, a.Template()); rt != nil {
+		x := g.newExchange(rt, w, r, a)
+		x.params = a
+		return x
+	}
+	path := r.URL.EscapedPath()
+	rt, ok := p.catchAlls.Find(r.Method, path)
+	if !ok {
+		return nil
+	}
+	x := g.newExchange(rt, w, r, a)
+	x.path = path
+	return x
+}
+
+// Check reports every configured route that is not among a server's methods
+// and templates, and every attached route that is wrong.
+func (g *Gateway) Check(served iter.Seq2[string, string]) error {
+	problems := []error{g.policy.Load().missingFrom(served)}
+	for _, a := range g.allAttached() {
+		problems = append(problems, a.problem())
+	}
+	return errors.Join(problems...)
+}
+
+func (p *policy) missingFrom(served iter.Seq2[string, string]) error {
+	methods := map[string][]string{}
+	for method, template := range served {
+		methods[template] = append(methods[template], method)
+	}
+	var problems []error
+	for _, rt := range p.routes {
+		if !rt.isAmong(methods) {
+			problems = append(problems, fmt.Errorf("the server has no route %q; its match must be written as the server's template is", rt.Match))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func (rt *route) isAmong(methods map[string][]string) bool {
+	serves := func(template string) bool {
+		return slices.ContainsFunc(methods[template], func(m string) bool { return m == "" || rt.match.Method == "" || m == rt.match.Method })
+	}
+	if !rt.catchesAll() {
+		return serves(rt.match.Path)
+	}
+	covered := strings.TrimSuffix(rt.match.Path, "*")
+	for template := range methods {
+		above, open := strings.CutSuffix(template, "*")
+		if serves(template) && (strings.HasPrefix(template, covered) || open && strings.HasPrefix(covered, above)) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,93 @@
+package gateway
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/snowshed/snowshed/responsecache"
+)
+
+// This file is the path of one request. run takes it as far as the cache, and
+// Fetch from a miss to the handler.
+
+func (x *exchange) run() {
+	rt := x.route
+	defer x.report()
+
+	if !x.checkParams() || !x.spendLimits(rt.limits) {
+		return
+	}
+
+	var err error
+	switch {
+	case rt.cache == nil || x.outer.caches:
+		if err = x.Screen(x); err == nil {
+			err = x.Fetch(x, x.w, x.r, responsecache.Attempt{})
+		}
+	case rt.Mode == Enforce:
+		var answer responsecache.Answer
+		answer, err = rt.cache.Serve(x, x.w, x.r, x)
+		x.noteAnswer(answer) // a stale copy is the ladder's first rung
+	default:
+		err = rt.cache.Shadow(x, x.w, x.r, x)
+	}
+	if err != nil {
+		x.descend(err)
+	}
+}
+
+// Screen turns away, after a miss in memory, an id that is known not to exist.
+func (x *exchange) Screen(ctx context.Context) error {
+	rt := x.route
+	if rt.exists == nil || rt.Mode != Enforce || !x.looksUp() || !rt.exists.Absent(ctx, x.param(rt.Exists.Param)) {
+		return nil
+	}
+	return errAbsent
+}
+
+// Fetch calls the handler, if the switches and the backend's gates let it.
+func (x *exchange) Fetch(ctx context.Context, w http.ResponseWriter, r *http.Request, attempt responsecache.Attempt) error {
+	c := &call{exchange: x, attempt: attempt}
+	defer c.permit.release()
+
+	switch x.route.Mode {
+	case Enforce:
+		if err := x.admit(ctx, &c.permit, !attempt.HasCopy); err != nil {
+			return err
+		}
+	case Shadow:
+		x.rehearse(ctx, &c.permit, attempt)
+	case Off:
+	}
+	return c.run(w, r)
+}
+
+func (x *exchange) admit(ctx context.Context, p *permit, mayWait bool) error {
+	rt, switches := x.route, x.gateway.switches.Load()
+	if err := switches.refusal(rt.Name, rt.Priority); err != nil {
+		return err
+	}
+	want := demand{priority: x.priority(), mayWait: mayWait, routeSlots: rt.slots, switches: switches}
+	gates := &noGates
+	if rt.backend != nil && rt.Backend != x.outer.backend {
+		gates = &rt.backend.gates
+	}
+	waited, err := gates.admit(ctx, p, want)
+	x.event.Waited += waited
+	return err
+}
+
+// report sends the request's one event.
+func (x *exchange) report() {
+	if x.observers == nil || x.outer.warming {
+		return
+	}
+	if x.event.Outcome == "" { // a panic is on its way up
+		x.event.Outcome = OutcomeFailed
+	}
+	x.event.Duration = time.Since(x.began)
+	for _, observe := range *x.observers {
+		(*observe)(x.r, x.event)
+	}
+}

@@ -1,0 +1,206 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/snowshed/snowshed/internal/controls"
+	"github.com/snowshed/snowshed/limiter"
+	"github.com/snowshed/snowshed/queue"
+)
+
+// ControlKind is what a Control does to its Target.
+type ControlKind string
+
+const (
+	// ControlRouteOff keeps a route from its handler. It answers from the cache or the ladder.
+	ControlRouteOff ControlKind = "route-off"
+	// ControlShedBelow does so for every route below a priority.
+	ControlShedBelow ControlKind = "shed-below"
+	// ControlBreakerOpen holds a backend's breaker open, whether or not it has one.
+	ControlBreakerOpen ControlKind = "breaker-open"
+	// ControlBackendRate replaces a backend's rate by Rate.
+	ControlBackendRate ControlKind = "backend-rate"
+	// ControlLimit replaces a limit's rate, on every plan, by Rate.
+	ControlLimit ControlKind = "limit"
+	// ControlLimitShut makes a limit refuse every request.
+	ControlLimitShut ControlKind = "limit-shut"
+)
+
+// Control is an operator's decision, which outranks the config.
+type Control struct {
+	Kind ControlKind `json:"kind"`
+	// Target names a route, priority, backend or limit, as Status does.
+	Target string       `json:"target"`
+	Rate   limiter.Rate `json:"rate,omitzero"`
+	// Reason is what ControlRouteOff gives, for rehearsing another failure. Default ReasonSwitch.
+	Reason Reason `json:"reason,omitempty"`
+	// Until is when it lapses. Default: when it is cleared.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// SetControl applies c to this instance at once, in place of any control of
+// the same kind and target, and to the fleet within a second. fleetWide is
+// false if Redis is away; the others then follow when it is back.
+func (g *Gateway) SetControl(ctx context.Context, c Control) (fleetWide bool, err error) {
+	if err := g.checkControl(c); err != nil {
+		return false, fmt.Errorf("gateway: %w", err)
+	}
+	var ttl time.Duration
+	if !c.Until.IsZero() {
+		if ttl = time.Until(c.Until); ttl <= 0 {
+			return false, errors.New("gateway: the control would lapse in the past")
+		}
+	}
+	value := string(c.Reason)
+	if c.Kind.takesRate() {
+		value = c.Rate.String()
+	}
+	shared, err := g.controls.Put(ctx, controlKey{c.Kind, c.Target}.String(), value, ttl)
+	return err == nil && (shared || g.link == nil), err
+}
+
+// ClearControl ends a control, in the way that SetControl began it.
+func (g *Gateway) ClearControl(ctx context.Context, kind ControlKind, target string) (fleetWide bool, err error) {
+	if !g.switches.Load().has(kind, target) {
+		return false, fmt.Errorf("gateway: no %q control is in force for %q", kind, target)
+	}
+	shared, err := g.controls.Delete(ctx, controlKey{kind, target}.String())
+	return err == nil && (shared || g.link == nil), err
+}
+
+func (k ControlKind) takesRate() bool { return k == ControlLimit || k == ControlBackendRate }
+
+var handlerReasons = []Reason{"", ReasonSwitch, ReasonBreaker, ReasonRate, ReasonQueue, ReasonTimeout, ReasonError}
+
+func (g *Gateway) checkControl(c Control) error {
+	switch {
+	case c.Kind.takesRate() != (c.Rate != limiter.Rate{}):
+		return fmt.Errorf("%s and %s controls need a rate, and no others take one", ControlLimit, ControlBackendRate)
+	case !slices.Contains(handlerReasons, c.Reason) || c.Reason != "" && c.Kind != ControlRouteOff:
+		return fmt.Errorf("%q is no reason for a %s control", c.Reason, c.Kind)
+	}
+	var rated *limit
+	switch b := g.policy.Load().backends[c.Target]; c.Kind {
+	case ControlRouteOff:
+		if !g.hasRoute(c.Target) {
+			return fmt.Errorf("no route is named %q", c.Target)
+		}
+	case ControlShedBelow:
+		if !slices.Contains([]string{"normal", "high", "critical"}, c.Target) {
+			return fmt.Errorf("%q is not normal, high or critical", c.Target)
+		}
+	case ControlBreakerOpen:
+		if b == nil {
+			return fmt.Errorf("no backend is named %q", c.Target)
+		}
+	case ControlBackendRate:
+		if b == nil || b.rate == nil {
+			return fmt.Errorf("no backend with a rate is named %q", c.Target)
+		}
+		rated = b.rate
+	case ControlLimit, ControlLimitShut:
+		if rated = g.limitNamed(c.Target); rated == nil {
+			return fmt.Errorf("no limit is named %q", c.Target)
+		}
+	default:
+		return fmt.Errorf("%q is not a kind of control", c.Kind)
+	}
+	if !c.Kind.takesRate() {
+		return nil
+	}
+	_, err := rated.at(c.Rate)
+	return err
+}
+
+type controlKey struct {
+	kind   ControlKind
+	target string
+}
+
+// String is the key in Redis. The value there is the rate or the reason.
+func (k controlKey) String() string { return string(k.kind) + " " + k.target }
+
+// switches are the controls in force. The methods work on nil, which has none.
+type switches struct {
+	byKey     map[controlKey]Control
+	shedBelow queue.Priority
+}
+
+func (g *Gateway) controlsChanged(entries []controls.Entry) {
+	next := &switches{byKey: map[controlKey]Control{}, shedBelow: queue.Low}
+	for _, e := range entries {
+		kind, target, _ := strings.Cut(e.Key, " ")
+		c := Control{Kind: ControlKind(kind), Target: target, Until: e.Until}
+		// What cannot be read comes from a later release, and has no effect here.
+		var below queue.Priority
+		switch {
+		case c.Kind.takesRate():
+			c.Rate, _ = limiter.ParseRate(e.Value)
+		case c.Kind == ControlShedBelow && below.UnmarshalText([]byte(target)) == nil:
+			next.shedBelow = max(next.shedBelow, below)
+		case slices.Contains(handlerReasons, Reason(e.Value)):
+			c.Reason = Reason(e.Value)
+		}
+		next.byKey[controlKey{c.Kind, target}] = c
+	}
+	if len(entries) == 0 {
+		next = nil
+	}
+
+	old := g.switches.Swap(next)
+	for _, c := range next.list() {
+		if was := old.get(c.Kind, c.Target); was.Kind == "" || was.Rate != c.Rate || was.Until.IsZero() != c.Until.IsZero() {
+			g.log.Warn("control set", "kind", c.Kind, "target", c.Target, "rate", c.Rate, "until", c.Until)
+		}
+	}
+	for _, c := range old.list() {
+		if !next.has(c.Kind, c.Target) {
+			g.log.Info("control ended", "kind", c.Kind, "target", c.Target)
+		}
+	}
+}
+
+func (s *switches) get(kind ControlKind, target string) Control {
+	if s == nil {
+		return Control{}
+	}
+	return s.byKey[controlKey{kind, target}]
+}
+
+func (s *switches) has(kind ControlKind, target string) bool {
+	return s != nil && s.get(kind, target).Kind != ""
+}
+
+func (s *switches) rateOf(kind ControlKind, target string) limiter.Rate {
+	if s == nil {
+		return limiter.Rate{}
+	}
+	return s.get(kind, target).Rate
+}
+
+// refusal is nil unless the route is switched off.
+func (s *switches) refusal(route string, priority queue.Priority) error {
+	if s == nil {
+		return nil
+	}
+	if c := s.get(ControlRouteOff, route); c.Kind != "" || priority < s.shedBelow {
+		return refused(cmp.Or(c.Reason, ReasonSwitch))
+	}
+	return nil
+}
+
+func (s *switches) list() []Control {
+	if s == nil {
+		return nil
+	}
+	return slices.SortedFunc(maps.Values(s.byKey), func(a, b Control) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Target, b.Target))
+	})
+}

@@ -1,0 +1,87 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"sync/atomic"
+
+	"github.com/snowshed/snowshed/internal/bloom"
+	"github.com/snowshed/snowshed/internal/changes"
+	"github.com/snowshed/snowshed/responsecache"
+)
+
+// filter is a running existence filter. It outlives a reload that changes
+// nothing but the source of its ids.
+type filter struct {
+	*bloom.Filter
+	cfg atomic.Pointer[Filter]
+}
+
+func (b builder) filter(name string, cfg Filter, old *filter) (f *filter, err error) {
+	if cfg.IDs == nil {
+		cfg.IDs = bloom.FromURL(cfg.URL)
+	}
+	if old != nil {
+		was := old.cfg.Load()
+		if was.Capacity == cfg.Capacity && was.FalsePositives == cfg.FalsePositives && was.RebuildEvery == cfg.RebuildEvery && was.URL == cfg.URL {
+			b.later(func() { old.cfg.Store(&cfg) })
+			return old, nil
+		}
+	}
+	g := b.policy.gateway
+	f = &filter{}
+	f.cfg.Store(&cfg)
+	f.Filter, err = bloom.New(bloom.Config{
+		Link: g.link, Name: name, Logger: g.log,
+		Capacity: cfg.Capacity, FalsePositives: cfg.FalsePositives, RebuildEvery: cfg.RebuildEvery,
+		IDs: func(ctx context.Context) iter.Seq2[string, error] { return f.cfg.Load().IDs(ctx) },
+	})
+	return f, err
+}
+
+// closeFilters stops those of p's filters that other does not use.
+func (p *policy) closeFilters(other *policy) {
+	for name, f := range p.filters {
+		if other.filters[name] != f {
+			f.Close()
+		}
+	}
+}
+
+func (g *Gateway) filterNamed(name string) (*filter, error) {
+	if f := g.policy.Load().filters[name]; f != nil {
+		return f, nil
+	}
+	return nil, fmt.Errorf("gateway: no filter is named %q", name)
+}
+
+// AddIDs tells a filter of new ids. Call it after they are committed, and
+// before their creation is acknowledged.
+func (g *Gateway) AddIDs(ctx context.Context, filterName string, ids ...string) error {
+	f, err := g.filterNamed(filterName)
+	if err == nil {
+		f.Add(ctx, ids...)
+	}
+	return err
+}
+
+// RebuildFilter builds a filter anew from its source, as after a bulk import.
+// The old one serves until the new one is whole.
+func (g *Gateway) RebuildFilter(ctx context.Context, filterName string) error {
+	f, err := g.filterNamed(filterName)
+	if err != nil {
+		return err
+	}
+	return f.Rebuild(ctx)
+}
+
+// applyChange takes in what was written behind the API's back.
+func (g *Gateway) applyChange(ctx context.Context, c changes.Change) (shared bool) {
+	for name, ids := range c.Created {
+		if err := g.AddIDs(ctx, name, ids...); err != nil {
+			g.log.Warn("the change stream names an unknown filter", "filter", name)
+		}
+	}
+	return g.cache.Invalidate(ctx, responsecache.Change{Tags: c.Invalidate, StaleTags: c.Expire})
+}

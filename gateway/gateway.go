@@ -1,0 +1,170 @@
+// Package gateway keeps an API answering, and its database alive, when traffic
+// spikes and Redis or the database fails. For each route it chains rate
+// limits, a response cache, a circuit breaker and a waiting queue, and when
+// the backend gives no answer it serves a stale copy, a fallback or "system busy".
+//
+// The chain is written against net/http. Packages echov4 and echov5 mount it
+// in Echo, and package admin shows and steers it.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/snowshed/snowshed/internal/changes"
+	"github.com/snowshed/snowshed/internal/controls"
+	"github.com/snowshed/snowshed/limiter"
+	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/responsecache"
+)
+
+// ErrShutdown is returned by calls that come after Shutdown.
+var ErrShutdown = errors.New("gateway: shut down")
+
+// A Gateway applies one Config to any number of requests. Instances that share
+// a Redis and a prefix form a fleet. It is safe for concurrent use.
+type Gateway struct {
+	log       *slog.Logger
+	ownClient redis.UniversalClient // nil if it is the application's
+	link      *redislink.Link       // nil without Redis
+	limiter   *limiter.Limiter
+	cache     *responsecache.Cache
+	controls  *controls.Set
+	changes   *changes.Consumer
+
+	policy    atomic.Pointer[policy]
+	switches  atomic.Pointer[switches] // nil while no control is in force
+	observers atomic.Pointer[[]*observer]
+	warming   atomic.Int32
+	closed    atomic.Bool
+
+	warnedOfProxy atomic.Bool
+
+	mu       sync.Mutex // orders Reload, Attach, Observe and Shutdown
+	attached []*Attached
+}
+
+// New starts a gateway. rdb is the application's client, which stays its own
+// to close. If it is nil, cfg.Redis says how to reach Redis; if that names no
+// server either, everything is kept in memory. New succeeds while Redis is down.
+func New(rdb redis.UniversalClient, cfg Config) (*Gateway, error) {
+	cfg, err := cfg.resolved()
+	if err != nil {
+		return nil, err
+	}
+	g := &Gateway{log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))}
+	if err := g.start(rdb, cfg); err != nil {
+		return nil, errors.Join(err, g.Shutdown(context.Background()))
+	}
+	return g, nil
+}
+
+func (g *Gateway) start(rdb redis.UniversalClient, cfg Config) (err error) {
+	if err := g.connect(rdb, cfg.Redis); err != nil {
+		return err
+	}
+	if cfg.Changes != nil && g.link == nil {
+		return errors.New("changes: is read from a Redis Stream, and there is no Redis; add a redis section")
+	}
+	if g.limiter, err = limiter.New(limiter.Config{Link: g.link, MaxKeys: cfg.Memory.LimiterKeys}); err != nil {
+		return err
+	}
+	if g.cache, err = responsecache.New(responsecache.Config{Link: g.link, MaxBytes: int64(cfg.Memory.Cache), Logger: g.log}); err != nil {
+		return err
+	}
+	if err := g.apply(cfg, &policy{}); err != nil {
+		return err
+	}
+	g.controls = controls.New(controls.Config{Link: g.link, Logger: g.log, OnChange: g.controlsChanged})
+	if c := cfg.Changes; c != nil {
+		g.changes = changes.Start(changes.Config{Link: g.link, Stream: c.Stream, Group: c.Group, Apply: g.applyChange, Logger: g.log})
+	}
+	return nil
+}
+
+func (g *Gateway) connect(rdb redis.UniversalClient, cfg *Redis) (err error) {
+	if rdb == nil {
+		if rdb, err = cfg.newClient(); rdb == nil || err != nil {
+			return err
+		}
+		g.ownClient = rdb
+	}
+	link := redislink.Config{Prefix: cfg.Prefix, Timeout: cfg.Timeout, Instances: cfg.Instances, Logger: g.log}
+	if cfg.MaxRate.Count > 0 {
+		link.MaxRate = perSecond(cfg.MaxRate)
+	}
+	g.link, err = redislink.New(rdb, link)
+	return err
+}
+
+// Shutdown sends the invalidations still owed to Redis, and stops all that the
+// gateway started. Its error reports those that could not be sent. Call it
+// once the server has drained.
+func (g *Gateway) Shutdown(ctx context.Context) (err error) {
+	g.mu.Lock()
+	wasClosed := g.closed.Swap(true)
+	g.mu.Unlock()
+	if wasClosed {
+		return nil
+	}
+	if g.changes != nil {
+		g.changes.Close()
+	}
+	if g.controls != nil {
+		g.controls.Close()
+	}
+	if g.cache != nil {
+		if err = g.cache.Shutdown(ctx); err != nil {
+			err = fmt.Errorf("gateway: %w", err)
+		}
+	}
+	if p := g.policy.Load(); p != nil {
+		p.closeFilters(&policy{})
+	}
+	if g.limiter != nil {
+		g.limiter.Close()
+	}
+	if g.link != nil {
+		g.link.Close()
+	}
+	if g.ownClient != nil {
+		err = errors.Join(err, g.ownClient.Close())
+	}
+	return err
+}
+
+// Cache is the gateway's own, for responsecache.ReadThrough and WriteThrough.
+// Their items share tags with the routes.
+func (g *Gateway) Cache() *responsecache.Cache { return g.cache }
+
+// Observe calls hook once for each request that has a policy, on that
+// request's goroutine, after its response is written, until stop is called.
+func (g *Gateway) Observe(hook func(*http.Request, Event)) (stop func()) {
+	added := new(observer(hook))
+	g.editObservers(func(all []*observer) []*observer { return append(all, added) })
+	return func() {
+		g.editObservers(func(all []*observer) []*observer {
+			return slices.DeleteFunc(all, func(o *observer) bool { return o == added })
+		})
+	}
+}
+
+func (g *Gateway) editObservers(edit func([]*observer) []*observer) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	all := edit(slices.Clone(*cmp.Or(g.observers.Load(), new([]*observer))))
+	if len(all) == 0 {
+		g.observers.Store(nil)
+	} else {
+		g.observers.Store(&all)
+	}
+}

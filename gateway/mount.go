@@ -1,0 +1,69 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+)
+
+// Middleware applies the config's routes to a net/http handler. It matches
+// them against the request's path itself, and passes on a request that has
+// none. A cache hit skips next, so authentication belongs outside it.
+func (g *Gateway) Middleware(next http.Handler) http.Handler {
+	h := &plainHandler{next}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		path := r.URL.EscapedPath()
+		rt, ok := g.policy.Load().byPath.Find(r.Method, path)
+		if !ok {
+			next.ServeHTTP(w, r)
+			return
+		}
+		x := g.newExchange(rt, w, r, h)
+		x.path = path
+		x.serve()
+	})
+}
+
+type plainHandler struct{ http.Handler }
+
+func (h *plainHandler) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error) {
+	h.ServeHTTP(w, r)
+	return false, nil
+}
+
+var errUnreachable = errors.New("the backend could not be reached")
+
+// Proxy is Middleware for a reverse proxy. forward sends a request to its
+// route's backend URL, and returns an error only if it has written nothing.
+// It may be called after its request has been answered, to refresh a stale
+// copy. A request that matches no route gets a 404.
+func (g *Gateway) Proxy(forward func(w http.ResponseWriter, r *http.Request, to *url.URL) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		path := r.URL.EscapedPath()
+		rt, ok := g.policy.Load().byPath.Find(r.Method, path)
+		if !ok {
+			http.NotFound(w, r)
+			return
+		}
+		x := g.newExchange(rt, w, r, nil)
+		x.proxy = proxied{forward: forward, to: rt.proxyTo}
+		x.handler, x.path = &x.proxy, path
+		x.serve()
+	})
+}
+
+type proxied struct {
+	forward func(http.ResponseWriter, *http.Request, *url.URL) error
+	to      *url.URL
+}
+
+func (p *proxied) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error) {
+	if p.to == nil {
+		return false, fmt.Errorf("%w: it has no url", errUnreachable)
+	}
+	if err := p.forward(w, r, p.to); err != nil {
+		return false, fmt.Errorf("%w: %w", errUnreachable, err)
+	}
+	return false, nil
+}

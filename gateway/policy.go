@@ -1,0 +1,145 @@
+package gateway
+
+import (
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/snowshed/snowshed/internal/pattern"
+	"github.com/snowshed/snowshed/queue"
+)
+
+// policy is one Config made ready to run. Requests only read it.
+type policy struct {
+	gateway  *Gateway
+	cfg      Config
+	trusted  []netip.Prefix
+	backends map[string]*backend
+	filters  map[string]*filter
+	limits   map[string]*limit
+	refusals refusalPages
+
+	routes     []*route
+	byName     map[string]*route
+	byTemplate map[string][]*route
+	byPath     pattern.Router[*route]
+	catchAlls  pattern.Router[*route]
+
+	// onCommit changes what is shared with the old policy, once nothing can fail.
+	onCommit []func()
+	checked  atomic.Bool // the server's routes have been compared with these
+}
+
+func newPolicy(g *Gateway, cfg Config) *policy {
+	return &policy{
+		gateway:    g,
+		cfg:        cfg,
+		backends:   map[string]*backend{},
+		filters:    map[string]*filter{},
+		limits:     map[string]*limit{},
+		refusals:   newRefusalPages(cfg.Busy.Message),
+		byName:     map[string]*route{},
+		byTemplate: map[string][]*route{},
+	}
+}
+
+func (p *policy) build(old *policy) error {
+	for _, text := range p.cfg.TrustedProxies {
+		prefix, err := netip.ParsePrefix(text)
+		if err != nil {
+			return fmt.Errorf("trusted_proxies: %w", err)
+		}
+		p.trusted = append(p.trusted, prefix)
+	}
+	b := builder{policy: p, later: func(change func()) { p.onCommit = append(p.onCommit, change) }}
+	for name, cfg := range p.cfg.Backends {
+		built, err := b.backend(name, cfg, old.backends[name])
+		if err != nil {
+			return fmt.Errorf("backends.%s: %w", name, err)
+		}
+		p.backends[name] = built
+	}
+	for name, cfg := range p.cfg.Filters {
+		built, err := b.filter(name, cfg, old.filters[name])
+		if err != nil {
+			return fmt.Errorf("filters.%s: %w", name, err)
+		}
+		p.filters[name] = built
+	}
+	for i, cfg := range p.cfg.Routes {
+		built, err := b.route(cfg, old.byName[cfg.Name])
+		if err != nil {
+			return fmt.Errorf("routes[%d]: %w", i, err)
+		}
+		p.add(built)
+	}
+	return nil
+}
+
+func (p *policy) add(rt *route) {
+	p.routes = append(p.routes, rt)
+	p.byName[rt.Name] = rt
+	p.byTemplate[rt.match.Path] = append(p.byTemplate[rt.match.Path], rt)
+	p.byPath.Add(rt.match, rt)
+	for _, l := range rt.limits {
+		p.limits[l.id] = l
+	}
+	if rt.catchesAll() {
+		p.catchAlls.Add(rt.match, rt)
+	}
+}
+
+func (p *policy) commit() {
+	for _, change := range p.onCommit {
+		change()
+	}
+	p.onCommit = nil
+
+	var lag time.Duration
+	for _, b := range p.cfg.Backends {
+		lag = max(lag, b.ReplicaLag) // a write cannot know which backends its readers use
+	}
+	p.gateway.cache.SetReplicaLag(lag)
+}
+
+// forTemplate finds the route written for a template that a framework matched.
+func (p *policy) forTemplate(method, template string) *route {
+	routes := p.byTemplate[template]
+	asGet := method
+	if method == http.MethodHead {
+		asGet = http.MethodGet
+	}
+	for _, wanted := range [...]string{method, asGet, ""} {
+		if i := slices.IndexFunc(routes, func(rt *route) bool { return rt.match.Method == wanted }); i >= 0 {
+			return routes[i]
+		}
+	}
+	return nil
+}
+
+// builder makes the parts of a policy. Each of its methods takes the part's
+// predecessor, which may be nil.
+type builder struct {
+	policy *policy
+	later  func(change func())
+}
+
+// line keeps the old queue, and so its waiters, under the new bounds. No slots mean no queue.
+func (b builder) line(slots int, waiting *Queue, old *queue.Queue) (*queue.Queue, error) {
+	if slots == 0 {
+		return nil, nil
+	}
+	cfg := queue.Config{Slots: slots}
+	if waiting != nil {
+		cfg.Size, cfg.Wait = waiting.Size, waiting.Wait
+	}
+	fresh, err := queue.New(cfg)
+	if err != nil || old == nil {
+		return fresh, err
+	}
+	b.later(func() { _ = old.Resize(cfg) }) // New has just accepted cfg
+	return old, nil
+}

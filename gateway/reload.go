@@ -1,0 +1,62 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+)
+
+// Reload replaces the config in one step, or returns an error and changes
+// nothing. Buckets, cached entries, waiters and breakers carry over where
+// their own settings are the same, and requests under way finish under the old
+// config. Redis, Memory and Changes cannot change, and Logger stays as it was.
+func (g *Gateway) Reload(cfg Config) error {
+	cfg, err := cfg.resolved()
+	if err != nil {
+		return err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed.Load() {
+		return ErrShutdown
+	}
+	old := g.policy.Load()
+	problems := []error{
+		unchanged("redis", old.cfg.Redis, cfg.Redis),
+		unchanged("memory", old.cfg.Memory, cfg.Memory),
+		unchanged("changes", old.cfg.Changes, cfg.Changes),
+	}
+	for _, a := range g.attached {
+		if _, err := cfg.resolveRoute(a.cfg); err != nil && a.invalid == nil {
+			problems = append(problems, a.wrap(err))
+		}
+	}
+	if err := errors.Join(problems...); err != nil {
+		return err
+	}
+	if err := g.apply(cfg, old); err != nil {
+		return err
+	}
+	g.log.Info("config reloaded", "routes", len(cfg.Routes), "mode", cfg.Mode)
+	return nil
+}
+
+func unchanged[T any](section string, old, next T) error {
+	if reflect.DeepEqual(old, next) {
+		return nil
+	}
+	return fmt.Errorf("%s: cannot change in a reload; put it back, or restart", section)
+}
+
+// apply makes cfg the policy in force, taking over what it can from old.
+func (g *Gateway) apply(cfg Config, old *policy) error {
+	next := newPolicy(g, cfg)
+	if err := next.build(old); err != nil {
+		next.closeFilters(old)
+		return err
+	}
+	next.commit()
+	g.policy.Store(next)
+	old.closeFilters(next)
+	return nil
+}
