@@ -1,0 +1,104 @@
+package bench
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-redis/redis_rate/v10"
+	"github.com/labstack/echo/v4"
+	"github.com/sony/gobreaker/v2"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/gateway/echov4"
+	"github.com/snowshed/snowshed/internal/redistest"
+)
+
+const (
+	uncachedRoute = `backend: db, limits: [{key: ip, rate: 1000000/s}]`
+	cachedRoute   = uncachedRoute + `, cache: {ttl: 1h, tags: ["item:{id}"]}`
+	floodedRoute  = `backend: db, limits: [{key: ip, rate: 1/d}], cache: {ttl: 1h}`
+)
+
+var kibibyte = bytes.Repeat([]byte("x"), 1024)
+
+func otherPath(i int) string { return fmt.Sprintf("/other%d/:id", i) }
+
+// newEcho serves 1 KiB that costs nothing to make, so all else is overhead.
+func newEcho(otherRoutes int) *echo.Echo {
+	show := func(c echo.Context) error { return c.Blob(http.StatusOK, echo.MIMEApplicationJSON, kibibyte) }
+	e := echo.New()
+	e.GET("/items/:id", show)
+	for i := range otherRoutes {
+		e.GET(otherPath(i), show)
+	}
+	return e
+}
+
+func configYAML(redisAddr, originAddr, route string, otherRoutes int) string {
+	var yaml strings.Builder
+	fmt.Fprintf(&yaml, `
+redis: {url: "redis://%s", prefix: %s}
+backends:
+  db: {url: "http://%s", concurrency: 64, queue: {}, breaker: {}}
+routes:
+  - {match: "GET /items/:id", %s}
+`, redisAddr, rand.Text(), originAddr, route)
+	for i := range otherRoutes {
+		fmt.Fprintf(&yaml, "  - {match: \"GET %s\", %s}\n", otherPath(i), route)
+	}
+	return yaml.String()
+}
+
+func startGateway(b *testing.B, yaml string) *gateway.Gateway {
+	gw := must(gateway.New(nil, must(gateway.ParseConfig([]byte(yaml)))))
+	b.Cleanup(func() { _ = gw.Shutdown(context.Background()) })
+	return gw
+}
+
+func protectedEcho(b *testing.B, redisAddr, route string, otherRoutes int) *echo.Echo {
+	e := newEcho(otherRoutes)
+	e.Use(echov4.Middleware(startGateway(b, configYAML(redisAddr, "127.0.0.1", route, otherRoutes))))
+	return e
+}
+
+// handWiredEcho is the usual way to use the same packages: a limit and a cache
+// in Redis, with singleflight and a breaker behind them.
+func handWiredEcho(b *testing.B, redisAddr string) *echo.Echo {
+	client := redistest.Client(b, redisAddr)
+	limits := redis_rate.NewLimiter(client)
+	database := gobreaker.NewCircuitBreaker[[]byte](gobreaker.Settings{})
+	var flights singleflight.Group
+
+	e := echo.New()
+	e.GET("/items/:id", func(c echo.Context) error {
+		ctx, key := context.WithoutCancel(c.Request().Context()), "item:"+c.Param("id")
+		if res, err := limits.Allow(ctx, c.RealIP(), redis_rate.PerSecond(1_000_000)); err == nil && res.Allowed == 0 {
+			return echo.ErrTooManyRequests
+		}
+		if body, err := client.Get(ctx, key).Bytes(); err == nil {
+			return c.Blob(http.StatusOK, echo.MIMEApplicationJSON, body)
+		}
+		_, err, _ := flights.Do(key, func() (any, error) {
+			return database.Execute(func() ([]byte, error) { return kibibyte, client.Set(ctx, key, kibibyte, time.Hour).Err() })
+		})
+		if err != nil {
+			return err
+		}
+		return c.Blob(http.StatusOK, echo.MIMEApplicationJSON, kibibyte)
+	})
+	return e
+}
+
+func serve(b *testing.B, h http.Handler) (addr string) {
+	server := httptest.NewServer(h)
+	b.Cleanup(server.Close)
+	return server.Listener.Addr().String()
+}

@@ -1,0 +1,99 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/snowshed/snowshed/internal/redistest"
+)
+
+const connections = 32
+
+func BenchmarkHTTP(b *testing.B) {
+	if _, err := exec.LookPath("wrk"); err != nil {
+		fmt.Println("not found: wrk, so nothing is measured over HTTP")
+		b.SkipNow()
+	}
+	redis, doomed := redistest.Real(b), redistest.Real(b)
+	bare := serve(b, newEcho(0))
+	cached := serve(b, protectedEcho(b, redis.Addr(), cachedRoute, 0))
+
+	frozen := loading(b, "cached, Redis frozen", serve(b, protectedEcho(b, doomed.Addr(), cachedRoute, 0)), http.StatusOK, true)
+	doomed.Freeze()
+	defer doomed.Thaw()
+
+	contenders := []contender{
+		loading(b, "uncached", serve(b, protectedEcho(b, redis.Addr(), uncachedRoute, 0)), http.StatusOK, true),
+		loading(b, "bare Echo", bare, http.StatusOK, true),
+		loading(b, "cached", cached, http.StatusOK, true),
+		frozen,
+		loading(b, "refused", serve(b, protectedEcho(b, redis.Addr(), floodedRoute, 0)), http.StatusTooManyRequests, true),
+		loading(b, "cached, 10 routes", serve(b, protectedEcho(b, redis.Addr(), cachedRoute, 9)), http.StatusOK, true),
+		loading(b, "cached, 1000 routes", serve(b, protectedEcho(b, redis.Addr(), cachedRoute, 999)), http.StatusOK, true),
+		loading(b, "by hand", serve(b, handWiredEcho(b, redis.Addr())), http.StatusOK, true),
+		loading(b, "binary", startBinary(b, redis.Addr(), bare), http.StatusOK, false),
+	}
+	for _, p := range peers {
+		if program, err := exec.LookPath(p.program); err != nil {
+			fmt.Println("not found:", p.program)
+		} else {
+			contenders = append(contenders, loading(b, p.name, p.start(b, program, bare), http.StatusOK, false))
+		}
+	}
+
+	all := contest(contenders)
+	for _, ours := range []string{"cached", "binary"} {
+		all.compare(ours, "bare Echo", 0.8)
+		all.compare(ours, "by hand", 6)
+		all.compare(ours, "Varnish", 1)
+		all.compare(ours, "nginx", 0)
+	}
+	all.compare("uncached", "bare Echo", 0.8)
+	all.compare("refused", "cached", 1)
+	all.compare("cached, Redis frozen", "cached", 0.9)
+	all.compare("cached, 1000 routes", "cached, 10 routes", 0.9)
+}
+
+var (
+	wrkRequests = regexp.MustCompile(`(\d+) requests in`)
+	wrkRate     = regexp.MustCompile(`Requests/sec:\s+([\d.]+)`)
+	wrkP99      = regexp.MustCompile(`99%\s+(\S+)`)
+	wrkRefused  = regexp.MustCompile(`Non-2xx or 3xx responses: (\d+)`)
+)
+
+// loading measures the server at addr with wrk, once it answers with status.
+func loading(b *testing.B, name, addr string, status int, inProcess bool) contender {
+	url := "http://" + addr + "/items/1"
+	redistest.Eventually(b, name+" answers "+strconv.Itoa(status), func() bool {
+		res, err := http.DefaultClient.Do(must(http.NewRequestWithContext(context.Background(), http.MethodGet, url, nil)))
+		return err == nil && res.Body.Close() == nil && res.StatusCode == status
+	})
+	return contender{name, func() sample {
+		allocated := mallocs()
+		out := must(exec.CommandContext(b.Context(), "wrk", "--latency", "-t1", "-c"+strconv.Itoa(connections), "-d"+window.String(), url).Output())
+		allocated = mallocs() - allocated
+
+		field := func(in *regexp.Regexp) string {
+			if found := in.FindSubmatch(out); found != nil {
+				return string(found[1])
+			}
+			return "0"
+		}
+		number := func(in *regexp.Regexp) float64 { return must(strconv.ParseFloat(field(in), 64)) }
+		requests, refused := number(wrkRequests), number(wrkRefused)
+		if wrong := map[bool]float64{true: refused, false: requests - refused}[status == http.StatusOK]; requests == 0 || wrong > 0 {
+			b.Errorf("%s: %.0f of %.0f answers were not %d", name, wrong, requests, status)
+		}
+		s := sample{perSecond: number(wrkRate), p99: must(time.ParseDuration(field(wrkP99))), allocs: unknown}
+		if inProcess {
+			s.allocs = allocated / requests
+		}
+		return s
+	}}
+}
