@@ -128,8 +128,8 @@ func (f *fill) finish(c *capture) (*store.Value, error) {
 	tags, ok := c.tags.list()
 	head := encodeHead(c.status, c.own, f.request.Header, c.terms, len(c.body))
 	if trailers := c.trailers(); !ok || len(head) > maxHead || trailers != nil {
+		maps.Copy(f.client.Header(), trailers) // first, or a short body would go unchunked
 		c.relay("not-storable", true)
-		maps.Copy(f.client.Header(), trailers)
 		return nil, nil
 	}
 	if !c.revalidated {

@@ -37,7 +37,7 @@ func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 		case err != nil:
 			return Result{}, err
 		case end.entry != nil:
-			if result, ok := r.join(end.entry, arrived); ok {
+			if result, ok := r.join(ctx, end.entry, arrived); ok {
 				return result, nil
 			}
 		case errors.Is(end.err, errLeaderLeft):
@@ -81,7 +81,12 @@ func (r *rebuild) consider(e *Entry) (Result, bool) {
 // await waits for f to land. A copy that the leader finds in Redis ends the
 // wait as the leader's leaving would: the caller looks again.
 func (r *rebuild) await(ctx context.Context, f *flight) (landing, error) {
-	overdue := time.NewTimer(time.Until(r.giveUpAt))
+	// A caller that came late outlives a hung leader, if it has time for a load of its own.
+	wait, end := time.Until(r.giveUpAt), ErrOverdue
+	if left := f.since.add(r.query.Patience).sub(r.store.clock.now()); wait-left > r.query.Patience/10 {
+		wait, end = left, nil
+	}
+	overdue := time.NewTimer(wait)
 	defer overdue.Stop()
 	sighted := f.sighted
 	if r.sawCopyOf == f {
@@ -94,7 +99,8 @@ func (r *rebuild) await(ctx context.Context, f *flight) (landing, error) {
 		r.sawCopyOf = f
 		return landing{err: errLeaderLeft}, nil
 	case <-overdue.C:
-		return landing{}, ErrOverdue
+		r.hurried = true
+		return landing{err: errLeaderLeft}, end
 	case <-ctx.Done():
 		return landing{}, ctx.Err()
 	}
@@ -102,7 +108,7 @@ func (r *rebuild) await(ctx context.Context, f *flight) (landing, error) {
 
 // join takes the entry that a flight landed with, if it is right for a caller
 // who came at arrived.
-func (r *rebuild) join(e *Entry, arrived moment) (Result, bool) {
+func (r *rebuild) join(ctx context.Context, e *Entry, arrived moment) (Result, bool) {
 	s := r.store
 	switch r.query.fit(e) {
 	case Elsewhere:
@@ -119,5 +125,8 @@ func (r *rebuild) join(e *Entry, arrived moment) (Result, bool) {
 	// later one is concurrent with this caller. Tags that the load added may
 	// have been invalidated before it came, and any tag may have been expired.
 	ok := (s.marks.admit(e) || len(e.Tags) == 0) && e.freshFor(arrived)+e.Life.stale() > 0
+	if ok && e.epoch.Load() != s.epoch() { // or an invalidation went unheard during the load
+		ok = s.recheck(ctx, e)
+	}
 	return s.result(e, Joined), ok
 }

@@ -1,0 +1,32 @@
+package responsecache
+
+import (
+	"net/http"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestStoredHeadFormat(t *testing.T) {
+	h := decodeHead([]byte("\x01\x94\x02\x00\x00\x00\x00\x3b\x9a\xca\x00" + strings.Repeat("\x00", 16) + "\x03X-A\x02\x011\x0222"))
+	if h == nil || h.status != 404 || h.basis != routeNegativeTTL || h.age != time.Second || !reflect.DeepEqual(h.header, http.Header{"X-A": {"1", "22"}}) {
+		t.Errorf("read %+v", h)
+	}
+}
+
+func FuzzStoredHead(f *testing.F) {
+	good := encodeHead(200, http.Header{"Vary": {"A", "B"}}, http.Header{"A": {"1"}}, terms{}, 5)
+	f.Add(good)
+	f.Add(good[:len(good)-1])
+	f.Add(append(good[:27:27], 0xff, 0xff, 0xff, 0xff, 0x0f))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if h := decodeHead(data); h != nil && (h.status < 200 || h.status > 999) {
+			t.Errorf("status %d would make net/http panic", h.status)
+		}
+		values := []string{string(data), ""}
+		if h := decodeHead(encodeHead(200, http.Header{"X-A": values}, nil, terms{}, 0)); h == nil || !reflect.DeepEqual(h.header["X-A"], values) {
+			t.Errorf("%q came back as %+v", values, h)
+		}
+	})
+}
