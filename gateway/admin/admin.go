@@ -1,0 +1,134 @@
+// Package admin shows a gateway and lets an operator steer it: a live
+// dashboard, Prometheus metrics, health checks, and a JSON API for the status,
+// the controls and purges.
+//
+// New returns all of it as one http.Handler. NewCollector returns the metrics
+// alone, for an application that has a Prometheus registry of its own.
+package admin
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/snowshed/snowshed/gateway"
+)
+
+//go:embed dashboard
+var dashboard embed.FS
+
+const maxScrapes = 8
+
+// Config says who may steer the gateway, and with what besides its own controls.
+type Config struct {
+	// Token is the bearer token of the API. Default: nothing can be changed,
+	// and the status is shown only to this machine.
+	Token string
+	// Actions are the application's own buttons on the dashboard. Default: none.
+	Actions []Action
+}
+
+// An Action is a button on the dashboard. Running it needs the token.
+type Action struct {
+	// Group is the heading that it shares with related buttons. Default: none.
+	Group string
+	// Label is the text on the button.
+	Label string
+	// Run does the work, and may be called concurrently. Its context ends after
+	// 30 seconds, and its error is shown to the operator.
+	Run func(context.Context) error
+}
+
+// A Handler serves the dashboard at / and the rest below it. All its links are
+// relative, so http.StripPrefix mounts it anywhere.
+type Handler struct {
+	gateway   *gateway.Gateway
+	actions   []Action
+	access    access
+	collector *Collector
+	history   *history
+	mux       *http.ServeMux
+}
+
+// New starts to count the requests of gw, and to keep the last two minutes for the charts.
+func New(gw *gateway.Gateway, cfg Config) (*Handler, error) {
+	if gw == nil {
+		return nil, errors.New("admin: the gateway is nil")
+	}
+	if err := cfg.check(); err != nil {
+		return nil, fmt.Errorf("admin: %w", err)
+	}
+	h := &Handler{gateway: gw, actions: slices.Clone(cfg.Actions), access: newAccess(cfg.Token), collector: NewCollector(gw), mux: http.NewServeMux()}
+	h.history = startHistory(h.collector.tally)
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(h.collector)
+
+	h.mux.HandleFunc("GET /{$}", servePage)
+	h.mux.Handle("GET /dashboard/{file}", http.FileServerFS(dashboard))
+	h.mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
+	h.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
+	h.mux.HandleFunc("GET /readyz", h.serveReadiness)
+	h.mux.Handle("GET /api/status", endpoint(h.access.mayRead, h.status))
+	h.mux.Handle("GET /api/live", endpoint(h.access.mayRead, h.live))
+	h.mux.Handle("GET /api/controls", endpoint(h.access.mayRead, h.listControls))
+	h.mux.Handle("POST /api/controls", endpoint(h.access.mayChange, h.setControl))
+	h.mux.Handle("DELETE /api/controls", endpoint(h.access.mayChange, h.clearControl))
+	h.mux.Handle("POST /api/purge", endpoint(h.access.mayChange, h.purge))
+	h.mux.Handle("POST /api/actions/{index}", endpoint(h.access.mayChange, h.runAction))
+	return h, nil
+}
+
+func (c Config) check() error {
+	if strings.ContainsFunc(c.Token, func(r rune) bool { return r < ' ' || r >= unicode.MaxASCII }) || strings.TrimSpace(c.Token) != c.Token {
+		return errors.New("the Token must be printable ASCII with no space or line break around it, since it travels in a header")
+	}
+	for i, a := range c.Actions {
+		if a.Label == "" || a.Run == nil {
+			return fmt.Errorf("the action Actions[%d] needs both Label and Run", i)
+		}
+	}
+	return nil
+}
+
+// Close stops the counting. It leaves the gateway running.
+func (h *Handler) Close() {
+	h.history.close()
+	h.collector.Close()
+}
+
+// ServeHTTP expects a path from which the mount's prefix has been removed.
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	setSecurityHeaders(w.Header())
+	// The mux would tidy the path by a redirect, which would lose the prefix.
+	r = r.Clone(r.Context())
+	r.URL.Path, r.URL.RawPath = path.Clean("/"+r.URL.Path), ""
+	h.mux.ServeHTTP(w, r)
+}
+
+func servePage(w http.ResponseWriter, r *http.Request) {
+	// Relative links need the browser's own address to end in a slash.
+	if asked, _, _ := strings.Cut(r.RequestURI, "?"); strings.HasPrefix(asked, "/") && !strings.HasSuffix(asked, "/") {
+		w.Header().Set("Location", "./"+path.Base(asked)+"/")
+		w.WriteHeader(http.StatusTemporaryRedirect)
+		return
+	}
+	http.ServeFileFS(w, r, dashboard, "dashboard/index.html")
+}
+
+func (h *Handler) serveReadiness(w http.ResponseWriter, _ *http.Request) {
+	if !h.gateway.Status().Ready {
+		http.Error(w, "warming up or shut down", http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = io.WriteString(w, "ready\n")
+}

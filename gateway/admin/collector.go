@@ -1,0 +1,131 @@
+package admin
+
+import (
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/snowshed/snowshed/breaker"
+	"github.com/snowshed/snowshed/gateway"
+)
+
+// A Collector is a prometheus.Collector of one gateway's metrics. Every label
+// value comes from the config or from a fixed list, never from a request.
+type Collector struct {
+	tally *tally
+	stop  func()
+}
+
+// NewCollector counts the requests of gw from now until Close. It registers itself nowhere.
+func NewCollector(gw *gateway.Gateway) *Collector {
+	t := &tally{gateway: gw, routes: xsync.NewMap[string, *routeTally]()}
+	return &Collector{tally: t, stop: gw.Observe(t.record)}
+}
+
+// Close stops the counting.
+func (c *Collector) Close() { c.stop() }
+
+// Describe implements prometheus.Collector.
+func (c *Collector) Describe(out chan<- *prometheus.Desc) {
+	for _, m := range metrics {
+		out <- m.desc
+	}
+}
+
+// Collect implements prometheus.Collector. It makes no call to Redis.
+func (c *Collector) Collect(out chan<- prometheus.Metric) {
+	s, status := scrape{out}, c.tally.sweep()
+	s.instance(status)
+	for _, b := range status.Backends {
+		s.backend(b)
+	}
+	for _, r := range status.Routes {
+		s.value(routeOff, oneIf(r.Off), r.Name)
+		if rt, ok := c.tally.routes.Load(r.Name); ok {
+			s.requests(r.Name, rt)
+		}
+	}
+}
+
+type scrape struct{ out chan<- prometheus.Metric }
+
+func (s scrape) instance(status gateway.Status) {
+	s.value(ready, oneIf(status.Ready))
+	s.value(cacheEntries, float64(status.Cache.Entries))
+	s.value(cacheBytes, float64(status.Cache.Bytes))
+	s.value(invalidationsOwed, float64(status.Cache.Owed))
+	if r := status.Redis; r != nil {
+		s.value(redisUp, oneIf(r.Healthy))
+		s.value(redisHearing, oneIf(r.Hearing))
+		s.value(redisCalls, float64(r.Calls))
+		s.value(redisFailures, float64(r.Failures))
+		s.value(fleetSize, float64(r.FleetSize))
+	}
+	for _, f := range status.Filters {
+		s.value(filterComplete, oneIf(f.Complete), f.Name)
+		s.value(filterIDs, float64(f.IDs), f.Name)
+	}
+	inForce := map[gateway.ControlKind]float64{}
+	for _, c := range status.Controls {
+		inForce[c.Kind]++
+	}
+	for _, kind := range controlKinds {
+		s.value(controlsInForce, inForce[kind], string(kind))
+	}
+}
+
+func (s scrape) backend(b gateway.BackendStatus) {
+	s.value(backendInFlight, float64(b.InFlight), b.Name)
+	s.value(backendWaiting, float64(b.Waiting), b.Name)
+	s.value(backendFailures, float64(b.Failures), b.Name)
+	if b.Concurrency > 0 {
+		s.value(backendConcurrency, float64(b.Concurrency), b.Name)
+	}
+	if b.QueueSize > 0 {
+		s.value(backendQueueSize, float64(b.QueueSize), b.Name)
+	}
+	if b.Breaker != "" {
+		for _, state := range []breaker.State{breaker.Closed, breaker.HalfOpen, breaker.Open} {
+			s.value(breakerState, oneIf(b.Breaker == state.String()), b.Name, state.String())
+		}
+	}
+	buckets := map[float64]uint64{}
+	for bound, calls := range b.Within {
+		buckets[bound.Seconds()] = calls
+	}
+	s.send(prometheus.NewConstHistogram(backendDuration.desc, b.Calls, b.Spent.Seconds(), buckets, b.Name))
+}
+
+func (s scrape) requests(route string, rt *routeTally) {
+	for _, one := range rt.all() {
+		s.value(requests, float64(one.count.Load()), route, one.backend, string(one.outcome), string(one.reason), one.limit, strconv.FormatBool(one.shadow))
+	}
+	var count uint64
+	buckets := map[float64]uint64{}
+	for i := range rt.within {
+		if count += rt.within[i].Load(); i < len(durationBounds) {
+			buckets[durationBounds[i].Seconds()] = count
+		}
+	}
+	s.send(prometheus.NewConstHistogram(requestDuration.desc, count, rt.spent.total(), buckets, route))
+	s.value(requestWait, rt.waited.total(), route)
+}
+
+func (s scrape) value(m *metric, value float64, labelValues ...string) {
+	s.send(prometheus.NewConstMetric(m.desc, m.kind, value, labelValues...))
+}
+
+// send leaves out a series whose name in the config is not UTF-8, sooner than fail the whole scrape.
+func (s scrape) send(m prometheus.Metric, err error) {
+	if err == nil {
+		s.out <- m
+	}
+}
+
+func oneIf(yes bool) float64 {
+	if yes {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,91 @@
+package admin
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/snowshed/snowshed/gateway"
+)
+
+const (
+	maxBody     = 64 << 10
+	bodyTimeout = 10 * time.Second
+)
+
+// problem is an error as RFC 9457 writes it.
+type problem struct {
+	Status int    `json:"status"`
+	Title  string `json:"title"`
+	Detail string `json:"detail"`
+}
+
+func problemf(status int, format string, args ...any) *problem {
+	return &problem{Status: status, Title: http.StatusText(status), Detail: fmt.Sprintf(format, args...)}
+}
+
+func (p *problem) Error() string { return p.Detail }
+
+// problemOf takes the gateway's errors, but for its shutdown, to be about what it was asked.
+func problemOf(err error) *problem {
+	if p, ok := errors.AsType[*problem](err); ok {
+		return p
+	}
+	if errors.Is(err, gateway.ErrShutdown) {
+		return problemf(http.StatusServiceUnavailable, "%v", err)
+	}
+	return problemf(http.StatusBadRequest, "%v", err)
+}
+
+// endpoint serves, as JSON, the answer to each request that is permitted.
+func endpoint[T any](permit func(*http.Request) error, answer func(*http.Request) (T, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength != 0 {
+			r.Body = http.MaxBytesReader(w, r.Body, maxBody)
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTimeout))
+		}
+		var result T
+		err := permit(r)
+		if err == nil {
+			result, err = answer(r)
+		}
+		if err != nil {
+			problemOf(err).write(w)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(result)
+	}
+}
+
+func (p *problem) write(w http.ResponseWriter) {
+	if p.Status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="snowshed"`)
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(p.Status)
+	_ = json.NewEncoder(w).Encode(p)
+}
+
+// decode refuses unknown fields: a misspelt duration would otherwise make a control last for good.
+func decode[T any](r *http.Request) (value T, err error) {
+	decoder := json.NewDecoder(r.Body)
+	decoder.DisallowUnknownFields()
+	err = decoder.Decode(&value)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return value, problemf(http.StatusRequestEntityTooLarge, "the body is over %d KiB", maxBody>>10)
+	}
+	if errors.Is(err, io.EOF) {
+		return value, errors.New("the body is empty; send a JSON object")
+	}
+	if err != nil {
+		return value, fmt.Errorf("the body cannot be read: %w", err)
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return value, errors.New("the body goes on after its JSON object")
+	}
+	return value, nil
+}

@@ -1,0 +1,180 @@
+package admin
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/snowshed/snowshed/gateway"
+)
+
+const historyLength = 120 // samples, one a second
+
+var outcomes = [...]gateway.Outcome{
+	gateway.OutcomeFresh, gateway.OutcomeServed, gateway.OutcomeStale, gateway.OutcomeFallback, gateway.OutcomeLimited,
+	gateway.OutcomeRejected, gateway.OutcomeBusy, gateway.OutcomeFailed, gateway.OutcomeGone,
+}
+
+// traffic is requests a second, in the order of outcomes.
+type traffic [len(outcomes)]float32
+
+func (t traffic) total() (sum float32) {
+	for _, rate := range t {
+		sum += rate
+	}
+	return sum
+}
+
+// sample is one second. It does not change once it is in the history.
+type sample struct {
+	all      traffic            // what clients really got: a shadowed request counts as served
+	routes   map[string]traffic // only those that had a request
+	backends map[string]backendSample
+	redis    redisSample
+}
+
+type backendSample struct {
+	Calls    float32 `json:"calls"`
+	Failures float32 `json:"failures"`
+	InFlight int     `json:"in_flight"`
+	Waiting  int     `json:"waiting"`
+	MeanMS   float32 `json:"mean_ms"`
+	P99MS    float32 `json:"p99_ms"`
+	Breaker  string  `json:"breaker"`
+}
+
+type redisSample struct {
+	Calls float32 `json:"calls"`
+	Down  bool    `json:"down"`
+}
+
+// history keeps the last samples, oldest first.
+type history struct {
+	samples atomic.Pointer[[]*sample] // replaced, never changed
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+func startHistory(t *tally) *history {
+	ctx, cancel := context.WithCancel(context.Background())
+	h := &history{cancel: cancel}
+	h.samples.Store(new([]*sample))
+	last := read(t)
+	h.running.Go(func() {
+		tick := time.NewTicker(time.Second)
+		defer tick.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-tick.C:
+			}
+			now, kept := read(t), h.all()
+			kept = kept[max(0, len(kept)-historyLength+1):]
+			h.samples.Store(new(append(slices.Clip(kept), now.since(last))))
+			last = now
+		}
+	})
+	return h
+}
+
+func (h *history) all() []*sample { return *h.samples.Load() }
+
+func (h *history) close() {
+	h.cancel()
+	h.running.Wait()
+}
+
+// reading is every running total at one moment.
+type reading struct {
+	at     time.Time
+	status gateway.Status
+	counts map[*series]routeCount
+}
+
+type routeCount struct {
+	route string
+	count uint64
+}
+
+func read(t *tally) reading {
+	r := reading{status: t.sweep(), at: time.Now(), counts: map[*series]routeCount{}}
+	for name, rt := range t.routes.Range {
+		for _, s := range rt.all() {
+			r.counts[s] = routeCount{name, s.count.Load()}
+		}
+	}
+	return r
+}
+
+// interval turns running totals into rates. A late tick makes it other than a second.
+type interval time.Duration
+
+func (i interval) rate(now, before uint64) float32 {
+	if now <= before {
+		return 0
+	}
+	return float32(math.Round(10*float64(now-before)/max(time.Duration(i).Seconds(), 0.1)) / 10)
+}
+
+func (r reading) since(last reading) *sample {
+	over := interval(r.at.Sub(last.at))
+	s := &sample{routes: map[string]traffic{}, backends: map[string]backendSample{}}
+	for one, now := range r.counts {
+		rate, i := over.rate(now.count, last.counts[one].count), slices.Index(outcomes[:], one.outcome)
+		if rate == 0 || i < 0 {
+			continue
+		}
+		route := s.routes[now.route]
+		route[i] += rate
+		s.routes[now.route] = route
+		if one.shadow && one.outcome != gateway.OutcomeFailed && one.outcome != gateway.OutcomeGone {
+			i = slices.Index(outcomes[:], gateway.OutcomeServed)
+		}
+		s.all[i] += rate
+	}
+	before := map[string]gateway.BackendStatus{}
+	for _, b := range last.status.Backends {
+		before[b.Name] = b
+	}
+	for _, b := range r.status.Backends {
+		s.backends[b.Name] = sampleBackend(b, before[b.Name], over)
+	}
+	if redis := r.status.Redis; redis != nil {
+		s.redis = redisSample{Calls: over.rate(redis.Calls, last.status.Redis.Calls), Down: !redis.Healthy}
+	}
+	return s
+}
+
+func sampleBackend(now, before gateway.BackendStatus, over interval) backendSample {
+	s := backendSample{
+		Calls: over.rate(now.Calls, before.Calls), Failures: over.rate(now.Failures, before.Failures),
+		InFlight: now.InFlight, Waiting: now.Waiting, Breaker: now.Breaker,
+	}
+	if now.Calls > before.Calls {
+		mean := (now.Spent - before.Spent) / time.Duration(now.Calls-before.Calls)
+		s.MeanMS, s.P99MS = milliseconds(mean), milliseconds(max(mean, percentile99(now, before)))
+	}
+	return s
+}
+
+// percentile99 interpolates within a bucket, as Prometheus does, and stops at the last bound.
+func percentile99(now, before gateway.BackendStatus) time.Duration {
+	rank := 0.99 * float64(now.Calls-before.Calls)
+	var lower time.Duration
+	var below float64
+	for _, bound := range slices.Sorted(maps.Keys(now.Within)) {
+		within := float64(now.Within[bound] - before.Within[bound])
+		if within >= rank {
+			return lower + time.Duration(float64(bound-lower)*(rank-below)/(within-below))
+		}
+		lower, below = bound, within
+	}
+	return lower
+}
+
+func milliseconds(d time.Duration) float32 { return float32(d.Microseconds()) / 1000 }
