@@ -49,8 +49,7 @@ func (b builder) gates(name string, mode Mode, cfg Backend, old gates) (g gates,
 		return g, err
 	}
 	if cfg.Rate.Count > 0 {
-		id := "backend#" + string(mode) + "#" + name
-		if g.rate, err = b.limit(Limit{Rate: cfg.Rate, Burst: cfg.Burst}, id, "", selector{kind: "global"}); err != nil {
+		if g.rate, err = b.limit(Limit{Rate: cfg.Rate, Burst: cfg.Burst}, mode, "backend#"+name, "", selector{kind: "global"}); err != nil {
 			return g, err
 		}
 		if cfg.Queue != nil {

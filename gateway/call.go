@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"github.com/snowshed/snowshed/breaker"
@@ -20,7 +21,7 @@ type call struct {
 	out      watchedWriter
 
 	began    time.Time
-	reported bool // to the breaker
+	reported atomic.Bool // to the breaker, and its slots given back
 }
 
 // ending is how the handler came back.
@@ -35,6 +36,9 @@ func (c *call) run(w http.ResponseWriter, r *http.Request) (err error) {
 	x := c.exchange
 	c.out.start(c, w)
 	r = c.ctx.start(c, r)
+	if r.MultipartForm == nil {
+		defer removeUploads(r)
+	}
 	c.began = time.Now()
 	if b := x.route.backend; b != nil {
 		b.load.inFlight.Add(1)
@@ -64,6 +68,13 @@ func (c *call) run(w http.ResponseWriter, r *http.Request) (err error) {
 	return nil
 }
 
+// removeUploads does for the handler's copy of a request what net/http does only for its own.
+func removeUploads(r *http.Request) {
+	if r.MultipartForm != nil {
+		_ = r.MultipartForm.RemoveAll() // the handler may have moved the files
+	}
+}
+
 // hasLadder reports whether there is something better to serve than the handler's own failure.
 func (c *call) hasLadder() bool {
 	x := c.exchange
@@ -89,12 +100,13 @@ func (c *call) finish(end ending) error {
 		x.event.Status = out.status
 	}
 
+	failed := err != nil || out.status >= http.StatusInternalServerError || end.cutOff && out.status < http.StatusMultipleChoices
 	switch {
-	case errors.Is(err, context.Canceled):
+	case failed && errors.Is(left, context.Canceled):
 		x.conclude(OutcomeGone, "")
-	case x.route.Mode == Shadow && (err != nil || out.status >= http.StatusInternalServerError) && x.rung(c.attempt) != OutcomeBusy:
+	case failed && x.route.Mode == Shadow && x.rung(c.attempt) != OutcomeBusy:
 		x.conclude(x.rung(c.attempt), ReasonError)
-	case err != nil, out.status >= http.StatusInternalServerError:
+	case failed:
 		x.conclude(OutcomeFailed, "")
 	default:
 		x.conclude(OutcomeServed, "")
@@ -126,6 +138,8 @@ func (c *call) verdict(end ending, timedOut bool, left error) error {
 // a slow client shows nothing.
 func (c *call) judge(end ending, timedOut bool, left error) breaker.Outcome {
 	rt, took, withClient := c.exchange.route, time.Since(c.began), c.ctx.timeWithClient()
+	// A deadline from further out is a timeout too, unless most of it went on waiting in line.
+	timedOut = timedOut || errors.Is(left, context.DeadlineExceeded) && took > c.exchange.event.Waited
 	switch {
 	case rt.Slow > 0 && took-withClient > rt.Slow:
 		return breaker.Failure
@@ -151,10 +165,9 @@ func (c *call) judge(end ending, timedOut bool, left error) breaker.Outcome {
 
 // report ends the call's claim on the backend.
 func (c *call) report(outcome breaker.Outcome) {
-	if c.reported {
+	if c.reported.Swap(true) {
 		return
 	}
-	c.reported = true
 	c.permit.trial.Done(outcome)
 	c.permit.release()
 	if b := c.exchange.route.backend; b != nil {

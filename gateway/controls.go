@@ -49,6 +49,9 @@ type Control struct {
 // the same kind and target, and to the fleet within a second. fleetWide is
 // false if Redis is away; the others then follow when it is back.
 func (g *Gateway) SetControl(ctx context.Context, c Control) (fleetWide bool, err error) {
+	if g.closed.Load() {
+		return false, ErrShutdown
+	}
 	if err := g.checkControl(c); err != nil {
 		return false, fmt.Errorf("gateway: %w", err)
 	}
@@ -68,6 +71,9 @@ func (g *Gateway) SetControl(ctx context.Context, c Control) (fleetWide bool, er
 
 // ClearControl ends a control, in the way that SetControl began it.
 func (g *Gateway) ClearControl(ctx context.Context, kind ControlKind, target string) (fleetWide bool, err error) {
+	if g.closed.Load() {
+		return false, ErrShutdown
+	}
 	if !g.switches.Load().has(kind, target) {
 		return false, fmt.Errorf("gateway: no %q control is in force for %q", kind, target)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/snowshed/snowshed/internal/pattern"
@@ -50,8 +51,14 @@ type progress struct {
 	route        string // set if the whole chain has run
 	spent        []spentToken
 	caches       bool
-	backend      string // the one whose gates it has passed
+	backend      string       // the one whose gates it has passed
+	released     *atomic.Bool // set once its place at that backend has been given back
 	warming      bool
+}
+
+// holds reports whether the request has a place at a backend now.
+func (p *progress) holds(backend string) bool {
+	return p != nil && p.backend == backend && p.released != nil && !p.released.Load()
 }
 
 var noProgress = &progress{}

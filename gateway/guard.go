@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/snowshed/snowshed/breaker"
@@ -18,8 +19,8 @@ var ErrBusy = errors.New("gateway: the backend is busy")
 
 // Guard puts code that is not an HTTP handler under a backend's breaker, rate,
 // queue and timeout, for responsecache.Item or to be called directly. An error
-// of the call counts as a 500. Inside a handler of the same backend, which has
-// been admitted already, the call runs at once.
+// of the call counts as a 500, unless it is responsecache.ErrNotFound. Inside a
+// handler that holds a slot of the same backend, the call runs at once.
 func (g *Gateway) Guard(backendName string, priority queue.Priority) responsecache.Guard {
 	return func(ctx context.Context, mayWait bool, call func(context.Context) error) error {
 		p := g.policy.Load()
@@ -28,7 +29,7 @@ func (g *Gateway) Guard(backendName string, priority queue.Priority) responsecac
 			return fmt.Errorf("gateway: no backend is named %q", backendName)
 		}
 		outer, _ := ctx.Value(progressKey{g}).(*progress)
-		if p.cfg.Mode != Enforce || outer != nil && outer.backend == backendName {
+		if p.cfg.Mode != Enforce || outer.holds(backendName) {
 			return call(ctx)
 		}
 
@@ -44,7 +45,9 @@ func (g *Gateway) Guard(backendName string, priority queue.Priority) responsecac
 		} else if err != nil {
 			return err
 		}
-		return b.guarded(context.WithValue(ctx, progressKey{g}, &progress{backend: backendName}), &held, call)
+		inside := &progress{backend: backendName, released: new(atomic.Bool)}
+		defer inside.released.Store(true)
+		return b.guarded(context.WithValue(ctx, progressKey{g}, inside), &held, call)
 	}
 }
 
@@ -59,13 +62,13 @@ func (b *backend) guarded(ctx context.Context, held *permit, call func(context.C
 	defer cancel()
 	err := call(limited)
 
-	failed := err != nil
+	failed := err != nil && !errors.Is(err, responsecache.ErrNotFound)
 	if failed && b.Failed != nil {
 		failed = b.Failed(http.StatusInternalServerError, err)
 	}
 	switch slow := cmp.Or(b.Breaker, &Breaker{}).Slow; {
 	case slow > 0 && time.Since(began) > slow:
-	case ctx.Err() != nil:
+	case errors.Is(ctx.Err(), context.Canceled):
 		outcome = breaker.Neutral
 	case !failed && limited.Err() == nil:
 		outcome = breaker.Success

@@ -15,10 +15,13 @@ import (
 // limit is a Limit made ready to run.
 type limit struct {
 	Limit
-	id      string // Name, or one made of the route's name and the key
-	label   string // its name in the RateLimit fields, quoted
-	key     selector
-	limiter *limiter.Limiter
+	id    string // Name, or one made of the route's name and the key
+	label string // its name in the RateLimit fields, quoted
+	key   selector
+	// rehearsed says that its route is not enforced. It then has buckets of its
+	// own, so as not to use up those that enforced routes share by its name.
+	rehearsed bool
+	limiter   *limiter.Limiter
 
 	base     *tier
 	plans    map[string]*tier
@@ -48,7 +51,7 @@ func (b builder) limits(rt Route) ([]*limit, error) {
 			label = key.kind + label
 			id = rt.Name + "#" + label
 		}
-		l, err := b.limit(cfg, id, label, key)
+		l, err := b.limit(cfg, rt.Mode, id, label, key)
 		if err != nil {
 			return nil, err
 		}
@@ -62,8 +65,9 @@ func (b builder) limits(rt Route) ([]*limit, error) {
 	return limits, nil
 }
 
-func (b builder) limit(cfg Limit, id, label string, key selector) (l *limit, err error) {
+func (b builder) limit(cfg Limit, mode Mode, id, label string, key selector) (l *limit, err error) {
 	l = &limit{Limit: cfg, id: id, label: strconv.Quote(label), key: key, limiter: b.policy.gateway.limiter, plans: map[string]*tier{}}
+	l.rehearsed = mode != Enforce
 	if l.base, err = l.at(cfg.Rate); err != nil {
 		return nil, err
 	}
@@ -78,8 +82,12 @@ func (b builder) limit(cfg Limit, id, label string, key selector) (l *limit, err
 // at is the limit at another rate, whose burst is the same share of its count.
 func (l *limit) at(rate limiter.Rate) (*tier, error) {
 	burst := math.Ceil(float64(l.Burst) * float64(rate.Count) / float64(l.Rate.Count))
+	buckets := l.id
+	if l.rehearsed {
+		buckets += "#shadow"
+	}
 	rule, err := l.limiter.Rule(limiter.Limit{
-		Name: l.id, Rate: rate, Burst: int(burst), Wait: l.Wait, OnOutage: l.OnOutage, Global: l.key.kind == "global",
+		Name: buckets, Rate: rate, Burst: int(burst), Wait: l.Wait, OnOutage: l.OnOutage, Global: l.key.kind == "global",
 	})
 	// The field's window is whole seconds.
 	window := wholeSeconds(rate.Per)

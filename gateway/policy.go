@@ -85,7 +85,9 @@ func (p *policy) add(rt *route) {
 	p.byTemplate[rt.match.Path] = append(p.byTemplate[rt.match.Path], rt)
 	p.byPath.Add(rt.match, rt)
 	for _, l := range rt.limits {
-		p.limits[l.id] = l
+		if p.limits[l.id] == nil || !l.rehearsed {
+			p.limits[l.id] = l
+		}
 	}
 	if rt.catchesAll() {
 		p.catchAlls.Add(rt.match, rt)

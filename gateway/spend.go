@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -18,6 +19,9 @@ type spentToken struct {
 	key   string
 	limiter.Decision
 }
+
+// shut is the answer of a limit under ControlLimitShut.
+var shut = limiter.Decision{RetryAfter: time.Second, Reset: time.Second}
 
 // spendLimits takes a token from each limit, or from none, and reports whether the request goes on.
 func (x *exchange) spendLimits(limits []*limit) bool {
@@ -48,7 +52,7 @@ func (x *exchange) spend(l *limit, switches *switches) spentToken {
 	token := spentToken{limit: l, tier: l.tierFor(plan, switches.rateOf(ControlLimit, l.id)), key: x.keyOf(l)}
 	switch {
 	case switches.has(ControlLimitShut, l.id):
-		token.RetryAfter, token.Reset = time.Second, time.Second
+		token.Decision = shut
 	case x.route.Mode == Shadow:
 		token.Decision = token.tier.Allow(x, token.key)
 	default:
@@ -87,7 +91,11 @@ func (x *exchange) overLimit(refusal spentToken) bool {
 	x.spent = slices.Insert(x.spent, 0, refusal)
 	x.stateLimits()
 	x.event.Limit = refusal.limit.id
-	return x.turnAway(OutcomeLimited, Refusal{Status: http.StatusTooManyRequests, Message: limitedMessage, RetryAfter: refusal.Reset})
+	outcome := OutcomeLimited
+	if refusal.Waited > 0 && errors.Is(x.Err(), context.Canceled) {
+		outcome = OutcomeGone
+	}
+	return x.turnAway(outcome, Refusal{Status: http.StatusTooManyRequests, Message: limitedMessage, RetryAfter: refusal.Reset})
 }
 
 // stateLimits sets the RateLimit fields.
@@ -110,18 +118,29 @@ func (x *exchange) stateLimits() {
 
 // Spend takes one token from a named limit, on a handler's behalf: for each
 // failed login to an account, say. key is the value that the limit's key would
-// have, and the plan is that of ctx's Identity. It does not wait in line.
+// have, and the plan is that of ctx's Identity. It does not wait in line,
+// and a limit that is on no enforced route allows everything.
 func (g *Gateway) Spend(ctx context.Context, limitName, key string) (limiter.Decision, error) {
 	l := g.limitNamed(limitName)
 	if l == nil {
 		return limiter.Decision{}, fmt.Errorf("gateway: no limit is named %q", limitName)
 	}
-	if addr, ok := parseHop(key); ok && l.key.kind == "ip" {
+	switch addr, isAddress := parseHop(key); {
+	case l.key.kind == "global":
+		key = ""
+	case l.key.kind == "ip" && isAddress:
 		key = addressKey(addr)
-	} else {
+	default:
 		key = valueKey(key)
 	}
-	return l.tierFor(identityOf(ctx).Plan, g.switches.Load().rateOf(ControlLimit, l.id)).Allow(ctx, key), nil
+	d, switches := shut, g.switches.Load()
+	if !switches.has(ControlLimitShut, l.id) {
+		d = l.tierFor(identityOf(ctx).Plan, switches.rateOf(ControlLimit, l.id)).Allow(ctx, key)
+	}
+	if l.rehearsed {
+		d.Allowed, d.RetryAfter = true, 0
+	}
+	return d, nil
 }
 
 func (g *Gateway) limitNamed(id string) *limit {

@@ -38,6 +38,7 @@ type callContext struct {
 func (c *callContext) start(call *call, r *http.Request) *http.Request {
 	x := call.exchange
 	c.call, c.parent, c.Context, c.progress = call, r.Context(), r.Context(), x.progress()
+	c.progress.released = &call.reported
 	timeout := x.route.Timeout
 	if timeout == 0 || x.route.Mode != Enforce {
 		return r.WithContext(c)
@@ -115,7 +116,7 @@ func (c *callContext) lift() (timedOut bool) {
 	defer c.mu.Unlock()
 	c.over = true
 	// A driver that set the deadline on its socket can wake before the timer does.
-	if !c.deadline.IsZero() && !c.call.reported && c.parent.Err() == nil && time.Until(c.deadline) <= 0 {
+	if !c.deadline.IsZero() && !c.call.reported.Load() && c.parent.Err() == nil && time.Until(c.deadline) <= 0 {
 		c.timedOut.Store(true)
 	}
 	return c.timedOut.Load()
@@ -123,7 +124,12 @@ func (c *callContext) lift() (timedOut bool) {
 
 // expired reports whether the timeout has passed.
 func (c *callContext) expired() bool {
-	return c.timedOut.Load() || !c.deadline.IsZero() && !c.call.reported && time.Until(c.deadline) <= 0
+	return c.timedOut.Load() || !c.deadline.IsZero() && !c.call.reported.Load() && time.Until(c.deadline) <= 0
+}
+
+// outrun reports whether a deadline from further out has passed.
+func (c *callContext) outrun() bool {
+	return c.call.exchange.route.Mode == Enforce && errors.Is(c.parent.Err(), context.DeadlineExceeded)
 }
 
 // stop ends the context. left is set if whoever asked stopped waiting first.

@@ -77,7 +77,7 @@ func (w *watchedWriter) decide(status int) {
 	contentType := h.Get("Content-Type")
 	w.streaming = status == http.StatusSwitchingProtocols ||
 		status == http.StatusOK && strings.EqualFold(contentType[:min(len(contentType), len(eventStream))], eventStream)
-	w.withheld = status >= http.StatusInternalServerError && (w.lateHeader || c.hasLadder())
+	w.withheld = status >= http.StatusInternalServerError && (w.lateHeader || c.hasLadder() || c.ctx.outrun())
 	w.holding = !w.withheld && !w.streaming && c.exchange.outdates()
 	if w.streaming {
 		c.becomeStream()
