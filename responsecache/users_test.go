@@ -84,7 +84,7 @@ func TestPersonalResponsesAreNeverShared(t *testing.T) {
 
 func TestCookieInAnySpellingIsNotStored(t *testing.T) {
 	s := newSite(t, forAMinute, func(w http.ResponseWriter, r *http.Request, call int) {
-		w.Header()["set-cookie"] = []string{"id=1"} //nolint:staticcheck // as a careless handler would
+		w.Header()["set-cookie"] = []string{"id=1"}
 		numbered(w, r, call)
 	})
 	s.wantBody("/a", "1")
