@@ -1,0 +1,47 @@
+// Strings enter the page only as text nodes, and the Content-Security-Policy refuses any other way.
+
+export const byId = (id) => document.getElementById(id);
+
+export function el(tag, className, ...children) {
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  node.append(...children);
+  return node;
+}
+
+// Leaving equal text alone keeps the reader's selection.
+export function setText(node, text, tone) {
+  if (node.textContent !== text) node.textContent = text;
+  if (tone !== undefined) node.dataset.tone = tone;
+  return node;
+}
+
+export const pill = (text, tone) => setText(el("span", "pill"), text, tone);
+
+export const terms = (pairs) => pairs.map(([name, value]) => el("div", "", el("dt", "", name), el("dd", "", value)));
+
+export function changeButton(label, className, act) {
+  const button = el("button", className, label);
+  button.dataset.changes = "";
+  button.addEventListener("click", act);
+  return button;
+}
+
+// keyedList keeps one view for each key, so that a refresh never replaces a
+// button between press and release. Nothing is reordered under the pointer.
+export function keyedList(parent, keyOf, create) {
+  let views = new Map();
+  return (items) => {
+    const next = new Map(items.map((item) => [keyOf(item), views.get(keyOf(item)) ?? create(item)]));
+    for (const [key, view] of views) if (!next.has(key)) view.node.remove();
+    views = next;
+    const still = parent.matches(":hover, :has(:focus-visible)");
+    items.forEach((item, i) => {
+      const view = views.get(keyOf(item));
+      view.update(item);
+      if (!view.node.isConnected || (!still && parent.children[i] !== view.node)) {
+        parent.insertBefore(view.node, still ? null : parent.children[i] ?? null);
+      }
+    });
+  };
+}

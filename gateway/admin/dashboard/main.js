@@ -1,0 +1,65 @@
+import { call, hasToken, keepToken, takeTokenFromAddress } from "./api.js";
+import { showBackends } from "./backends.js";
+import { showCache } from "./cache.js";
+import { showControls } from "./controls.js";
+import { byId, setText } from "./dom.js";
+import { showOverview } from "./overview.js";
+import { routeQuery, showRoutes } from "./routes.js";
+
+const REFRESH_EVERY = 1000;
+let lastHeard, timer, newest = 0;
+
+function show(live) {
+  lastHeard = new Date();
+  byId("sign-in").hidden = byId("trouble").hidden = true;
+  byId("board").hidden = false;
+  byId("board").classList.remove("lost");
+  setText(byId("connection"), "Live", "good");
+  setText(byId("scope"), live.can_change ? "this instance" : "this instance, read-only: no admin token is configured");
+  for (const part of [showOverview, showBackends, showRoutes, showCache, showControls]) part(live);
+}
+
+function askForToken() {
+  byId("board").hidden = byId("trouble").hidden = true;
+  byId("sign-in").hidden = false;
+  setText(byId("connection"), "Locked", "");
+  setText(byId("sign-in-hint"), hasToken() ? "That token was refused. Try another." : "It is kept in this tab only.");
+  document.title = "Snowshed";
+  byId("token").focus();
+}
+
+function showTrouble(error) {
+  const age = lastHeard ? ` What you see is from ${lastHeard.toLocaleTimeString()}.` : "";
+  setText(byId("trouble"), error.status === 403 ? `Refused: ${error.message}.` : `The server is not answering.${age} Trying again…`).hidden = false;
+  byId("board").classList.add("lost");
+  setText(byId("connection"), "Disconnected", "bad");
+  document.title = "Disconnected · Snowshed";
+}
+
+// A refresh supersedes any that is under way. A hidden tab asks for nothing.
+async function refresh() {
+  clearTimeout(timer);
+  const turn = ++newest;
+  const { live, error } = await call("GET", `live?${routeQuery()}`).then((live) => ({ live }), (error) => ({ error }));
+  if (turn !== newest) return;
+  if (error?.status === 401) return askForToken();
+  if (!document.hidden) timer = setTimeout(refresh, REFRESH_EVERY);
+  if (error) showTrouble(error);
+  else show(live);
+}
+
+function start() {
+  takeTokenFromAddress();
+  refresh();
+}
+
+byId("sign-in").addEventListener("submit", (event) => {
+  event.preventDefault();
+  keepToken(byId("token").value.trim());
+  byId("token").value = "";
+  refresh();
+});
+addEventListener("refresh", refresh);
+addEventListener("hashchange", start);
+document.addEventListener("visibilitychange", refresh);
+start();
