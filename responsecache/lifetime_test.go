@@ -170,17 +170,17 @@ func TestReplicaLagRepeatsAnInvalidation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, forAMinute, numbered)
 		s.cache.SetReplicaLag(2 * time.Second)
-		s.cache.Invalidate(t.Context(), change{Tags: []string{"a"}, AgainAfter: 10 * time.Second})
+		s.cache.Invalidate(t.Context(), change{Tags: []string{"a"}, AgainAfter: time.Second})
 		start := time.Now()
-		for i, due := range []time.Duration{2 * time.Second, 10 * time.Second, 12 * time.Second} {
+		for i, due := range []time.Duration{time.Second / 4, time.Second / 2, time.Second, 2 * time.Second, 3 * time.Second} {
 			s.wantBody("/a", fmt.Sprint(i+1))
 			time.Sleep(due - time.Since(start) - time.Millisecond)
 			s.wantBody("/a", fmt.Sprint(i+1))
 			time.Sleep(110 * time.Millisecond)
 		}
-		s.wantBody("/a", "4")
+		s.wantBody("/a", "6")
 		time.Sleep(30 * time.Second)
-		s.wantBody("/a", "4")
+		s.wantBody("/a", "6")
 	})
 }
 

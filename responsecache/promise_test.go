@@ -106,11 +106,17 @@ func (tr *trial) mend() {
 	tr.cut.reconnect()
 	tr.cut = nil
 	tr.awaitBroadcasts()
-	for i := range tr.all {
-		for row := range rows {
-			tr.floors[i][row] = tr.db[row].Load()
-			tr.read(i, row, 0)
+	// Every copy is checked before Redis can be flushed again: an invalidation
+	// that was both unheard and lost is outside the promise. The second round is
+	// for the fills that were under way during the first.
+	for range 2 {
+		for i := range tr.all {
+			for row := range rows {
+				tr.floors[i][row] = tr.db[row].Load()
+				tr.read(i, row, 0)
+			}
 		}
+		tr.reads.Wait()
 	}
 }
 

@@ -3,6 +3,8 @@ package responsecache_test
 import (
 	"flag"
 	"fmt"
+	"net/http"
+	"net/url"
 	"runtime"
 	"testing"
 	"time"
@@ -22,7 +24,9 @@ func liveHeap() int64 {
 func TestFloodsLeaveTheHeapBoundedAndHotCopiesInPlace(t *testing.T) {
 	const maxBytes, bookkeeping, hotPages = 4 << 20, 12 << 20, 50
 	for name, flood := range map[string]func(s *site, i int){
-		"URLs": func(s *site, i int) { s.get(fmt.Sprint("/cold/", i)) },
+		"URLs": func(s *site, i int) {
+			serve(s, &http.Request{Method: http.MethodGet, URL: &url.URL{Path: fmt.Sprint("/cold/", i)}})
+		},
 		"tags": func(s *site, i int) { s.invalidate(fmt.Sprint("a", i), fmt.Sprint("b", i), fmt.Sprint("c", i)) },
 	} {
 		t.Run(name, func(t *testing.T) {
