@@ -1,0 +1,130 @@
+package chaos
+
+import (
+	"net/http"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/limiter"
+)
+
+// scenario is one failure. Its play begins with the load running and the cache
+// warm, and ends with the failure mended. run checks the rest.
+type scenario struct {
+	name  string
+	redis func(*testing.T) *deployment
+	play  func(*rig)
+
+	tune   func(*gateway.Config)
+	spread func(n int) (instance int) // of the sale's traffic; default evenly
+	// excess is what the fleet may admit over the whole run beyond the usual
+	// 1.1 times its limits, as a share of them.
+	excess float64
+}
+
+var scenarios = []scenario{
+	{name: "miniredis/killed", redis: miniredis, play: outage(kill, restart)},
+	{name: "miniredis/hung", redis: miniredis, play: outage(freeze, thaw)},
+	{name: "miniredis/slowed", redis: proxied(miniredis), play: slowed},
+	{name: "miniredis/restarted_empty", redis: miniredis, play: losesData(restart)},
+	{name: "miniredis/down_at_start", redis: killed(miniredis), play: outage(nothing, restart)},
+
+	{name: "redis/SIGKILL", redis: redisServer, play: outage(kill, restart)},
+	{name: "redis/SIGSTOP", redis: redisServer, play: outage(freeze, thaw)},
+	{name: "redis/restarted_empty", redis: redisServer, play: losesData(restart)},
+	{name: "redis/flapping", redis: redisServer, play: flapping},
+	{name: "redis/SCRIPT_FLUSH", redis: redisServer, play: losesScripts},
+	{name: "redis/FLUSHALL", redis: redisServer, play: losesData(send("FLUSHALL"))},
+	{name: "redis/out_of_memory", redis: redisServer, play: outage(send("CONFIG", "SET", "maxmemory", 1), send("CONFIG", "SET", "maxmemory", 0))},
+	{name: "redis/read_only", redis: redisServer, play: outage(demote, send("REPLICAOF", "NO", "ONE"))},
+	{name: "redis/one_instance_cut_off", redis: proxied(redisServer), play: cutOffAlone, excess: 1.0 / fleetSize},
+	{name: "redis/gentle_return", redis: redisServer, play: gentleReturn},
+
+	{name: "eviction/allkeys-lru", redis: redisServer, play: evicting("allkeys-lru")},
+	{name: "eviction/volatile-lfu", redis: redisServer, play: evicting("volatile-lfu")},
+	{name: "eviction/allkeys-random", redis: redisServer, play: evicting("allkeys-random")},
+	{name: "eviction/volatile-ttl", redis: redisServer, play: evicting("volatile-ttl")},
+
+	{name: "sentinel/dead_master", redis: sentinel, play: failover(kill, nothing)},
+	{name: "sentinel/hung_master", redis: sentinel, play: failover(freeze, thaw)},
+	{name: "cluster/dead_shard", redis: cluster, play: deadShard},
+
+	{name: "policy/skewed_traffic", redis: redisServer, play: skewedOutage, spread: mostlyToOne},
+	{name: "policy/on_outage_allow", redis: redisServer, play: saleInOutage(http.StatusOK), tune: onOutage(limiter.Allow), excess: 1.5},
+	{name: "policy/on_outage_deny", redis: redisServer, play: saleInOutage(http.StatusTooManyRequests), tune: onOutage(limiter.Deny)},
+	{name: "policy/max_rate", redis: redisServer, play: overBudget, tune: withBudget},
+	{name: "policy/switch_survives_restart", redis: redisServer, play: switchSurvives},
+
+	{name: "database/slow", redis: redisServer, play: databaseIs(slow)},
+	{name: "database/failing", redis: redisServer, play: databaseIs(failing)},
+	{name: "database/hung", redis: redisServer, play: databaseIs(hung)},
+	{name: "both/slow_database_hung_redis", redis: redisServer, play: avalanche(slow, freeze, thaw)},
+	{name: "both/failing_database_killed_miniredis", redis: miniredis, play: avalanche(failing, kill, restart)},
+	{name: "both/hung_database_killed_redis", redis: redisServer, play: avalanche(hung, kill, restart)},
+}
+
+// atOnce is how many scenarios run together. They mostly wait, so the number
+// of cores, which t.Parallel goes by, is too few.
+const atOnce = 6
+
+func TestChaos(t *testing.T) {
+	var running errgroup.Group
+	running.SetLimit(atOnce)
+	for _, s := range scenarios {
+		running.Go(func() error {
+			t.Run(s.name, s.run)
+			return nil
+		})
+	}
+	_ = running.Wait()
+}
+
+func (s scenario) run(t *testing.T) {
+	cfg := shopConfig()
+	if s.tune != nil {
+		s.tune(&cfg)
+	}
+	r := newRig(t, s.redis, cfg)
+	r.warmUp()
+
+	r.during("from start to end", func() {
+		for _, traffic := range usualTraffic {
+			spread := evenly
+			if s.spread != nil && traffic.route == "sale" {
+				spread = s.spread
+			}
+			r.offer(traffic, spread, r.record)
+		}
+		r.watch("before the failure", brief)
+		s.play(r)
+		r.recovers()
+	},
+		nobodyHangs, refusalsAreClear, writersReadTheirWrites, cacheSparesTheDatabase,
+		answers("product", http.StatusOK), exhaustedClientIsRefused,
+		limitHolds(0, 1.1+s.excess), backendRateHolds(0, 1.1+s.excess))
+
+	r.checkNothingLeaked()
+	r.judge()
+}
+
+// warmUp gives every instance a copy of each product, and shows it one client exhausted.
+func (r *rig) warmUp() {
+	for instance := range r.fleet {
+		for _, id := range idsUpTo(products) {
+			r.await("a product is served", func() bool { return r.visit(instance, "product", id).ok() })
+		}
+		r.await("a client is exhausted", func() bool { return !r.visit(instance, "quota", exhaustedClient).ok() })
+	}
+}
+
+// recovers checks that the fleet is one again, with no old value left in it.
+func (r *rig) recovers() {
+	r.awaitRedisFound()
+	r.awaitBreakers("closed")
+	for instance := range r.fleet {
+		r.await("an instance spends from the shared buckets", func() bool { return r.sharesABucket(instance) })
+	}
+	r.watch("after recovery", steady, limitsHold, everyoneReadsEveryWrite)
+}
