@@ -1,0 +1,149 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/snowshed/snowshed/examples/shop/internal/crowd"
+	"github.com/snowshed/snowshed/examples/shop/internal/store"
+)
+
+// An avalanche sends the same visits to two shops at the same time, each with
+// its own way to Redis and its own modelled database, and breaks both alike.
+type avalanche struct {
+	perSecond   int
+	phaseLength time.Duration
+}
+
+var phases = [...]struct {
+	name  string
+	begin func(*site)
+}{
+	{"all is well", func(*site) {}},
+	{"Redis dies", func(s *site) { s.redis.Kill() }},
+	{"the database dies too", func(s *site) { s.db.SetHealth(store.Failing) }},
+	{"both return", func(s *site) { s.redis.Restore(); s.db.SetHealth(store.Healthy) }},
+}
+
+const reportsPerPhase = 4
+
+// A contender is one of the two shops, with what its customers got in each phase.
+type contender struct {
+	name    string
+	site    *site
+	crowd   *crowd.Crowd
+	tallies [len(phases)]tally
+}
+
+func showAvalanche(ctx context.Context, opts options, out io.Writer) error {
+	a := avalanche{perSecond: 600, phaseLength: 10 * time.Second}
+	fmt.Fprintf(out, "Two shops get the same %d requests a second: one has the gateway, the other a Redis cache and limiter\n"+
+		"wired by hand. Each has a database that can answer %d queries a second.\n\n",
+		a.perSecond, store.Connections*time.Second/store.ServiceTime)
+	contenders, err := a.play(ctx, opts, out)
+	if err != nil {
+		return err
+	}
+	printTable(out, contenders)
+	return nil
+}
+
+func (a avalanche) play(ctx context.Context, opts options, out io.Writer) (_ []*contender, err error) {
+	opts.listen = "127.0.0.1:0"
+	protected, err := openShop(ctx, opts, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, protected.shutdown()) }()
+	plain, err := openSite(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	defer plain.close()
+	mountByHand(plain)
+
+	contenders := []*contender{{name: "gateway", site: protected.site}, {name: "by hand", site: plain}}
+	for _, c := range contenders {
+		c.site.serve()
+		c.crowd = crowd.New(c.site.url(), opts.products)
+		defer c.crowd.Close()
+	}
+	pages := crowd.Pages(opts.products)
+	fmt.Fprintf(out, "Warming both caches with %d pages...\n", len(pages))
+	var warming errgroup.Group
+	for _, c := range contenders {
+		warming.Go(func() error { return c.warm(ctx, pages) })
+	}
+	if err := warming.Wait(); err != nil {
+		return nil, err
+	}
+	a.run(ctx, contenders, out)
+	return contenders, ctx.Err()
+}
+
+// warm reads every page as a customer would, so that both shops start alike.
+func (c *contender) warm(ctx context.Context, pages []string) error {
+	var readers errgroup.Group
+	readers.SetLimit(store.Connections - 1)
+	for i, path := range pages {
+		readers.Go(func() error {
+			visit := crowd.Visit{Method: http.MethodGet, Path: path, Customer: i % 100}
+			for range 3 {
+				if c.crowd.Send(ctx, visit).Status == http.StatusOK {
+					return nil
+				}
+			}
+			return fmt.Errorf("warming the %q shop: GET %s failed", c.name, path)
+		})
+	}
+	return readers.Wait()
+}
+
+// run counts each request in the phase in which it was sent.
+func (a avalanche) run(ctx context.Context, contenders []*contender, out io.Writer) {
+	var (
+		phase   atomic.Int32
+		traffic sync.WaitGroup
+	)
+	defer traffic.Wait()
+	sending, stop := context.WithCancel(ctx)
+	defer stop()
+	for _, c := range contenders {
+		traffic.Go(func() {
+			crowd.Pace(sending, a.perSecond, func() func() {
+				visit, tally := c.crowd.Shop(), &c.tallies[phase.Load()]
+				return func() { tally.add(visit, c.crowd.Send(ctx, visit)) }
+			})
+		})
+	}
+
+	for i, p := range phases {
+		fmt.Fprintf(out, "\n%d/%d  %s\n", i+1, len(phases), p.name)
+		phase.Store(int32(i))
+		began, queriesBefore := time.Now(), make([]int64, len(contenders))
+		for n, c := range contenders {
+			p.begin(c.site)
+			queriesBefore[n] = c.site.db.Queries()
+		}
+		for range reportsPerPhase {
+			select {
+			case <-time.After(a.phaseLength / reportsPerPhase):
+			case <-ctx.Done():
+				return
+			}
+			for n, c := range contenders {
+				c.tallies[i].setLoad(c.site.db.Queries()-queriesBefore[n], time.Since(began))
+			}
+			printProgress(out, contenders, i)
+		}
+	}
+}

@@ -1,0 +1,106 @@
+# The shop's whole policy. The handlers know nothing of it.
+
+redis:
+  prefix: snowshed-shop # the client itself is made in Go
+
+# Apply the changes that PostgreSQL's outbox reports, such as an UPDATE typed in psql.
+changes: {}
+
+backends:
+  # The database has 4 connections and takes 20 ms a query: 200 queries a second at best.
+  db:
+    timeout: 1s
+    rate: 160/s # for the whole fleet, with or without Redis
+    burst: 20
+    concurrency: 4
+    queue: {size: 64, wait: 500ms}
+    breaker: {min_requests: 10, window: 3s, open_for: 2s, slow: 250ms}
+
+  # A parcel service that is always down, so there is always a breaker to open.
+  carrier:
+    timeout: 1s
+    breaker: {min_requests: 3, open_for: 10s}
+
+filters:
+  # Ids that do not exist get their 404 without a query. Go code lists the ones that do.
+  products: {capacity: 100000, false_positives: 0.01}
+
+routes:
+  - name: product
+    match: GET /products/:id
+    backend: db
+    priority: high
+    params: {id: "[1-9][0-9]{0,8}"}
+    exists: {filter: products, param: id}
+    limits:
+      - {name: browsing, key: ip, rate: 50/s, burst: 100} # one name, one bucket, across routes
+    cache:
+      ttl: 10s
+      negative_ttl: 2s
+      stale_while_revalidate: 10s
+      stale_if_error: 1h # when the database gives no answer, an old page beats none
+      ignore_query: ["*"]
+      public: true # the same for everyone, signed in or not
+      tags: ["product:{id}"]
+
+  - name: list
+    match: GET /products
+    backend: db
+    limits:
+      - {name: browsing, key: ip, rate: 50/s, burst: 100}
+    cache:
+      ttl: 10s
+      stale_while_revalidate: 10s
+      stale_if_error: 1h
+      query: [page]
+      public: true
+      tags: [list] # and the handler adds a tag for each product on the page
+
+  - name: search
+    match: GET /search
+    backend: db
+    priority: low # the first to go when the database is short
+    limits:
+      - {name: searching, key: ip, rate: 30/m, burst: 5}
+    cache: {ttl: 10s, stale_if_error: 1h, query: [q], public: true, tags: [search]}
+    fallback: {content_type: application/json, body: "[]\n"}
+
+  - name: checkout
+    match: POST /products/:id/checkout
+    backend: db
+    priority: critical
+    params: {id: "[1-9][0-9]{0,8}"}
+    limits:
+      - {name: signing-in, key: ip, rate: 20/s} # applied before the API key is looked up
+      - {name: plan, key: identity, rate: 3/m, plans: {pro: 100/s}}
+    expires: ["product:{id}"] # only the stock moved, so the old page may still stand in
+
+  - name: update
+    match: PUT /products/:id
+    backend: db
+    priority: critical
+    params: {id: "[1-9][0-9]{0,8}"}
+    limits:
+      - {name: signing-in, key: ip, rate: 20/s}
+    invalidates: ["product:{id}", search] # the old price is never served again
+
+  - name: create
+    match: POST /products
+    backend: db
+    priority: critical
+    limits:
+      - {name: signing-in, key: ip, rate: 20/s}
+    creates: {filter: products, from: location}
+    invalidates: [list, search]
+
+  - name: report
+    match: GET /report
+    backend: db
+    priority: low
+    concurrency: 1 # it holds a connection for a second, so one at a time
+    timeout: 3s
+    slow: 2s
+
+  - name: shipping
+    match: GET /shipping
+    backend: carrier

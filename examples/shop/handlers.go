@@ -1,0 +1,133 @@
+package main
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/snowshed/snowshed/examples/shop/internal/store"
+	"github.com/snowshed/snowshed/responsecache"
+)
+
+const (
+	maxText   = 100
+	maxNumber = 100_000_000
+)
+
+// catalogue is the application: ordinary Echo handlers on a database.
+type catalogue struct{ db *store.Store }
+
+// mount puts protect after authentication, because a cache hit skips all that follows it.
+func (h catalogue) mount(e *echo.Echo, signedIn, protect echo.MiddlewareFunc) {
+	e.GET("/products", h.list, protect)
+	e.GET("/products/:id", h.show, protect)
+	e.GET("/search", h.search, protect)
+	e.GET("/report", h.report, protect)
+	e.GET("/shipping", h.shipping, protect)
+	e.POST("/products/:id/checkout", h.checkout, signedIn, protect)
+	e.PUT("/products/:id", h.update, signedIn, staffOnly, protect)
+	e.POST("/products", h.create, signedIn, staffOnly, protect)
+}
+
+func (h catalogue) list(c echo.Context) error {
+	page := 1
+	if err := echo.QueryParamsBinder(c).Int("page", &page).BindError(); err != nil || page < 1 || page > maxNumber {
+		return echo.NewHTTPError(http.StatusBadRequest, "page must be a number from 1 up")
+	}
+	ctx := c.Request().Context()
+	products, err := h.db.Page(ctx, page)
+	for _, p := range products {
+		responsecache.AddTags(ctx, fmt.Sprint("product:", p.ID))
+	}
+	return reply(c, products, err)
+}
+
+func (h catalogue) show(c echo.Context) error {
+	product, err := h.db.Product(c.Request().Context(), productID(c))
+	return reply(c, product, err)
+}
+
+func (h catalogue) search(c echo.Context) error {
+	text := c.QueryParam("q")
+	if !isPlainText(text) {
+		return echo.NewHTTPError(http.StatusBadRequest, "q must be 1 to 100 bytes of plain text")
+	}
+	products, err := h.db.Search(c.Request().Context(), text)
+	return reply(c, products, err)
+}
+
+func (h catalogue) report(c echo.Context) error {
+	report, err := h.db.Report(c.Request().Context())
+	return reply(c, report, err)
+}
+
+// shipping stands for a call to another company's service, on one of its bad days.
+func (catalogue) shipping(echo.Context) error {
+	return echo.NewHTTPError(http.StatusBadGateway, "the carrier is down")
+}
+
+func (h catalogue) checkout(c echo.Context) error {
+	product, err := h.db.Sell(c.Request().Context(), productID(c))
+	if errors.Is(err, sql.ErrNoRows) {
+		return echo.NewHTTPError(http.StatusConflict, "not in stock")
+	}
+	return reply(c, product, err)
+}
+
+func (h catalogue) update(c echo.Context) error {
+	product, err := bindProduct(c)
+	if err != nil {
+		return err
+	}
+	product.ID = productID(c)
+	product, err = h.db.Update(c.Request().Context(), product)
+	return reply(c, product, err)
+}
+
+func (h catalogue) create(c echo.Context) error {
+	product, err := bindProduct(c)
+	if err != nil {
+		return err
+	}
+	if product, err = h.db.Create(c.Request().Context(), product); err != nil {
+		return err
+	}
+	c.Response().Header().Set(echo.HeaderLocation, fmt.Sprint("/products/", product.ID))
+	return c.JSON(http.StatusCreated, product)
+}
+
+func reply[T any](c echo.Context, value T, err error) error {
+	switch {
+	case errors.Is(err, sql.ErrNoRows):
+		return echo.ErrNotFound
+	case err != nil:
+		return err
+	}
+	return c.JSON(http.StatusOK, value)
+}
+
+// productID is 0, which no product has, if the path holds no number.
+func productID(c echo.Context) int {
+	id, _ := strconv.Atoi(c.Param("id"))
+	return id
+}
+
+func bindProduct(c echo.Context) (p store.Product, err error) {
+	if err := c.Echo().JSONSerializer.Deserialize(c, &p); err != nil ||
+		!isPlainText(p.Name) || p.Cents < 1 || p.Cents > maxNumber || p.Stock < 0 || p.Stock > maxNumber {
+		return p, echo.NewHTTPError(http.StatusBadRequest, `send JSON such as {"name": "Wax", "cents": 900}`)
+	}
+	return p, nil
+}
+
+// isPlainText keeps out what PostgreSQL would answer with an error, which would count against the breaker.
+func isPlainText(s string) bool {
+	return s != "" && len(s) <= maxText && utf8.ValidString(s) && !strings.ContainsFunc(s, unicode.IsControl)
+}

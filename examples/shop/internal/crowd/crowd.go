@@ -1,0 +1,156 @@
+// Package crowd plays the shop's customers, over HTTP.
+package crowd
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/snowshed/snowshed/examples/shop/internal/store"
+)
+
+// Patience is how long a customer waits for an answer.
+const Patience = 2 * time.Second
+
+const (
+	customers = 200
+	listPages = 5
+	tick      = 5 * time.Millisecond
+	// After a stall, such as a laptop's sleep, no more than this is made up for.
+	maxCatchUp = 250 * time.Millisecond
+)
+
+// A Visit is one request.
+type Visit struct {
+	Method, Path string
+	// Customer picks the address that the request comes from.
+	Customer int
+}
+
+// A Result is what a customer got.
+type Result struct {
+	Status int // 0 if there was no whole answer in time
+	// Degraded says that a stale copy, a fallback or "busy" stood in for the backend.
+	Degraded bool
+	Took     time.Duration
+}
+
+// A Crowd visits one shop. Send is safe for concurrent use; the methods that choose visits are not.
+type Crowd struct {
+	shopURL string
+	client  *http.Client
+	random  *rand.Rand
+	popular *rand.Zipf
+}
+
+// New returns a crowd that makes the same visits in every run.
+func New(shopURL string, products int) *Crowd {
+	random := rand.New(rand.NewPCG(1, 2))
+	return &Crowd{
+		shopURL: shopURL,
+		client:  &http.Client{Timeout: Patience, Transport: &http.Transport{MaxIdleConnsPerHost: 1024}},
+		random:  random,
+		popular: rand.NewZipf(random, 1.01, 10, uint64(products-1)),
+	}
+}
+
+// Close closes its connections.
+func (c *Crowd) Close() { c.client.CloseIdleConnections() }
+
+// Pages lists the paths that Shop reads, up to that many products.
+func Pages(products int) []string {
+	var paths []string
+	for page := range listPages {
+		paths = append(paths, fmt.Sprint("/products?page=", page+1))
+	}
+	for id := range products {
+		paths = append(paths, fmt.Sprint("/products/", id+1))
+	}
+	return paths
+}
+
+// Shop chooses a product page (93%), a page of the list (5%) or a checkout (2%).
+func (c *Crowd) Shop() Visit {
+	customer, product := c.random.IntN(customers), c.popular.Uint64()+1
+	switch roll := c.random.IntN(100); {
+	case roll < 2:
+		return Visit{http.MethodPost, fmt.Sprintf("/products/%d/checkout", product), customer}
+	case roll < 7:
+		return Visit{http.MethodGet, fmt.Sprint("/products?page=", c.random.IntN(listPages)+1), customer}
+	default:
+		return Visit{http.MethodGet, fmt.Sprint("/products/", product), customer}
+	}
+}
+
+// Roam is Shop with some searches, and some guesses at ids that do not exist.
+func (c *Crowd) Roam() Visit {
+	switch roll := c.random.IntN(100); {
+	case roll < 8:
+		return Visit{http.MethodGet, "/search?q=" + store.Goods[c.random.IntN(len(store.Goods))], c.random.IntN(customers)}
+	case roll < 11:
+		return Visit{http.MethodGet, fmt.Sprint("/products/", 1e6+c.random.IntN(1e6)), c.random.IntN(customers)}
+	default:
+		return c.Shop()
+	}
+}
+
+// Rush is a flash sale: a run on product 7, more searches than the database can
+// take, and one bot that ignores its limit.
+func (c *Crowd) Rush() Visit {
+	switch roll := c.random.IntN(100); {
+	case roll < 10:
+		return Visit{http.MethodPost, "/products/7/checkout", c.random.IntN(customers)}
+	case roll < 35:
+		return Visit{http.MethodGet, fmt.Sprint("/search?q=offer+", c.random.IntN(1e4)), c.random.IntN(customers)}
+	case roll < 55:
+		return Visit{http.MethodGet, "/products/7", customers}
+	default:
+		return Visit{http.MethodGet, "/products/7", c.random.IntN(customers)}
+	}
+}
+
+// Send makes one visit, as a proxy in front of the shop would pass it on.
+func (c *Crowd) Send(ctx context.Context, v Visit) (result Result) {
+	defer func(began time.Time) { result.Took = time.Since(began) }(time.Now())
+	req, err := http.NewRequestWithContext(ctx, v.Method, c.shopURL+v.Path, nil)
+	if err != nil {
+		return Result{}
+	}
+	req.Header.Set("X-Forwarded-For", fmt.Sprint("203.0.113.", v.Customer+1))
+	if v.Method != http.MethodGet {
+		req.Header.Set("X-Api-Key", "demo-crowd")
+	}
+	res, err := c.client.Do(req)
+	if err != nil {
+		return Result{}
+	}
+	defer func() { _ = res.Body.Close() }()
+	if _, err := io.Copy(io.Discard, res.Body); err != nil {
+		return Result{}
+	}
+	return Result{Status: res.StatusCode, Degraded: res.Header.Get("Snowshed-Degraded") != ""}
+}
+
+// Pace calls next perSecond times a second until ctx ends, and runs what it
+// returns in the background: customers do not wait for one another, however
+// slow the shop is. It returns when all of those have.
+func Pace(ctx context.Context, perSecond int, next func() (visit func())) {
+	var visits sync.WaitGroup
+	defer visits.Wait()
+	ticks := time.Tick(tick)
+	for last, due := time.Now(), 0.0; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case now := <-ticks:
+			due += min(now.Sub(last), maxCatchUp).Seconds() * float64(perSecond)
+			for last = now; due >= 1; due-- {
+				visits.Go(next())
+			}
+		}
+	}
+}

@@ -1,0 +1,36 @@
+package store
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+)
+
+// An Account is the owner of an API key.
+type Account struct {
+	Name  string
+	Plan  string
+	Staff bool
+}
+
+var demoAccounts = map[string]Account{
+	"demo-free":  {Name: "fay", Plan: "free"},
+	"demo-pro":   {Name: "pat", Plan: "pro"},
+	"demo-staff": {Name: "sam", Plan: "pro", Staff: true},
+	"demo-crowd": {Name: "crowd", Plan: "pro"},
+}
+
+// Digest stands for an API key in the database and in the cache, which never see the key.
+func Digest(apiKey string) string {
+	sum := sha256.Sum256([]byte(apiKey))
+	return hex.EncodeToString(sum[:])
+}
+
+// Account returns sql.ErrNoRows for an unknown key.
+func (s *Store) Account(ctx context.Context, digest string) (a Account, err error) {
+	err = s.run(ctx, ServiceTime, func() error {
+		return s.db.QueryRowContext(ctx, `SELECT name, plan, staff FROM snowshed_accounts WHERE key_digest = $1`, digest).
+			Scan(&a.Name, &a.Plan, &a.Staff)
+	})
+	return a, err
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"slices"
+	"sync"
+	"text/tabwriter"
+	"time"
+
+	"github.com/snowshed/snowshed/examples/shop/internal/crowd"
+)
+
+// figures describe one shop in one phase.
+type figures struct {
+	pages, pagesServed, pagesStale int
+	checkouts, checkoutsServed     int
+	took                           []time.Duration // of every request, served or not
+	queries                        int64
+	elapsed                        time.Duration
+}
+
+type tally struct {
+	mu    sync.Mutex
+	sofar figures
+}
+
+func (t *tally) add(visit crowd.Visit, result crowd.Result) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f, served := &t.sofar, result.Status == http.StatusOK
+	f.took = append(f.took, result.Took)
+	if visit.Method != http.MethodGet {
+		if f.checkouts++; served {
+			f.checkoutsServed++
+		}
+		return
+	}
+	if f.pages++; served {
+		if f.pagesServed++; result.Degraded {
+			f.pagesStale++
+		}
+	}
+}
+
+func (t *tally) setLoad(queries int64, elapsed time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.sofar.queries, t.sofar.elapsed = queries, elapsed
+}
+
+func (t *tally) figures() figures {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.sofar
+	f.took = slices.Sorted(slices.Values(f.took))
+	return f
+}
+
+func (f figures) latency(percentile int) string {
+	if len(f.took) == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.1f ms", f.took[len(f.took)*percentile/100].Seconds()*1000)
+}
+
+func (f figures) load() string {
+	return fmt.Sprintf("%.0f/s", float64(f.queries)/f.elapsed.Seconds())
+}
+
+// share rounds down, so that 100.0% means all.
+func share(part, whole int) string {
+	if whole == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.1f%%", math.Floor(1000*float64(part)/float64(whole))/10)
+}
+
+func printProgress(out io.Writer, contenders []*contender, phase int) {
+	for _, c := range contenders {
+		f := c.tallies[phase].figures()
+		fmt.Fprintf(out, "     %s: %6s served, p99 %9s, db %5s", c.name, share(f.pagesServed, f.pages), f.latency(99), f.load())
+	}
+	fmt.Fprintln(out)
+}
+
+func printTable(out io.Writer, contenders []*contender) {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nPhase\tShop\tPages served\tStale\tCheckouts\tp50\tp99\tDatabase load")
+	for i, phase := range phases {
+		for _, c := range contenders {
+			f := c.tallies[i].figures()
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", phase.name, c.name,
+				share(f.pagesServed, f.pages), share(f.pagesStale, f.pages), share(f.checkoutsServed, f.checkouts),
+				f.latency(50), f.latency(99), f.load())
+		}
+	}
+	_ = table.Flush()
+	fmt.Fprintf(out, "\nServed is a 200 within %v, stale copies included. Latency covers all requests, failed ones too.\n"+
+		"Database load is the queries asked of it, answered or not.\n", crowd.Patience)
+}

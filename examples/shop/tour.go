@@ -1,0 +1,41 @@
+package main
+
+import (
+	"io"
+	"strings"
+)
+
+// In these lines curl repeats a request for each number in the brackets.
+const tour = `
+The shop is open at SHOP/products
+
+A cache hit:
+  curl -si 'SHOP/products/500?try=[1-2]' | grep -E '^(HTTP|Cache-Status)'
+A 429, since one address may search 5 times in a row:
+  curl -si 'SHOP/search?q=skis&try=[1-7]' | grep -E '^(HTTP|Retry-After)'
+A busy answer, since the report runs one at a time:
+  curl -s --no-progress-meter --parallel --parallel-immediate 'SHOP/report?try=[1-3]'
+An open breaker, after 3 failures of a carrier that is always down:
+  curl -si 'SHOP/shipping?try=[1-5]' | grep -E '^(HTTP|Snowshed-Degraded)'
+A write, which the cached page shows at once:
+  curl -s -X PUT -H 'X-Api-Key: demo-staff' -d '{"name":"Sale skis","cents":999}' SHOP/products/1 --next -s SHOP/products/1
+`
+
+const postgresTour = `A change behind the shop's back. Type this in psql, then fetch /products/2:
+  UPDATE snowshed_products SET cents = 100 WHERE id = 2;
+`
+
+const closing = `
+Dashboard, with buttons that break Redis and the database:
+  SHOP/admin/#token=TOKEN
+
+Ctrl-C stops the shop.
+`
+
+func printTour(out io.Writer, shopURL, token string, opts options) {
+	text := tour
+	if opts.postgresURL != "" {
+		text += postgresTour
+	}
+	_, _ = strings.NewReplacer("SHOP", shopURL, "TOKEN", token).WriteString(out, text+closing)
+}
