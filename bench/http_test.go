@@ -63,7 +63,7 @@ func BenchmarkHTTP(b *testing.B) {
 var (
 	wrkRequests = regexp.MustCompile(`(\d+) requests in`)
 	wrkRate     = regexp.MustCompile(`Requests/sec:\s+([\d.]+)`)
-	wrkP99      = regexp.MustCompile(`99%\s+(\S+)`)
+	wrkP99      = regexp.MustCompile(`(?m)^\s+99%\s+(\S+)`)
 	wrkRefused  = regexp.MustCompile(`Non-2xx or 3xx responses: (\d+)`)
 )
 
