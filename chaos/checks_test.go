@@ -87,22 +87,11 @@ func (vs visits) all(what string, holds func(visit) bool) error {
 	return nil
 }
 
-// ideal is how many of vs one exact bucket would admit, starting empty.
-func (b bucket) ideal(vs visits) (admitted float64) {
-	level := 0.0
-	for i := 1; i < len(vs); i++ {
-		level = min(float64(b.burst), level+vs[i].began.Sub(vs[i-1].began).Seconds()*float64(b.perSecond))
-		if level >= 1 {
-			level, admitted = level-1, admitted+1
-		}
-	}
-	return admitted
-}
-
-// holds checks that admitted is between low and high times what b allows.
-// Each instance may be left with all but a whole token.
+// holds checks that admitted is between low and high times what b allows. The
+// lower bound counts only the time in which the load really ran, and lets each
+// instance be left with all but a whole token.
 func (b bucket) holds(what string, offered visits, admitted int, low, high float64) error {
-	least := math.Floor(low*b.ideal(offered)) - fleetSize
+	least := math.Floor(low*float64(b.perSecond*len(offered))/float64(b.offered)) - fleetSize
 	most := high*float64(b.perSecond)*offered.seconds() + float64(b.burst)
 	if len(offered) == 0 || float64(admitted) < least || float64(admitted) > most {
 		return fmt.Errorf("%s: %d of %d requests in %.2fs, want %.0f to %.0f", what, admitted, len(offered), offered.seconds(), least, most)

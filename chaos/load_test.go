@@ -58,9 +58,9 @@ const (
 
 // usualTraffic is over each limit, and reads rows while it writes them.
 var usualTraffic = []stream{
-	{route: "sale", perSecond: 150, ids: 1},
+	{route: "sale", perSecond: saleLimit.offered, ids: 1},
 	{route: "quota", perSecond: 6, ids: 1},
-	{route: "search", perSecond: 66, ids: 1},
+	{route: "search", perSecond: searchRate.offered, ids: 1},
 	{route: "product", perSecond: 54, ids: products},
 	{route: "stock", perSecond: 18, ids: stocks},
 	{route: "restock", perSecond: 2, ids: stocks},

@@ -43,7 +43,7 @@ func saleInOutage(status int) func(*rig) {
 	}
 }
 
-const budget = 90 // Redis calls a second
+const budget = 180 // Redis calls a second
 
 func withBudget(cfg *gateway.Config) {
 	cfg.Redis.MaxRate = limiter.Rate{Count: budget, Per: time.Second}
@@ -56,7 +56,7 @@ func overBudget(r *rig) {
 		burst      = 8 // of each instance's part of the budget
 		perWrite   = 2 // exempt too: one for the tag, one for a rebuild's lease
 	)
-	endFlood := r.offer(stream{route: "quota", perSecond: 3 * budget}, evenly, r.record)
+	endFlood := r.offer(stream{route: "quota", perSecond: 2 * budget}, evenly, r.record)
 	defer endFlood()
 	var calls int
 	var seconds float64

@@ -85,7 +85,7 @@ func losesScripts(r *rig) {
 	})
 	defer stop()
 	r.watch("as Redis loses its scripts", steady, limitsHold, everyoneReadsEveryWrite)
-	r.await("buckets are still shared", func() bool { return r.sharesABucket(0) })
+	r.awaitSharedBuckets(0)
 }
 
 func flapping(r *rig) {
@@ -139,7 +139,7 @@ func gentleReturn(r *rig) {
 }
 
 // evicting has a neighbour fill Redis, over and over, with keys that outlive ours.
-func evicting(policy string) func(*rig) {
+func evicting(policy string, limits check) func(*rig) {
 	return func(r *rig) {
 		ctx, admin := context.Background(), r.redis.admin
 		used := r.info("memory", "used_memory")
@@ -152,7 +152,7 @@ func evicting(policy string) func(*rig) {
 			admin.Set(ctx, "neighbour:"+strconv.Itoa(written), filler, 365*24*time.Hour) // a full Redis may refuse it
 		})
 		r.await("Redis evicts", func() bool { return r.info("stats", "evicted_keys") > 0 })
-		r.watch("as Redis evicts", steady, limitsHoldThroughAChange, cacheSparesTheDatabase, everyoneReadsEveryWrite)
+		r.watch("as Redis evicts", steady, limits, cacheSparesTheDatabase, everyoneReadsEveryWrite)
 		stop()
 
 		// A limit that nothing fits under evicts the keys that the policy had spared.
@@ -179,7 +179,7 @@ func failover(fail, mend func(*rig)) func(*rig) {
 			fail(r)
 			r.redis.sentinel.AwaitPromotion()
 			r.awaitRedisFound()
-			r.await("the new master's buckets are shared", func() bool { return r.sharesABucket(0) })
+			r.awaitSharedBuckets(0)
 			time.Sleep(brief)
 		}, limitsHoldThroughAChange, cacheSparesTheDatabase)
 		r.watch("on the new master", steady, limitsHold, everyoneReadsEveryWrite)
@@ -191,16 +191,16 @@ func failover(fail, mend func(*rig)) func(*rig) {
 func deadShard(r *rig) {
 	r.awaitRedisFound()
 	var shard *redistest.RealServer
-	for _, master := range r.redis.cluster.Masters {
-		if len(redistest.Client(r.t, master.Addr()).Keys(context.Background(), prefix+":limit:*sale*").Val()) > 0 {
-			shard = master
+	r.await("a shard holds the bucket", func() bool {
+		for _, master := range r.redis.cluster.Masters {
+			if len(redistest.Client(r.t, master.Addr()).Keys(context.Background(), prefix+":limit:*sale*").Val()) > 0 {
+				shard = master
+			}
 		}
-	}
-	if shard == nil {
-		r.t.Fatal("no shard holds the bucket")
-	}
+		return shard != nil
+	})
 	outage(func(*rig) { shard.Kill() }, func(*rig) {
-		r.await("the other shards' buckets are still shared", func() bool { return r.sharesABucket(0) })
+		r.awaitSharedBuckets(0)
 		shard.Restart()
 	})(r)
 }

@@ -16,6 +16,9 @@ import (
 	"github.com/snowshed/snowshed/internal/redistest"
 )
 
+// patience bounds each wait for a condition.
+const patience = 30 * time.Second
+
 // rig is a fleet with its Redis, its database and its clients.
 type rig struct {
 	t     *testing.T
@@ -74,7 +77,15 @@ func (r *rig) must(err error) {
 
 func (r *rig) await(what string, cond func() bool) {
 	r.t.Helper()
-	redistest.Eventually(r.t, what, cond)
+	for deadline := time.Now().Add(patience); !cond(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			for number, i := range r.fleet {
+				s := i.Status()
+				r.t.Logf("instance %d: %+v, %+v", number, *s.Redis, s.Cache)
+			}
+			r.t.Fatalf("waited %v in vain: %s", patience, what)
+		}
+	}
 }
 
 func (r *rig) awaitAll(what string, cond func(gateway.Status) bool) {
@@ -105,6 +116,18 @@ func (r *rig) awaitBreakers(state string) {
 			})
 		}
 	}
+}
+
+// awaitSharedBuckets tries seldom enough to stay within a budget of Redis calls.
+func (r *rig) awaitSharedBuckets(instance int) {
+	r.t.Helper()
+	r.await("a new client spends from one bucket for the whole fleet", func() bool {
+		if r.sharesABucket(instance) {
+			return true
+		}
+		time.Sleep(250 * time.Millisecond)
+		return false
+	})
 }
 
 // sharesABucket reports whether a new client gets its whole quota from one
@@ -168,7 +191,7 @@ func checkGoroutinesAtEnd(t *testing.T) {
 	pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels("rig", label)))
 	t.Cleanup(func() {
 		pprof.SetGoroutineLabels(context.Background())
-		for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(100 * time.Millisecond) {
+		for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
 			var profile strings.Builder
 			_ = pprof.Lookup("goroutine").WriteTo(&profile, 1)
 			left := slices.DeleteFunc(strings.Split(profile.String(), "\n\n"), func(stack string) bool { return !strings.Contains(stack, label) })

@@ -2,9 +2,9 @@ package chaos
 
 import (
 	"net/http"
+	"strings"
+	"sync"
 	"testing"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/limiter"
@@ -42,10 +42,11 @@ var scenarios = []scenario{
 	{name: "redis/one_instance_cut_off", redis: proxied(redisServer), play: cutOffAlone, excess: 1.0 / fleetSize},
 	{name: "redis/gentle_return", redis: redisServer, play: gentleReturn},
 
-	{name: "eviction/allkeys-lru", redis: redisServer, play: evicting("allkeys-lru")},
-	{name: "eviction/volatile-lfu", redis: redisServer, play: evicting("volatile-lfu")},
-	{name: "eviction/allkeys-random", redis: redisServer, play: evicting("allkeys-random")},
-	{name: "eviction/volatile-ttl", redis: redisServer, play: evicting("volatile-ttl")},
+	{name: "eviction/allkeys-lru", redis: redisServer, play: evicting("allkeys-lru", limitsHoldThroughAChange)},
+	{name: "eviction/volatile-lfu", redis: redisServer, play: evicting("volatile-lfu", limitsHoldThroughAChange)},
+	{name: "eviction/allkeys-random", redis: redisServer, play: evicting("allkeys-random", limitsHoldThroughAChange)},
+	// This policy evicts the buckets first, again and again, so the instances cannot share them.
+	{name: "eviction/volatile-ttl", redis: redisServer, play: evicting("volatile-ttl", limitHolds(0.8, 2)), excess: 1},
 
 	{name: "sentinel/dead_master", redis: sentinel, play: failover(kill, nothing)},
 	{name: "sentinel/hung_master", redis: sentinel, play: failover(freeze, thaw)},
@@ -65,20 +66,23 @@ var scenarios = []scenario{
 	{name: "both/hung_database_killed_redis", redis: redisServer, play: avalanche(hung, kill, restart)},
 }
 
-// atOnce is how many scenarios run together. They mostly wait, so the number
-// of cores, which t.Parallel goes by, is too few.
-const atOnce = 6
-
+// TestChaos runs more scenarios at once than t.Parallel would, since they
+// mostly wait. Those on miniredis take turns, because its scripts are costly.
 func TestChaos(t *testing.T) {
-	var running errgroup.Group
-	running.SetLimit(atOnce)
+	onMiniredis, onRedis := make(chan struct{}, 1), make(chan struct{}, 4)
+	var running sync.WaitGroup
 	for _, s := range scenarios {
-		running.Go(func() error {
+		lane := onRedis
+		if strings.Contains(s.name, "miniredis") {
+			lane = onMiniredis
+		}
+		running.Go(func() {
+			lane <- struct{}{}
+			defer func() { <-lane }()
 			t.Run(s.name, s.run)
-			return nil
 		})
 	}
-	_ = running.Wait()
+	running.Wait()
 }
 
 func (s scenario) run(t *testing.T) {
@@ -124,7 +128,7 @@ func (r *rig) recovers() {
 	r.awaitRedisFound()
 	r.awaitBreakers("closed")
 	for instance := range r.fleet {
-		r.await("an instance spends from the shared buckets", func() bool { return r.sharesABucket(instance) })
+		r.awaitSharedBuckets(instance)
 	}
 	r.watch("after recovery", steady, limitsHold, everyoneReadsEveryWrite)
 }

@@ -26,14 +26,14 @@ const (
 	quota      = 6 // for each client, in an hour
 )
 
-// bucket is a rate for the whole fleet.
-type bucket struct{ perSecond, burst int }
+// bucket is a rate for the whole fleet, and the requests a second that are offered to it.
+type bucket struct{ perSecond, burst, offered int }
 
 func (b bucket) rate() limiter.Rate { return limiter.Rate{Count: b.perSecond, Per: time.Second} }
 
 var (
-	saleLimit  = bucket{perSecond: 60, burst: 12}
-	searchRate = bucket{perSecond: 30, burst: 6}
+	saleLimit  = bucket{perSecond: 60, burst: 12, offered: 150}
+	searchRate = bucket{perSecond: 30, burst: 6, offered: 66}
 )
 
 // shopConfig has one route for each promise, so that each can be judged alone.
