@@ -45,7 +45,7 @@ type contender struct {
 }
 
 func showAvalanche(ctx context.Context, opts options, out io.Writer) error {
-	a := avalanche{perSecond: 600, phaseLength: 10 * time.Second}
+	a := avalanche{perSecond: 400, phaseLength: 10 * time.Second}
 	fmt.Fprintf(out, "Two shops get the same %d requests a second: one has the gateway, the other a Redis cache and limiter\n"+
 		"wired by hand. Each has a database that can answer %d queries a second.\n\n",
 		a.perSecond, store.Connections*time.Second/store.ServiceTime)
@@ -54,6 +54,12 @@ func showAvalanche(ctx context.Context, opts options, out io.Writer) error {
 		return err
 	}
 	printTable(out, contenders)
+	for _, c := range contenders {
+		if calm := c.tallies[0].figures(); calm.pagesServed < calm.pages || calm.latency(50) > store.ServiceTime {
+			fmt.Fprintln(out, "\nThis machine fell behind before anything broke, so the figures understate both shops. Try a quieter one.")
+			break
+		}
+	}
 	return nil
 }
 
@@ -108,7 +114,8 @@ func (c *contender) warm(ctx context.Context, pages []string) error {
 	return readers.Wait()
 }
 
-// run counts each request in the phase in which it was sent.
+// run counts each request in the phase in which it ends, so that a fault is
+// not charged to the phase before it.
 func (a avalanche) run(ctx context.Context, contenders []*contender, out io.Writer) {
 	var (
 		phase   atomic.Int32
@@ -120,8 +127,11 @@ func (a avalanche) run(ctx context.Context, contenders []*contender, out io.Writ
 	for _, c := range contenders {
 		traffic.Go(func() {
 			crowd.Pace(sending, a.perSecond, func() func() {
-				visit, tally := c.crowd.Shop(), &c.tallies[phase.Load()]
-				return func() { tally.add(visit, c.crowd.Send(ctx, visit)) }
+				visit := c.crowd.Shop()
+				return func() {
+					result := c.crowd.Send(ctx, visit)
+					c.tallies[phase.Load()].add(visit, result)
+				}
 			})
 		})
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"time"
@@ -12,13 +13,14 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/snowshed/snowshed/examples/shop/internal/crowd"
 	"github.com/snowshed/snowshed/examples/shop/internal/store"
 )
 
-// These match what gateway.yaml gives the product page.
+// These match gateway.yaml, except that a query gets as long as a customer will wait.
 const (
-	handRedisTimeout = 50 * time.Millisecond
-	handQueryTimeout = time.Second
+	handRedisTimeout = 250 * time.Millisecond
+	handQueryTimeout = crowd.Patience
 	handTTL          = 10 * time.Second
 	handPrefix       = "snowshed-shop-by-hand:"
 )
@@ -26,8 +28,8 @@ const (
 var handLimit = redis_rate.Limit{Rate: 50, Burst: 100, Period: time.Second}
 
 // byHand protects the same handlers as a careful team would without the gateway:
-// a limiter that fails open, cache-aside in Redis, one load at a time for each
-// key, delete on write, and a deadline on every call.
+// a limiter that fails open, cache-aside in Redis with jitter, one load at a
+// time for each key, delete on write, and a deadline on every call.
 type byHand struct {
 	rdb     *redis.Client
 	limiter *redis_rate.Limiter
@@ -107,7 +109,7 @@ func (h *byHand) aside(ctx context.Context, key string, ttl time.Duration, load 
 		if err == nil {
 			writing, cancel := context.WithTimeout(context.WithoutCancel(ctx), handRedisTimeout)
 			defer cancel()
-			h.rdb.Set(writing, handPrefix+key, value, ttl)
+			h.rdb.Set(writing, handPrefix+key, value, ttl+rand.N(ttl/10))
 		}
 		return value, err
 	})

@@ -21,7 +21,7 @@ import (
 const (
 	bestSellers  = 200
 	everydayRate = 100
-	saleRate     = 600
+	saleRate     = 500
 	saleLength   = 15 * time.Second
 )
 

@@ -2,6 +2,7 @@
 
 redis:
   prefix: snowshed-shop # the client itself is made in Go
+  timeout: 250ms # more than the usual 50ms, since the embedded Redis shares this process's CPU
 
 # Apply the changes that PostgreSQL's outbox reports, such as an UPDATE typed in psql.
 changes: {}

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/redis/go-redis/v9/logging"
@@ -38,6 +39,9 @@ func main() {
 		os.Exit(2)
 	}
 
+	// The embedded Redis builds a Lua interpreter for each script, so on a heap
+	// this small the collector would otherwise take most of the CPU.
+	debug.SetGCPercent(600)
 	logging.Disable() // go-redis would print each failed dial; the gateway logs an outage once
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C ends it at once

@@ -59,12 +59,14 @@ func (t *tally) figures() figures {
 	return f
 }
 
-func (f figures) latency(percentile int) string {
+func (f figures) latency(percentile int) time.Duration {
 	if len(f.took) == 0 {
-		return "-"
+		return 0
 	}
-	return fmt.Sprintf("%.1f ms", f.took[len(f.took)*percentile/100].Seconds()*1000)
+	return f.took[len(f.took)*percentile/100]
 }
+
+func millis(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }
 
 func (f figures) load() string {
 	return fmt.Sprintf("%.0f/s", float64(f.queries)/f.elapsed.Seconds())
@@ -81,7 +83,7 @@ func share(part, whole int) string {
 func printProgress(out io.Writer, contenders []*contender, phase int) {
 	for _, c := range contenders {
 		f := c.tallies[phase].figures()
-		fmt.Fprintf(out, "     %s: %6s served, p99 %9s, db %5s", c.name, share(f.pagesServed, f.pages), f.latency(99), f.load())
+		fmt.Fprintf(out, "     %s: %6s served, p99 %9s, db %5s", c.name, share(f.pagesServed, f.pages), millis(f.latency(99)), f.load())
 	}
 	fmt.Fprintln(out)
 }
@@ -94,7 +96,7 @@ func printTable(out io.Writer, contenders []*contender) {
 			f := c.tallies[i].figures()
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", phase.name, c.name,
 				share(f.pagesServed, f.pages), share(f.pagesStale, f.pages), share(f.checkoutsServed, f.checkouts),
-				f.latency(50), f.latency(99), f.load())
+				millis(f.latency(50)), millis(f.latency(99)), f.load())
 		}
 	}
 	_ = table.Flush()

@@ -10,7 +10,7 @@ const tour = `
 The shop is open at SHOP/products
 
 A cache hit:
-  curl -si 'SHOP/products/500?try=[1-2]' | grep -E '^(HTTP|Cache-Status)'
+  curl -si 'SHOP/products/30?try=[1-2]' | grep -E '^(HTTP|Cache-Status)'
 A 429, since one address may search 5 times in a row:
   curl -si 'SHOP/search?q=skis&try=[1-7]' | grep -E '^(HTTP|Retry-After)'
 A busy answer, since the report runs one at a time:

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"testing"
+	"time"
+)
+
+func TestAvalanche(t *testing.T) {
+	short := avalanche{perSecond: 100, phaseLength: time.Second}
+	contenders, err := short.play(t.Context(), options{products: testProducts}, t.Output())
+	if err != nil {
+		t.Fatal(err)
+	}
+	printTable(t.Output(), contenders)
+	protected, plain := contenders[0], contenders[1]
+
+	for i, phase := range phases {
+		// Only a copy that was being replaced when a fault came may be missing.
+		if f := protected.tallies[i].figures(); f.pages == 0 || f.pagesServed < f.pages*95/100 {
+			t.Errorf("%s: the gateway served %d of %d pages", phase.name, f.pagesServed, f.pages)
+		}
+	}
+	if f := plain.tallies[0].figures(); f.pagesServed < f.pages*95/100 || f.queries > int64(f.pages/2) {
+		t.Errorf("the comparison is unfair: with all well, %d of %d pages were served by hand, with %d queries", f.pagesServed, f.pages, f.queries)
+	}
+	with, without := protected.tallies[2].figures(), plain.tallies[2].figures()
+	if without.pagesServed > without.pages/2 {
+		t.Errorf("the faults did not bite: %d of %d pages were served by hand", without.pagesServed, without.pages)
+	}
+	if with.queries >= without.queries {
+		t.Errorf("the dead database got %d queries through the gateway and %d by hand", with.queries, without.queries)
+	}
+}
