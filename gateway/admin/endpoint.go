@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/internal/controls"
 )
 
 const (
@@ -34,7 +35,7 @@ func problemOf(err error) *problem {
 	if p, ok := errors.AsType[*problem](err); ok {
 		return p
 	}
-	if errors.Is(err, gateway.ErrShutdown) {
+	if errors.Is(err, gateway.ErrShutdown) || errors.Is(err, controls.ErrClosed) {
 		return problemf(http.StatusServiceUnavailable, "%v", err)
 	}
 	return problemf(http.StatusBadRequest, "%v", err)

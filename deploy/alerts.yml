@@ -1,0 +1,62 @@
+# Prometheus alert rules for Snowshed. docs/metrics.md says what to do about each.
+groups:
+  - name: snowshed
+    rules:
+      - alert: SnowshedRequestsUnanswered
+        expr: |
+          sum by (job, route) (rate(snowshed_requests_total{outcome=~"busy|failed", reason!="switched-off", shadow="false"}[5m]))
+            / sum by (job, route) (rate(snowshed_requests_total{outcome!~"limited|rejected|gone", shadow="false"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.route }} get an error or a busy answer."
+
+      # A breaker that keeps probing and opening again counts as open throughout.
+      - alert: SnowshedBreakerOpen
+        expr: min by (job, backend) (snowshed_breaker_state{state="closed"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The breaker of {{ $labels.backend }} is not closed."
+
+      - alert: SnowshedQueueFilling
+        expr: avg_over_time(snowshed_backend_waiting[2m]) / snowshed_backend_queue_size > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The queue of {{ $labels.backend }} on {{ $labels.instance }} is over half full."
+
+      - alert: SnowshedRedisDown
+        expr: snowshed_redis_up == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is carrying on without Redis."
+
+      - alert: SnowshedBroadcastsLost
+        expr: snowshed_redis_hearing == 0 and snowshed_redis_up == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} reaches Redis but does not hear the fleet."
+
+      - alert: SnowshedInvalidationsOwed
+        expr: snowshed_invalidations_owed > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has invalidations that the fleet has not heard of."
+
+      - alert: SnowshedFilterIncomplete
+        expr: snowshed_filter_complete == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The filter {{ $labels.filter }} on {{ $labels.instance }} lets everything through."
+
+      - alert: SnowshedControlLeftOn
+        expr: max by (job, kind) (snowshed_controls) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "A {{ $labels.kind }} control has been in force for an hour."

@@ -1,0 +1,85 @@
+# promtool test rules deploy/alerts_test.yml
+rule_files: [alerts.yml]
+tests:
+  - name: errors page; limits, switches and shadow mode do not
+    interval: 1m
+    input_series:
+      - {series: 'snowshed_requests_total{route="cart", outcome="served", shadow="false"}', values: 0+80x20}
+      - {series: 'snowshed_requests_total{route="cart", outcome="busy", reason="queue", shadow="false"}', values: 0+20x20}
+      - {series: 'snowshed_requests_total{route="cart", outcome="limited", shadow="false"}', values: 0+9000x20}
+      - {series: 'snowshed_requests_total{route="search", outcome="busy", reason="switched-off", shadow="false"}', values: 0+100x20}
+      - {series: 'snowshed_requests_total{route="trial", outcome="busy", reason="queue", shadow="true"}', values: 0+100x20}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SnowshedRequestsUnanswered}
+      - eval_time: 10m
+        alertname: SnowshedRequestsUnanswered
+        exp_alerts:
+          - exp_labels: {severity: critical, route: cart}
+            exp_annotations: {summary: 20% of requests to cart get an error or a busy answer.}
+
+  - name: a backend in trouble on one instance
+    interval: 1m
+    input_series:
+      - {series: 'snowshed_breaker_state{instance="a", backend="db", state="closed"}', values: 1 0x4 1x5}
+      - {series: 'snowshed_breaker_state{instance="b", backend="db", state="closed"}', values: 1x10}
+      - {series: 'snowshed_backend_waiting{instance="a", backend="db"}', values: 200x10}
+      - {series: 'snowshed_backend_waiting{instance="b", backend="db"}', values: 20x10}
+      - {series: 'snowshed_backend_queue_size{instance="a", backend="db"}', values: 256x10}
+      - {series: 'snowshed_backend_queue_size{instance="b", backend="db"}', values: 256x10}
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: SnowshedBreakerOpen
+        exp_alerts:
+          - exp_labels: {severity: critical, backend: db}
+            exp_annotations: {summary: The breaker of db is not closed.}
+      - {eval_time: 7m, alertname: SnowshedBreakerOpen}
+      - eval_time: 7m
+        alertname: SnowshedQueueFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, backend: db}
+            exp_annotations: {summary: The queue of db on a is over half full.}
+
+  - name: one instance has lost Redis, and another only its broadcasts
+    interval: 1m
+    input_series:
+      - {series: 'snowshed_redis_up{instance="a"}', values: 0x10}
+      - {series: 'snowshed_redis_hearing{instance="a"}', values: 0x10}
+      - {series: 'snowshed_invalidations_owed{instance="a"}', values: 3x10}
+      - {series: 'snowshed_redis_up{instance="b"}', values: 1x10}
+      - {series: 'snowshed_redis_hearing{instance="b"}', values: 0x10}
+      - {series: 'snowshed_invalidations_owed{instance="b"}', values: 0 1 0 1 0 1 0 1}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: SnowshedRedisDown
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a is carrying on without Redis.}
+      - eval_time: 7m
+        alertname: SnowshedBroadcastsLost
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: b reaches Redis but does not hear the fleet.}
+      - eval_time: 7m
+        alertname: SnowshedInvalidationsOwed
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a has invalidations that the fleet has not heard of.}
+
+  - name: things left as they should not stay
+    interval: 1m
+    input_series:
+      - {series: 'snowshed_filter_complete{instance="a", filter="products"}', values: 0x70}
+      - {series: 'snowshed_controls{instance="a", kind="route-off"}', values: 1x70}
+      - {series: 'snowshed_controls{instance="a", kind="limit"}', values: 0x70}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: SnowshedControlLeftOn}
+      - eval_time: 30m
+        alertname: SnowshedFilterIncomplete
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, filter: products}
+            exp_annotations: {summary: The filter products on a lets everything through.}
+      - eval_time: 65m
+        alertname: SnowshedControlLeftOn
+        exp_alerts:
+          - exp_labels: {severity: info, kind: route-off}
+            exp_annotations: {summary: A route-off control has been in force for an hour.}

@@ -1,0 +1,3 @@
+// Package browsertest tests the dashboard in headless Chromium. It is a module
+// of its own so that the library does not depend on a browser driver.
+package browsertest

@@ -1,0 +1,103 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/internal/redistest"
+)
+
+const (
+	alertsFile = "../../deploy/alerts.yml"
+	metricsDoc = "../../docs/metrics.md"
+)
+
+var metricName = regexp.MustCompile(`snowshed_[a-z_]+`)
+
+// fullRig uses every feature that has a metric.
+func fullRig(t *testing.T) *rig {
+	t.Helper()
+	policy := parse(t, shopYAML)
+	policy.Filters = map[string]gateway.Filter{"products": {Capacity: 100, IDs: func(context.Context) iter.Seq2[string, error] {
+		return maps.All(map[string]error{"1": nil})
+	}}}
+	r := newRig(t, redistest.Client(t, redistest.Mini(t).Addr()), policy, Config{})
+	r.visit("/products/1")
+	return r
+}
+
+// gatherRows returns, for each metric, how its row in the manual must begin.
+func gatherRows(t *testing.T) map[string]string {
+	t.Helper()
+	registry := prometheus.NewPedanticRegistry()
+	registry.MustRegister(fullRig(t).admin.collector)
+	families, err := registry.Gather()
+	if err != nil || len(families) != len(metrics) {
+		t.Fatalf("gathered %d of %d metrics: %v", len(families), len(metrics), err)
+	}
+	rows := map[string]string{}
+	for _, f := range families {
+		var labels []string
+		for _, l := range f.GetMetric()[0].GetLabel() {
+			labels = append(labels, l.GetName())
+		}
+		rows[f.GetName()] = fmt.Sprintf("| `%s` | %s | %s |", f.GetName(), strings.ToLower(f.GetType().String()), strings.Join(labels, ", "))
+	}
+	return rows
+}
+
+func readFile(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func TestTheManualAndTheAlertsMatchTheMetrics(t *testing.T) {
+	rows, manual, alerts := gatherRows(t), readFile(t, metricsDoc), readFile(t, alertsFile)
+	for _, row := range slices.Sorted(maps.Values(rows)) {
+		if !strings.Contains(strings.ReplaceAll(manual, "| |", "|  |"), row) {
+			t.Errorf("the manual lacks %s", row)
+		}
+	}
+	for _, name := range metricName.FindAllString(manual+alerts, -1) {
+		if rows[strings.TrimSuffix(name, "_bucket")] == "" {
+			t.Errorf("there is no metric %s", name)
+		}
+	}
+	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(alerts, -1) {
+		if !strings.Contains(manual, alert[1]) {
+			t.Errorf("the manual lacks the alert %s", alert[1])
+		}
+	}
+}
+
+func TestPromtoolAcceptsTheMetricsAndTheAlerts(t *testing.T) {
+	if _, err := exec.LookPath("promtool"); err != nil {
+		if os.Getenv("SNOWSHED_REQUIRE_REDIS") == "1" {
+			t.Fatal(err)
+		}
+		t.Skip(err)
+	}
+	scraped := fullRig(t).ask("GET /metrics", "").Body.String()
+	for _, args := range [][]string{{"check", "metrics"}, {"check", "rules", alertsFile}, {"test", "rules", "../../deploy/alerts_test.yml"}} {
+		cmd := exec.CommandContext(t.Context(), "promtool", args...)
+		cmd.Stdin = strings.NewReader(scraped)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Errorf("promtool %v: %v\n%s", args, err, out)
+		}
+	}
+}
