@@ -1,7 +1,7 @@
 import { clearControl, inForce, setControl } from "./api.js";
 import { legendItem, stackedChart } from "./chart.js";
 import { byId, changeButton, el, keyedList, pill, setText } from "./dom.js";
-import { count, millis } from "./numbers.js";
+import { count, millis, sum } from "./numbers.js";
 
 const BREAKER_TONES = { closed: "good", "half-open": "warn", open: "bad" };
 
@@ -54,6 +54,7 @@ function backendCard({ backend: { name }, live: first }) {
     setText(state, b.breaker ? `breaker ${held ? "held open" : b.breaker}` : "no breaker", BREAKER_TONES[b.breaker] ?? "");
     const bounds = ["backend", b.rate && `up to ${b.rate}`, b.concurrency && `${b.concurrency} at once`, b.queue_size && `queue of ${b.queue_size}`];
     setText(about, bounds.filter(Boolean).join(" · "));
+    node.classList.toggle("idle", live.backend_load[name].every((s) => s.calls + s.in_flight + s.waiting === 0));
     for (const g of gauges) g.update(live.backend_load[name]);
   }
   return { node, update };
@@ -61,4 +62,7 @@ function backendCard({ backend: { name }, live: first }) {
 
 const showCards = keyedList(byId("backends"), ({ backend }) => backend.name, backendCard);
 
-export const showBackends = (live) => showCards(live.backends.map((backend) => ({ backend, live })));
+export function showBackends(live) {
+  const calls = (backend) => sum(live.backend_load[backend.name].map((s) => s.calls));
+  showCards(live.backends.toSorted((a, b) => calls(b) - calls(a)).map((backend) => ({ backend, live })));
+}

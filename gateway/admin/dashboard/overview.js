@@ -1,5 +1,5 @@
 import { outcomeChart, outcomeLegend } from "./chart.js";
-import { byId, pill, setText, terms } from "./dom.js";
+import { byId, el, pill, setText, terms } from "./dom.js";
 import { count, percent, plural, recent, sum } from "./numbers.js";
 
 // A smaller share of the traffic does not change the headline.
@@ -56,6 +56,7 @@ export function showOverview(live) {
   byId("figures").children[1].title = "Of the requests that passed the limits and checks";
 
   if (!chart) byId("traffic").append((chart = outcomeChart("All requests by outcome", live, true)).node);
-  chart.draw(live.traffic);
-  byId("legend").replaceChildren(...outcomeLegend(now, { all: true }));
+  chart.draw(live.traffic, live.redis_load.map((s) => s.down && "bad"));
+  const shading = el("span", "shading", live.redis_load.some((s) => s.down) ? "Shaded: Redis was away" : "");
+  byId("legend").replaceChildren(...outcomeLegend(now, { all: true }), shading);
 }

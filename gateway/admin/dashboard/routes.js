@@ -38,6 +38,7 @@ function routeCard({ route: { name }, live: first }) {
     const notes = [route.match !== name && route.match, route.priority !== "normal" && route.priority, route.backend];
     about.title = setText(about, notes.filter(Boolean).join(" · ")).textContent;
     node.classList.toggle("shadow", shadow);
+    node.classList.toggle("idle", traffic.every((row) => sum(row) === 0));
     chart.draw(traffic);
     legend.replaceChildren(...(shadow ? [el("span", "", "would be:")] : []), ...outcomeLegend(now));
   }
