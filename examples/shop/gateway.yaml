@@ -3,6 +3,7 @@
 redis:
   prefix: snowshed-shop # the client itself is made in Go
   timeout: 250ms # more than the usual 50ms, since the embedded Redis shares this process's CPU
+  max_rate: 1000/s # about what the embedded Redis can take; past it, the gateway does without
 
 # Apply the changes that PostgreSQL's outbox reports, such as an UPDATE typed in psql.
 changes: {}
