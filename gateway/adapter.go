@@ -30,7 +30,7 @@ type Adapter interface {
 // nothing and returns false.
 func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, a Adapter) bool {
 	x := g.exchangeFor(w, r, a)
-	if x == nil || x.outer.route == x.route.Name {
+	if x == nil || x.outer.ran(x.route) {
 		return false
 	}
 	x.run()
@@ -42,7 +42,7 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, a Adapter) bool 
 // request to go on with, or nil if it has refused it.
 func (g *Gateway) ServeLimits(w http.ResponseWriter, r *http.Request, a Adapter) *http.Request {
 	x := g.exchangeFor(w, r, a)
-	if x == nil || x.outer.route != "" || x.route.Mode != Enforce {
+	if x == nil || x.outer.exchange != nil || x.route.Mode != Enforce {
 		return r
 	}
 	if !x.spendLimits(x.route.anonymousLimits) {

@@ -95,6 +95,8 @@ func (a *Attached) bind(at mountPoint) binding {
 	if err != nil {
 		b.route, b.err = nil, a.wrap(err)
 		a.gateway.log.Error("a route is wrong, and answers 500", "error", b.err)
+	} else {
+		b.route.attached = true
 	}
 	bound[at] = b
 	a.bound.Store(&bound)

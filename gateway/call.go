@@ -40,7 +40,7 @@ func (c *call) run(w http.ResponseWriter, r *http.Request) (err error) {
 		defer removeUploads(r)
 	}
 	c.began = time.Now()
-	if b := x.route.backend; b != nil {
+	if b := x.backend(); b != nil {
 		b.load.inFlight.Add(1)
 	}
 
@@ -152,6 +152,14 @@ func (c *call) judge(end ending, timedOut bool, left error) breaker.Outcome {
 	case end.broke:
 		return breaker.Failure
 	}
+	if inner := c.exchange.inner.Load(); inner != nil && !inner.Shadow {
+		switch {
+		case inner.Reason == ReasonTimeout, inner.Reason == ReasonError:
+			return breaker.Failure
+		case inner.Outcome != OutcomeServed && inner.Outcome != OutcomeFailed: // the handler did not run
+			return breaker.Neutral
+		}
+	}
 	status := max(c.out.status, http.StatusOK)
 	failed := status >= http.StatusInternalServerError || end.cutOff && status < http.StatusMultipleChoices
 	if rt.backend != nil && rt.backend.Failed != nil {
@@ -170,7 +178,7 @@ func (c *call) report(outcome breaker.Outcome) {
 	}
 	c.permit.trial.Done(outcome)
 	c.permit.release()
-	if b := c.exchange.route.backend; b != nil {
+	if b := c.exchange.backend(); b != nil {
 		b.load.record(time.Since(c.began), outcome)
 	}
 }

@@ -22,6 +22,9 @@ func (x *exchange) run() {
 	var err error
 	switch {
 	case rt.cache == nil || x.outer.caches:
+		if len(rt.tags) > 0 {
+			responsecache.AddTags(x, x.Tags()...) // for the earlier mount's copy
+		}
 		if err = x.Screen(x); err == nil {
 			err = x.Fetch(x, x.w, x.r, responsecache.Attempt{})
 		}
@@ -70,8 +73,8 @@ func (x *exchange) admit(ctx context.Context, p *permit, mayWait bool) error {
 	}
 	want := demand{priority: x.priority(), mayWait: mayWait, routeSlots: rt.slots, switches: switches}
 	gates := &noGates
-	if rt.backend != nil && rt.Backend != x.outer.backend {
-		gates = &rt.backend.gates
+	if b := x.backend(); b != nil {
+		gates = &b.gates
 	}
 	waited, err := gates.admit(ctx, p, want)
 	x.event.Waited += waited
@@ -80,11 +83,21 @@ func (x *exchange) admit(ctx context.Context, p *permit, mayWait bool) error {
 
 // report sends the request's one event.
 func (x *exchange) report() {
-	if x.observers == nil || x.outer.warming {
-		return
-	}
 	if x.event.Outcome == "" { // a panic is on its way up
 		x.event.Outcome = OutcomeFailed
+	}
+	// A route mounted inside this one knows more of an answer that was only passed on.
+	if inner := x.inner.Load(); inner != nil && (x.event.Outcome == OutcomeServed || x.event.Outcome == OutcomeFailed) {
+		own := x.event
+		x.event = *inner
+		x.event.Status, x.event.Waited = own.Status, own.Waited+inner.Waited
+	}
+	if outer := x.outer.exchange; outer != nil {
+		outer.inner.Store(new(x.event))
+		return
+	}
+	if x.observers == nil || x.outer.warming {
+		return
 	}
 	x.event.Duration = time.Since(x.began)
 	for _, observe := range *x.observers {

@@ -37,40 +37,13 @@ type exchange struct {
 	observers *[]*observer
 	began     time.Time
 	event     Event
+	// inner is the event of another route that was mounted inside this one.
+	inner atomic.Pointer[Event]
 }
 
 // handler is what the chain protects.
 type handler interface {
 	Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error)
-}
-
-// progress is what an earlier mount of the gateway has done for a request, so
-// that each stage runs once.
-type progress struct {
-	method, path string
-	route        string // set if the whole chain has run
-	spent        []spentToken
-	caches       bool
-	backend      string       // the one whose gates it has passed
-	released     *atomic.Bool // set once its place at that backend has been given back
-	warming      bool
-}
-
-// holds reports whether the request has a place at a backend now.
-func (p *progress) holds(backend string) bool {
-	return p != nil && p.backend == backend && p.released != nil && !p.released.Load()
-}
-
-var noProgress = &progress{}
-
-type progressKey struct{ gateway *Gateway }
-
-// progressOf ignores that of another request, as when a handler calls its own server.
-func (g *Gateway) progressOf(r *http.Request) *progress {
-	if p, ok := r.Context().Value(progressKey{g}).(*progress); ok && (p.warming || p.method == r.Method && p.path == r.URL.Path) {
-		return p
-	}
-	return noProgress
 }
 
 func (g *Gateway) newExchange(rt *route, w http.ResponseWriter, r *http.Request, h handler) *exchange {
@@ -82,26 +55,6 @@ func (g *Gateway) newExchange(rt *route, w http.ResponseWriter, r *http.Request,
 		x.began = time.Now()
 	}
 	return x
-}
-
-// serve runs the chain, unless an earlier mount has.
-func (x *exchange) serve() {
-	if x.outer.route == x.route.Name {
-		_, _ = x.handler.Next(x.w, x.r) // an error has been rendered
-		return
-	}
-	x.run()
-}
-
-func (x *exchange) progress() progress {
-	p := progress{
-		method: x.r.Method, path: x.r.URL.Path, route: x.route.Name, spent: x.spent,
-		caches: x.outer.caches || x.route.cache != nil && x.route.Mode == Enforce, backend: x.outer.backend, warming: x.outer.warming,
-	}
-	if x.route.backend != nil && x.route.Mode == Enforce {
-		p.backend = x.route.Backend
-	}
-	return p
 }
 
 // param returns a path parameter, decoded exactly once.
@@ -139,9 +92,7 @@ func (x *exchange) checkParams() bool {
 	}
 	for _, rule := range x.route.params {
 		if !rule.whole.MatchString(x.param(rule.name)) {
-			return !x.turnAway(OutcomeRejected, Refusal{
-				Status: http.StatusBadRequest, Message: "The path parameter \"" + rule.name + "\" is not valid.",
-			})
+			return !x.turnAway(OutcomeRejected, Refusal{Status: http.StatusBadRequest, Message: rule.complaint})
 		}
 	}
 	return true

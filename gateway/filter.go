@@ -29,13 +29,20 @@ func (b builder) filter(name string, cfg Filter, old *filter) (f *filter, err er
 			return old, nil
 		}
 	}
-	g := b.policy.gateway
+	g, live := b.policy.gateway, b.policy.live
 	f = &filter{}
 	f.cfg.Store(&cfg)
 	f.Filter, err = bloom.New(bloom.Config{
 		Link: g.link, Name: name, Logger: g.log,
 		Capacity: cfg.Capacity, FalsePositives: cfg.FalsePositives, RebuildEvery: cfg.RebuildEvery,
-		IDs: func(ctx context.Context) iter.Seq2[string, error] { return f.cfg.Load().IDs(ctx) },
+		IDs: func(ctx context.Context) iter.Seq2[string, error] {
+			select {
+			case <-live: // until then, new ids go to the filter that this one replaces
+				return f.cfg.Load().IDs(ctx)
+			case <-ctx.Done():
+				return func(yield func(string, error) bool) { yield("", ctx.Err()) }
+			}
+		},
 	})
 	return f, err
 }

@@ -30,13 +30,15 @@ type policy struct {
 
 	// onCommit changes what is shared with the old policy, once nothing can fail.
 	onCommit []func()
-	checked  atomic.Bool // the server's routes have been compared with these
+	live     chan struct{} // closed once requests can see it
+	checked  atomic.Bool   // the server's routes have been compared with these
 }
 
 func newPolicy(g *Gateway, cfg Config) *policy {
 	return &policy{
 		gateway:    g,
 		cfg:        cfg,
+		live:       make(chan struct{}),
 		backends:   map[string]*backend{},
 		filters:    map[string]*filter{},
 		limits:     map[string]*limit{},

@@ -89,7 +89,7 @@ func (x *exchange) refuse(refusal Refusal) {
 
 	page, ready := p.refusals[refusal.Status]
 	if !ready {
-		page = newRefusalPage(refusal.Status, refusal.Message)
+		page = x.route.complaints[refusal.Message]
 	}
 	body := page.json
 	h["Content-Type"] = problemJSON

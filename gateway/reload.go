@@ -57,6 +57,7 @@ func (g *Gateway) apply(cfg Config, old *policy) error {
 	}
 	next.commit()
 	g.policy.Store(next)
+	close(next.live)
 	old.closeFilters(next)
 	return nil
 }

@@ -29,6 +29,17 @@ func (s *site) reload(oldAndNew ...string) error {
 }
 
 var reloadScenarios = []scenario{{
+	name: "a create under way reaches the new filter", config: filtered, adjust: listOneID,
+	run: func(s *site) {
+		create := s.start("PUT /p/2", "Take: 1s")
+		cfg := parse(s.T, strings.Replace(filtered, "1000,", "2000,", 1))
+		listOneID(&cfg)
+		must(s.T, s.gw.Reload(cfg))
+		create.wait().is(200)
+		s.do("/p/3").is(404)
+		s.do("/p/2").is(200)
+	},
+}, {
 	name: "keeps buckets, entries, waiters and breakers", config: reloaded, inProcess: true,
 	run: func(s *site) {
 		s.do("/cached")

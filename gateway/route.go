@@ -20,9 +20,12 @@ type route struct {
 	Route
 	policy *policy
 	match  pattern.Match
+	// attached says that it was given in code, and so may have the name of one in the config.
+	attached bool
 
-	params []paramRule
-	limits []*limit // in the order in which they are asked
+	params     []paramRule
+	complaints map[string]refusalPage
+	limits     []*limit // in the order in which they are asked
 	// anonymousLimits are those of them that can stand before authentication.
 	anonymousLimits []*limit
 	cache           *responsecache.Route
@@ -38,12 +41,14 @@ type route struct {
 type paramRule struct {
 	name  string
 	whole *regexp.Regexp
+	// complaint is the message of its 400.
+	complaint string
 }
 
 func (b builder) route(cfg Route, old *route) (rt *route, err error) {
 	p := b.policy
 	old = cmp.Or(old, &route{})
-	rt = &route{Route: cfg, policy: p, backend: p.backends[cfg.Backend]}
+	rt = &route{Route: cfg, policy: p, backend: p.backends[cfg.Backend], complaints: map[string]refusalPage{}}
 	if rt.match, err = pattern.ParseMatch(cfg.Match); err != nil {
 		return nil, err
 	}
@@ -52,7 +57,9 @@ func (b builder) route(cfg Route, old *route) (rt *route, err error) {
 		if err != nil {
 			return nil, err
 		}
-		rt.params = append(rt.params, paramRule{name, whole})
+		complaint := `The path parameter "` + name + `" is not valid.`
+		rt.params = append(rt.params, paramRule{name, whole, complaint})
+		rt.complaints[complaint] = newRefusalPage(http.StatusBadRequest, complaint)
 	}
 	if rt.limits, err = b.limits(cfg); err != nil {
 		return nil, err

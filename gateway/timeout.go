@@ -31,8 +31,9 @@ type callContext struct {
 	over     bool
 	timedOut atomic.Bool
 
-	reading, writing clientWait
-	clientFailed     atomic.Bool
+	// A proxy closes the body while another goroutine is reading it.
+	reading, closing, writing clientWait
+	clientFailed              atomic.Bool
 }
 
 func (c *callContext) start(call *call, r *http.Request) *http.Request {
@@ -45,7 +46,6 @@ func (c *callContext) start(call *call, r *http.Request) *http.Request {
 	}
 
 	c.Context, c.cancel = context.WithCancelCause(c.parent)
-	c.timer = time.AfterFunc(timeout, c.expire)
 	// A context derived from one with a deadline relies on it, so a request
 	// that asks for a stream is told of none.
 	if len(r.Header["Upgrade"]) == 0 && !strings.Contains(r.Header.Get("Accept"), eventStream) {
@@ -56,6 +56,7 @@ func (c *callContext) start(call *call, r *http.Request) *http.Request {
 		c.body = watchedBody{ReadCloser: r.Body, ctx: c}
 		r.Body = &c.body
 	}
+	c.timer = time.AfterFunc(timeout, c.expire)
 	return r
 }
 
@@ -97,12 +98,20 @@ func (c *callContext) expire() {
 	c.cancel(context.DeadlineExceeded)
 
 	// A writer that has no deadlines has no socket to block on either.
-	conn := http.NewResponseController(c.call.out.ResponseWriter)
-	if c.reading.active() {
-		_ = conn.SetReadDeadline(time.Now())
+	if c.reading.active() || c.closing.active() {
+		_ = http.NewResponseController(c.call.out.ResponseWriter).SetReadDeadline(time.Now())
 	}
 	if c.writing.active() {
-		_ = conn.SetWriteDeadline(time.Now())
+		c.endWrites(time.Now())
+	}
+}
+
+// endWrites ends reads too, since net/http drains a request's body before it sends the header.
+func (c *callContext) endWrites(at time.Time) {
+	conn := http.NewResponseController(c.call.out.ResponseWriter)
+	_ = conn.SetWriteDeadline(at)
+	if c.body.ReadCloser != nil {
+		_ = conn.SetReadDeadline(at)
 	}
 }
 
@@ -143,7 +152,9 @@ func (c *callContext) stop() (timedOut bool, left error) {
 	return timedOut, left
 }
 
-func (c *callContext) timeWithClient() time.Duration { return c.reading.total() + c.writing.total() }
+func (c *callContext) timeWithClient() time.Duration {
+	return max(c.reading.total(), c.closing.total()) + c.writing.total()
+}
 
 // clientWait adds up the time spent in one direction of the client's connection.
 type clientWait struct {
@@ -186,4 +197,14 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 		b.ctx.clientFailed.Store(true)
 	}
 	return n, err
+}
+
+// Close waits for the rest of the body. After the timeout that is left to the server.
+func (b *watchedBody) Close() error {
+	b.ctx.closing.enter()
+	defer b.ctx.closing.leave()
+	if b.ctx.timedOut.Load() {
+		return nil
+	}
+	return b.ReadCloser.Close()
 }

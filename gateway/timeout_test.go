@@ -86,6 +86,19 @@ var timeoutScenarios = []scenario{{
 		equal(s, "failures", s.backend().Failures, 0)
 	},
 }, {
+	name: "and one that the handler does not read", config: behind(touchy), inProcess: true,
+	run: func(s *site) {
+		for _, app := range []http.HandlerFunc{writeMuch, func(_ http.ResponseWriter, r *http.Request) { r.Body.Close() }} {
+			s.handle(app)
+			conn := s.dial("POST /a HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 100\r\n\r\nhalf")
+			equal(s, "in flight", s.backend().InFlight, 1)
+			time.Sleep(1001 * time.Millisecond)
+			equal(s, "in flight", s.backend().InFlight, 0)
+			conn.Close()
+		}
+		equal(s, "failures", s.backend().Failures, 0)
+	},
+}, {
 	name: "an event stream gives back slot and timeout", config: behind(touchy),
 	run: func(s *site) {
 		streams := []pending{s.start("/a", "Do: stream", "Accept: text/event-stream"), s.start("/cached", "Do: stream")}

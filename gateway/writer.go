@@ -138,7 +138,7 @@ func (w *watchedWriter) enterClient() {
 	w.call.ctx.writing.enter()
 	if w.call.ctx.timedOut.Load() && !w.graced {
 		w.lateWrite, w.graced = true, true
-		_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(lateWriteGrace))
+		w.call.ctx.endWrites(time.Now().Add(lateWriteGrace))
 	}
 }
 

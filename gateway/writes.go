@@ -31,10 +31,11 @@ func (x *exchange) announceWrite(status int, response http.Header, uncertain boo
 	}
 	rt := x.route
 	if rt.creates != nil {
+		f := cmp.Or(x.gateway.policy.Load().filters[rt.Creates.Filter], rt.creates) // a reload may have replaced it
 		if id := x.createdID(response); id != "" {
-			rt.creates.Add(x, id)
+			f.Add(x, id)
 		} else {
-			rt.creates.Distrust(x)
+			f.Distrust(x)
 		}
 	}
 	change := responsecache.Change{Tags: x.expand(rt.invalidates), StaleTags: x.expand(rt.expires)}

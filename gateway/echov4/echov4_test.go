@@ -253,6 +253,26 @@ func TestRouteInCode(t *testing.T) {
 	a.expect("GET /p/1", "200 call 3")
 }
 
+func TestRouteInCodeInsideOneFromTheConfig(t *testing.T) {
+	a := newApp(t, `
+backends: {db: {concurrency: 1, breaker: {min_requests: 1}}}
+routes: [{match: "/*", backend: db, cache: {ttl: 1m}}, {match: PUT /a}]`)
+	a.Use(echov4.Middleware(a.gw))
+	a.GET("/a", a.count, echov4.Route(a.gw, gateway.Route{Name: "a", Backend: "db", Cache: &gateway.Cache{Tags: []string{"a"}}}))
+	a.PUT("/a", a.count, echov4.Route(a.gw, gateway.Route{Invalidates: []string{"a"}}))
+
+	undo := gatewaytest.Degrade(t, a.gw, "a", gateway.ReasonSwitch)
+	a.expect("GET /a", "503")
+	equal(t, "event", fmt.Sprintln(a.events[0].Route, a.events[0].Outcome), "a busy\n")
+	equal(t, "the breaker after our own refusal", a.gw.Status().Backends[0].Breaker, "closed")
+	undo()
+	a.expect("GET /a", "200 call 1")
+	a.expect("GET /a", "200 call 1")
+	a.expect("PUT /a", "200 call 2")
+	a.expect("GET /a", "200 call 3")
+	equal(t, "events", len(a.events), 5)
+}
+
 func TestCheck(t *testing.T) {
 	a := newApp(t, `routes: [{match: "GET /p/:id"}, {match: "PUT /p/:id"}, {match: "GET /q/:name"}, {match: "/p/*"}, {match: "/g/*"}]`)
 	a.GET("/p/:id", a.count)
