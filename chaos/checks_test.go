@@ -16,45 +16,6 @@ const (
 	broadcastGrace = time.Second
 )
 
-// A check judges the visits that began in one span of time.
-type check func(visits) error
-
-// span is judged when the load has ended, so that slow answers count too.
-type span struct {
-	name     string
-	from, to time.Time
-	checks   []check
-}
-
-// watch lets the load run for d, and has checks judge that time.
-func (r *rig) watch(name string, d time.Duration, checks ...check) {
-	r.during(name, func() { time.Sleep(d) }, checks...)
-}
-
-func (r *rig) during(name string, act func(), checks ...check) {
-	from := time.Now()
-	act()
-	r.spans = append(r.spans, span{name: name, from: from, to: time.Now(), checks: checks})
-}
-
-func (r *rig) record(v visit) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.visits = append(r.visits, v)
-}
-
-func (r *rig) judge() {
-	slices.SortFunc(r.visits, func(a, b visit) int { return a.began.Compare(b.began) })
-	for _, s := range r.spans {
-		within := visits(r.visits).where(func(v visit) bool { return !v.began.Before(s.from) && v.began.Before(s.to) })
-		for _, check := range s.checks {
-			if err := check(within); err != nil {
-				r.t.Errorf("%s: %v", s.name, err)
-			}
-		}
-	}
-}
-
 // visits are in the order in which they began.
 type visits []visit
 
@@ -87,39 +48,52 @@ func (vs visits) all(what string, holds func(visit) bool) error {
 	return nil
 }
 
-// holds checks that admitted is between low and high times what b allows. The
-// lower bound counts only the time in which the load really ran, and lets each
-// instance be left with all but a whole token.
-func (b bucket) holds(what string, offered visits, admitted int, low, high float64) error {
-	least := math.Floor(low*float64(b.perSecond*len(offered))/float64(b.offered)) - fleetSize
-	most := high*float64(b.perSecond)*offered.seconds() + float64(b.burst)
-	if len(offered) == 0 || float64(admitted) < least || float64(admitted) > most {
-		return fmt.Errorf("%s: %d of %d requests in %.2fs, want %.0f to %.0f", what, admitted, len(offered), offered.seconds(), least, most)
+func (b bucket) atMost(times float64, what string, offered visits, admitted int) error {
+	most := times*float64(b.perSecond)*offered.seconds() + float64(b.burst)
+	if len(offered) == 0 || float64(admitted) > most {
+		return fmt.Errorf("%s admitted %d of %d requests in %.2fs, want at most %.0f", what, admitted, len(offered), offered.seconds(), most)
 	}
 	return nil
 }
 
-func limitHolds(low, high float64) check {
+// atLeast counts only the time in which the load really ran, and lets each
+// instance be left with all but a whole token.
+func (b bucket) atLeast(times float64, what string, offered visits, admitted int) error {
+	least := math.Floor(times*float64(b.perSecond*len(offered))/float64(b.offered)) - fleetSize
+	if len(offered) == 0 || float64(admitted) < least {
+		return fmt.Errorf("%s admitted %d of %d requests, want at least %.0f", what, admitted, len(offered), least)
+	}
+	return nil
+}
+
+func limitAtMost(times float64) check {
 	return func(vs visits) error {
-		offered := vs.to("sale")
-		return saleLimit.holds("the global limit admitted", offered, len(offered.where(visit.ok)), low, high)
+		return saleLimit.atMost(times, "the global limit", vs.to("sale"), len(vs.to("sale").where(visit.ok)))
 	}
 }
 
-func backendRateHolds(low, high float64) check {
+func limitAtLeast(times float64) check {
 	return func(vs visits) error {
-		offered := vs.to("search")
-		return searchRate.holds("the backend's rate admitted", offered, offered.queries(), low, high)
+		return saleLimit.atLeast(times, "the global limit", vs.to("sale"), len(vs.to("sale").where(visit.ok)))
 	}
 }
 
-func limitsHold(vs visits) error {
-	return errors.Join(limitHolds(0.9, 1.1)(vs), backendRateHolds(0.9, 1.1)(vs))
+func backendAtMost(times float64) check {
+	return func(vs visits) error {
+		return searchRate.atMost(times, "the backend's rate", vs.to("search"), vs.to("search").queries())
+	}
 }
 
-// limitsHoldThroughAChange is for a span that includes the timeouts by which a failure is noticed.
-func limitsHoldThroughAChange(vs visits) error {
-	return errors.Join(limitHolds(0.8, 1.1)(vs), backendRateHolds(0.8, 1.1)(vs))
+func backendAtLeast(times float64) check {
+	return func(vs visits) error {
+		return searchRate.atLeast(times, "the backend's rate", vs.to("search"), vs.to("search").queries())
+	}
+}
+
+func limitsHold(vs visits) error { return errors.Join(limitAtMost(1.1)(vs), backendAtMost(1.1)(vs)) }
+
+func limitsAreReached(vs visits) error {
+	return errors.Join(limitAtLeast(0.9)(vs), backendAtLeast(0.9)(vs))
 }
 
 // cacheSparesTheDatabase allows each instance to load each product once in its
@@ -133,8 +107,7 @@ func cacheSparesTheDatabase(vs visits) error {
 	return nil
 }
 
-// databaseRests allows each open breaker one probe in each openFor, and one
-// more for a call that was let in as it opened.
+// databaseRests allows each open breaker one probe in each openFor.
 func databaseRests(vs visits) error {
 	const breakers = 2 * fleetSize
 	most := breakers * (vs.seconds()/openFor.Seconds() + 1)

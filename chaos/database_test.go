@@ -79,7 +79,7 @@ func databaseIs(c condition) func(*rig) {
 	return func(r *rig) {
 		r.db.become(c)
 		r.awaitBreakers("open")
-		r.watch("with the breakers open", steady, databaseRests, limitHolds(0.9, 1.1))
+		r.sustain("with the breakers open", limitAtLeast(0.9), limitsHold, databaseRests)
 		r.db.become(well)
 	}
 }

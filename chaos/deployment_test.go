@@ -29,6 +29,12 @@ func miniredis(t *testing.T) *deployment { return single(t, redistest.Mini(t)) }
 
 func redisServer(t *testing.T) *deployment { return single(t, redistest.Real(t)) }
 
+// secured has the ACL rules that docs/redis.md gives, and KEYS for the rig.
+func secured(t *testing.T) *deployment {
+	s := redistest.Secure(t, "~shop:* &shop:* +@all -@dangerous +info +keys")
+	return &deployment{Server: s, connect: func() redis.UniversalClient { return s.Client() }, admin: s.Client()}
+}
+
 func killed(deploy func(*testing.T) *deployment) func(*testing.T) *deployment {
 	return func(t *testing.T) *deployment {
 		d := deploy(t)

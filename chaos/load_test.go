@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strconv"
 	"time"
 )
@@ -61,8 +62,8 @@ var usualTraffic = []stream{
 	{route: "sale", perSecond: saleLimit.offered, ids: 1},
 	{route: "quota", perSecond: 6, ids: 1},
 	{route: "search", perSecond: searchRate.offered, ids: 1},
-	{route: "product", perSecond: 54, ids: products},
-	{route: "stock", perSecond: 18, ids: stocks},
+	{route: "product", perSecond: 36, ids: products},
+	{route: "stock", perSecond: 9, ids: stocks},
 	{route: "restock", perSecond: 2, ids: stocks},
 }
 
@@ -88,6 +89,7 @@ func (r *rig) offer(s stream, spread func(n int) int, record func(visit)) (stop 
 			case <-ctx.Done():
 				return
 			}
+			runtime.Gosched() // short of CPU, the load gives way to the gateways and to miniredis
 			r.load.Go(func() { record(r.visit(spread(n), s.route, s.id(n))) })
 		}
 	})

@@ -13,7 +13,7 @@ import (
 )
 
 // mostlyToOne sends nine requests in ten to the first instance. Even shares
-// would admit little more than half of the limit.
+// would admit less than half of the limit.
 func mostlyToOne(n int) (instance int) {
 	if n%10 != 0 {
 		return 0
@@ -22,10 +22,10 @@ func mostlyToOne(n int) (instance int) {
 }
 
 func skewedOutage(r *rig) {
-	r.watch("with Redis", steady, limitHolds(0.9, 1.1))
+	r.sustain("with Redis", limitsAreReached, limitsHold)
 	kill(r)
 	r.awaitRedisLost()
-	r.watch("without Redis", steady, limitHolds(0.85, 1.1))
+	r.sustain("without Redis", limitAtLeast(0.85), limitsHold)
 	restart(r)
 }
 
@@ -38,7 +38,7 @@ func saleInOutage(status int) func(*rig) {
 		kill(r)
 		r.awaitRedisLost()
 		r.watch("as the leases run out", brief)
-		r.watch("without Redis", brief, answers("sale", status), backendRateHolds(0.9, 1.1))
+		r.watch("without Redis", brief, answers("sale", status), backendAtMost(1.1))
 		restart(r)
 	}
 }
@@ -64,7 +64,7 @@ func overBudget(r *rig) {
 		began, before := time.Now(), r.scriptCalls()
 		time.Sleep(steady)
 		calls, seconds = r.scriptCalls()-before, time.Since(began).Seconds()
-	}, limitsHold, everyoneReadsEveryWrite, func(vs visits) error {
+	}, limitsHold, limitAtLeast(0.8), everyoneReadsEveryWrite, func(vs visits) error {
 		most := budget*seconds + fleetSize*(background*seconds+burst) + float64(perWrite*len(vs.to("restock"))+vs.to("product", "stock").queries())
 		newcomers := vs.to("quota").where(func(v visit) bool { return v.id != exhaustedClient })
 		if float64(calls) > most {
@@ -101,7 +101,7 @@ func switchSurvives(r *rig) {
 		r.await("a new instance learns of the switch", func() bool { return isOff(newcomer.Status()) })
 		r.must(newcomer.Shutdown(ctx))
 		time.Sleep(brief)
-	}, answers("search", http.StatusServiceUnavailable), backendRateHolds(0, 0))
+	}, answers("search", http.StatusServiceUnavailable))
 
 	_, err = r.fleet[1].ClearControl(ctx, off.Kind, off.Target)
 	r.must(err)

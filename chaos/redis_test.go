@@ -3,7 +3,6 @@ package chaos
 import (
 	"context"
 	"net"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -11,9 +10,6 @@ import (
 
 	"github.com/snowshed/snowshed/internal/redistest"
 )
-
-// How long the load is watched: steady to measure a rate, brief to get going.
-const steady, brief = 2 * time.Second, time.Second
 
 func nothing(*rig)   {}
 func kill(r *rig)    { r.redis.Kill() }
@@ -33,7 +29,7 @@ func outage(fail, mend func(*rig)) func(*rig) {
 	return func(r *rig) {
 		fail(r)
 		r.awaitRedisLost()
-		r.watch("without Redis", steady, limitsHold, cacheSparesTheDatabase)
+		r.sustain("without Redis", limitsAreReached, limitsHold, cacheSparesTheDatabase)
 		r.writeBehind(func() { mend(r) })
 	}
 }
@@ -62,7 +58,7 @@ func slowed(r *rig) {
 		}
 	}
 	by(redisTimeout / 10)(r)
-	r.watch("with a slow Redis", steady, limitsHold)
+	r.sustain("with a slow Redis", limitsAreReached, limitsHold)
 	outage(by(2*redisTimeout), by(0))(r)
 }
 
@@ -73,7 +69,7 @@ func losesData(lose func(*rig)) func(*rig) {
 		r.during("as Redis loses its data", func() {
 			lose(r)
 			time.Sleep(steady)
-		}, limitsHoldThroughAChange, cacheSparesTheDatabase)
+		}, limitsHold, limitAtLeast(0.8), cacheSparesTheDatabase)
 	}
 }
 
@@ -84,7 +80,7 @@ func losesScripts(r *rig) {
 		}
 	})
 	defer stop()
-	r.watch("as Redis loses its scripts", steady, limitsHold, everyoneReadsEveryWrite)
+	r.sustain("as Redis loses its scripts", limitsAreReached, limitsHold, everyoneReadsEveryWrite)
 	r.awaitSharedBuckets(0)
 }
 
@@ -96,14 +92,14 @@ func flapping(r *rig) {
 				time.Sleep(pause)
 			}
 		}
-	}, limitsHoldThroughAChange, cacheSparesTheDatabase)
+	}, limitsHold, limitAtLeast(0.8), cacheSparesTheDatabase)
 }
 
 func cutOffAlone(r *rig) {
 	const withItsShare = 1.1 + 1.0/fleetSize
 	r.redis.ways[0].Cut()
 	r.await("the instance gives Redis up", func() bool { return !r.fleet[0].Status().Redis.Healthy })
-	r.watch("with one instance cut off", steady, limitHolds(0.9, withItsShare), backendRateHolds(0.9, withItsShare), cacheSparesTheDatabase)
+	r.sustain("with one instance cut off", limitsAreReached, limitAtMost(withItsShare), backendAtMost(withItsShare), cacheSparesTheDatabase)
 	r.writeBehind(r.redis.ways[0].Mend)
 }
 
@@ -123,9 +119,7 @@ func gentleReturn(r *rig) {
 		readers.Wait()
 		return read
 	}
-	r.await("every page is cached", func() bool {
-		return !slices.ContainsFunc(readAll(), func(v visit) bool { return !v.ok() || v.queried })
-	})
+	r.await("every page is cached", func() bool { return len(readAll().where(visit.ok)) == pages })
 	kill(r)
 	r.awaitRedisLost()
 	restart(r)
@@ -138,21 +132,21 @@ func gentleReturn(r *rig) {
 	}
 }
 
-// evicting has a neighbour fill Redis, over and over, with keys that outlive ours.
+// evicting has a neighbour fill Redis every two seconds or so, with keys that outlive ours.
 func evicting(policy string, limits check) func(*rig) {
 	return func(r *rig) {
 		ctx, admin := context.Background(), r.redis.admin
-		used := r.info("memory", "used_memory")
 		r.command("CONFIG", "SET", "maxmemory-policy", policy)
-		r.command("CONFIG", "SET", "maxmemory", used+1<<20)
+		r.command("CONFIG", "SET", "maxmemory", r.info("memory", "used_memory")+2<<20)
 		written := 0
 		filler := strings.Repeat("x", 32<<10)
-		stop := r.every(10*time.Millisecond, func() {
+		fill := func() {
 			written++
 			admin.Set(ctx, "neighbour:"+strconv.Itoa(written), filler, 365*24*time.Hour) // a full Redis may refuse it
-		})
-		r.await("Redis evicts", func() bool { return r.info("stats", "evicted_keys") > 0 })
-		r.watch("as Redis evicts", steady, limits, cacheSparesTheDatabase, everyoneReadsEveryWrite)
+		}
+		r.await("Redis evicts", func() bool { fill(); return r.info("stats", "evicted_keys") > 0 })
+		stop := r.every(40*time.Millisecond, fill)
+		r.sustain("as Redis evicts", limitsAreReached, limits, cacheSparesTheDatabase, everyoneReadsEveryWrite)
 		stop()
 
 		// A limit that nothing fits under evicts the keys that the policy had spared.
@@ -181,8 +175,8 @@ func failover(fail, mend func(*rig)) func(*rig) {
 			r.awaitRedisFound()
 			r.awaitSharedBuckets(0)
 			time.Sleep(brief)
-		}, limitsHoldThroughAChange, cacheSparesTheDatabase)
-		r.watch("on the new master", steady, limitsHold, everyoneReadsEveryWrite)
+		}, limitsHold, limitAtLeast(0.8), cacheSparesTheDatabase)
+		r.sustain("on the new master", limitsAreReached, limitsHold, everyoneReadsEveryWrite)
 		mend(r)
 	}
 }

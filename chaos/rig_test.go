@@ -35,7 +35,7 @@ type rig struct {
 	letGo   chan struct{}
 
 	mu     sync.Mutex
-	visits []visit
+	visits visits
 	spans  []span
 }
 

@@ -34,6 +34,7 @@ var scenarios = []scenario{
 	{name: "redis/SIGKILL", redis: redisServer, play: outage(kill, restart)},
 	{name: "redis/SIGSTOP", redis: redisServer, play: outage(freeze, thaw)},
 	{name: "redis/restarted_empty", redis: redisServer, play: losesData(restart)},
+	{name: "redis/SIGKILL_with_TLS_and_ACL", redis: secured, play: outage(kill, restart)},
 	{name: "redis/flapping", redis: redisServer, play: flapping},
 	{name: "redis/SCRIPT_FLUSH", redis: redisServer, play: losesScripts},
 	{name: "redis/FLUSHALL", redis: redisServer, play: losesData(send("FLUSHALL"))},
@@ -42,18 +43,18 @@ var scenarios = []scenario{
 	{name: "redis/one_instance_cut_off", redis: proxied(redisServer), play: cutOffAlone, excess: 1.0 / fleetSize},
 	{name: "redis/gentle_return", redis: redisServer, play: gentleReturn},
 
-	{name: "eviction/allkeys-lru", redis: redisServer, play: evicting("allkeys-lru", limitsHoldThroughAChange)},
-	{name: "eviction/volatile-lfu", redis: redisServer, play: evicting("volatile-lfu", limitsHoldThroughAChange)},
-	{name: "eviction/allkeys-random", redis: redisServer, play: evicting("allkeys-random", limitsHoldThroughAChange)},
+	{name: "eviction/allkeys-lru", redis: redisServer, play: evicting("allkeys-lru", limitsHold)},
+	{name: "eviction/volatile-lfu", redis: redisServer, play: evicting("volatile-lfu", limitsHold)},
+	{name: "eviction/allkeys-random", redis: redisServer, play: evicting("allkeys-random", limitsHold)},
 	// This policy evicts the buckets first, again and again, so the instances cannot share them.
-	{name: "eviction/volatile-ttl", redis: redisServer, play: evicting("volatile-ttl", limitHolds(0.8, 2)), excess: 1},
+	{name: "eviction/volatile-ttl", redis: redisServer, play: evicting("volatile-ttl", limitAtMost(1.8)), excess: 0.7},
 
 	{name: "sentinel/dead_master", redis: sentinel, play: failover(kill, nothing)},
 	{name: "sentinel/hung_master", redis: sentinel, play: failover(freeze, thaw)},
 	{name: "cluster/dead_shard", redis: cluster, play: deadShard},
 
 	{name: "policy/skewed_traffic", redis: redisServer, play: skewedOutage, spread: mostlyToOne},
-	{name: "policy/on_outage_allow", redis: redisServer, play: saleInOutage(http.StatusOK), tune: onOutage(limiter.Allow), excess: 1.5},
+	{name: "policy/on_outage_allow", redis: redisServer, play: saleInOutage(http.StatusOK), tune: onOutage(limiter.Allow), excess: 1},
 	{name: "policy/on_outage_deny", redis: redisServer, play: saleInOutage(http.StatusTooManyRequests), tune: onOutage(limiter.Deny)},
 	{name: "policy/max_rate", redis: redisServer, play: overBudget, tune: withBudget},
 	{name: "policy/switch_survives_restart", redis: redisServer, play: switchSurvives},
@@ -107,7 +108,7 @@ func (s scenario) run(t *testing.T) {
 	},
 		nobodyHangs, refusalsAreClear, writersReadTheirWrites, cacheSparesTheDatabase,
 		answers("product", http.StatusOK), exhaustedClientIsRefused,
-		limitHolds(0, 1.1+s.excess), backendRateHolds(0, 1.1+s.excess))
+		limitAtMost(1.1+s.excess), backendAtMost(1.1+s.excess))
 
 	r.checkNothingLeaked()
 	r.judge()
@@ -130,5 +131,5 @@ func (r *rig) recovers() {
 	for instance := range r.fleet {
 		r.awaitSharedBuckets(instance)
 	}
-	r.watch("after recovery", steady, limitsHold, everyoneReadsEveryWrite)
+	r.sustain("after recovery", limitsAreReached, limitsHold, everyoneReadsEveryWrite)
 }

@@ -32,8 +32,8 @@ type bucket struct{ perSecond, burst, offered int }
 func (b bucket) rate() limiter.Rate { return limiter.Rate{Count: b.perSecond, Per: time.Second} }
 
 var (
-	saleLimit  = bucket{perSecond: 60, burst: 12, offered: 150}
-	searchRate = bucket{perSecond: 30, burst: 6, offered: 66}
+	saleLimit  = bucket{perSecond: 60, burst: 12, offered: 120}
+	searchRate = bucket{perSecond: 30, burst: 6, offered: 54}
 )
 
 // shopConfig has one route for each promise, so that each can be judged alone.
