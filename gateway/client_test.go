@@ -15,7 +15,9 @@ import (
 // serveInMemory starts a server that only the returned transport can reach.
 func serveInMemory(t *testing.T, h http.Handler) *http.Transport {
 	l := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
-	server := &http.Server{Handler: h, ErrorLog: silent}
+	server := &http.Server{Handler: h, ErrorLog: silent, Protocols: new(http.Protocols)}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
 	go func() { _ = server.Serve(l) }()
 	// A transport repeats a request that fails on a connection it has used before.
 	transport := &http.Transport{DialContext: l.dial, DisableCompression: true, DisableKeepAlives: true}

@@ -1,9 +1,14 @@
 package gateway_test
 
 import (
+	"cmp"
+	"fmt"
+	"io"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -76,4 +81,76 @@ func TestTenThousandWaitersStayWithinTheQueue(t *testing.T) {
 		equal(t, "left over", end.InFlight+end.Waiting, 0)
 		equal(t, "failures", end.Failures, 0)
 	})
+}
+
+func TestARandomCrowd(t *testing.T) {
+	const config = `{backends: {db: {timeout: 200ms, rate: 100/s, concurrency: 3, queue: {size: 4}, breaker: {open_for: 50ms}}}, routes: [
+		{match: "GET /p/:id", backend: db, cache: {ttl: 100ms, stale_while_revalidate: 100ms, stale_if_error: 200ms, tags: ["{id}"]}},
+		{match: "PUT /p/:id", backend: db, priority: high, concurrency: 1, invalidates: ["{id}"]}]}`
+	runScenarios(t, []scenario{{name: "gets right answers and loses no slot", config: config, run: func(s *site) {
+		s.handle(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("For", r.URL.Path+r.Header.Get("Authorization"))
+			obey(w, r)
+		})
+		random := rand.New(rand.NewPCG(1, 2))
+		pick := func(from ...string) string { return from[random.IntN(len(from))] }
+		var all []pending
+		var wanted []string
+		for range 120 {
+			path, user := pick("/p/1", "/p/2", "/p/3"), pick("", "", "", "ann", "bob")
+			headers := []string{"Take: " + pick("0", "10ms", "50ms", "1h"), "Do: " + pick("200", "200", "200", "200", "500", "panic", "cut off", "stall")}
+			if user != "" {
+				headers = append(headers, "Authorization: "+user)
+			}
+			all, wanted = append(all, s.start(pick("", "", "", "HEAD ", "PUT ")+path, headers...)), append(wanted, path+user)
+			time.Sleep(time.Duration(random.IntN(40)) * time.Millisecond)
+			if random.IntN(8) == 0 {
+				all[max(len(all)-2, 0)].hangUp()
+			}
+		}
+		for i, p := range all {
+			got := p.wait()
+			if got.status == http.StatusOK && got.err == nil {
+				got.has("For", wanted[i])
+				equal(s, "whole "+got.body, strings.HasPrefix(cmp.Or(got.body, "call "), "call "), true)
+			}
+			equal(s, fmt.Sprint("within wait and timeout: ", got.took), got.took <= 700*time.Millisecond, true)
+		}
+
+		time.Sleep(time.Second)
+		s.do("PUT /p/1").is(200)
+		for _, p := range []pending{s.start("/p/4", "Take: 1ms"), s.start("/p/5", "Take: 1ms"), s.start("/p/6", "Take: 1ms")} {
+			p.wait().is(200).after(time.Millisecond)
+		}
+	}}})
+}
+
+func TestAConnectionOutlivesATimeout(t *testing.T) {
+	t.Parallel()
+	for _, http2 := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSite(t, "echov4", scenario{config: behind(`timeout: 1s`)})
+			s.transport.DisableKeepAlives, s.transport.Protocols = false, new(http.Protocols)
+			s.transport.Protocols.SetHTTP1(!http2)
+			s.transport.Protocols.SetUnencryptedHTTP2(http2)
+			defer s.transport.CloseIdleConnections()
+			s.handle(func(w http.ResponseWriter, r *http.Request) {
+				body, _ := io.ReadAll(r.Body)
+				time.Sleep(time.Duration(len(body)) * time.Second)
+				fmt.Fprint(w, r.ProtoMajor == 2, r.Context().Err())
+			})
+			for _, body := range []string{"..", "", "....", ""} {
+				r := newRequest(t.Context(), "POST /a")
+				r.Body = io.NopCloser(strings.NewReader(body))
+				response, err := s.transport.RoundTrip(r)
+				must(t, err)
+				got, err := io.ReadAll(response.Body)
+				must(t, err)
+				response.Body.Close()
+				equal(t, "HTTP/2", strings.HasPrefix(string(got), "true"), http2)
+				equal(t, "context alive", strings.HasSuffix(string(got), "<nil>"), body == "")
+				time.Sleep(5 * time.Second)
+			}
+		})
+	}
 }
