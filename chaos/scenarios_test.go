@@ -2,9 +2,12 @@ package chaos
 
 import (
 	"net/http"
+	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/limiter"
@@ -71,19 +74,40 @@ var scenarios = []scenario{
 // mostly wait. Those on miniredis take turns, because its scripts are costly.
 func TestChaos(t *testing.T) {
 	onMiniredis, onRedis := make(chan struct{}, 1), make(chan struct{}, 4)
-	var running sync.WaitGroup
+	var all sync.WaitGroup
+	var starting sync.Mutex
+	var running atomic.Int32
 	for _, s := range scenarios {
 		lane := onRedis
 		if strings.Contains(s.name, "miniredis") {
 			lane = onMiniredis
 		}
-		running.Go(func() {
+		all.Go(func() {
 			lane <- struct{}{}
 			defer func() { <-lane }()
+			starting.Lock()
+			for running.Load() > 0 && starved() {
+				time.Sleep(brief)
+			}
+			running.Add(1)
+			defer running.Add(-1)
+			starting.Unlock()
 			t.Run(s.name, s.run)
 		})
 	}
-	running.Wait()
+	all.Wait()
+}
+
+// starved reports whether goroutines are queueing for the CPU. One more
+// scenario would then make every call to Redis time out.
+func starved() bool {
+	const naps, nap = 20, 5 * time.Millisecond
+	began := time.Now()
+	for range naps {
+		time.Sleep(nap)
+		runtime.Gosched()
+	}
+	return time.Since(began) > 2*naps*nap
 }
 
 func (s scenario) run(t *testing.T) {
