@@ -25,9 +25,10 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-const fleetConfig = `{redis: {prefix: shop, timeout: 2s}, changes: {}, backends: {db: {}},
-	filters: {ids: {capacity: 1000, false_positives: 0.000001}}, routes: [
-	{name: a, match: /a, backend: db},
+const controlled = `{redis: {prefix: shop, timeout: 2s}, backends: {db: {}},
+	routes: [{name: a, match: /a, backend: db}, {match: /me, limits: [{name: keys, rate: 3/h}]}]}`
+
+const shop = `{redis: {prefix: shop, timeout: 2s}, changes: {}, filters: {ids: {capacity: 1000, false_positives: 0.000001}}, routes: [
 	{match: /me, limits: [{name: keys, key: "header:X-Api-Key", rate: 3/h}], cache: {ttl: 1h, per: "header:X-Api-Key"}},
 	{match: "GET /p/:id", cache: {ttl: 1h, tags: ["p:{id}"]}, exists: {filter: ids, param: id}},
 	{match: "PUT /p/:id", invalidates: ["p:{id}"], creates: {filter: ids, from: "param:id"}}]}`
@@ -42,10 +43,12 @@ type instance struct {
 	log strings.Builder
 }
 
-func join(t *testing.T, addr string) *instance {
+func join(t *testing.T, config, addr string) *instance {
 	in := &instance{t: t}
-	cfg := parse(t, fleetConfig)
-	listOneID(&cfg)
+	cfg := parse(t, config)
+	if cfg.Filters != nil {
+		listOneID(&cfg)
+	}
 	cfg.Redis.URL, cfg.Logger = "redis://"+addr, slog.New(slog.NewTextHandler(in, nil))
 	gw, err := gateway.New(nil, cfg)
 	must(t, err)
@@ -89,17 +92,19 @@ func TestControlsReachTheFleet(t *testing.T) {
 	t.Parallel()
 	redistest.Each(t, func(t *testing.T, server redistest.Server) {
 		way := redistest.NewProxy(t, server.Addr())
-		fleet := []*instance{join(t, server.Addr()), join(t, server.Addr()), join(t, way.Addr())}
+		fleet := []*instance{join(t, controlled, server.Addr()), join(t, controlled, server.Addr()), join(t, controlled, way.Addr())}
 		off := gateway.Control{Kind: gateway.ControlRouteOff, Target: "a"}
 		equal(t, "fleet-wide", fleet[0].set(off), true)
 		fleet[0].do("/a").busy("switched-off")
 		allAnswer(t, fleet, "/a", 503)
-		join(t, server.Addr()).do("/a").busy("switched-off")
+		join(t, controlled, server.Addr()).do("/a").busy("switched-off")
 		_, err := fleet[1].ClearControl(t.Context(), off.Kind, off.Target)
 		must(t, err)
 		allAnswer(t, fleet, "/a", 200)
 
-		fleet[0].set(gateway.Control{Kind: gateway.ControlBreakerOpen, Target: "db", Until: time.Now().Add(time.Second)})
+		fleet[0].set(gateway.Control{Kind: gateway.ControlBreakerOpen, Target: "db"})
+		allAnswer(t, fleet, "/a", 503)
+		fleet[0].set(gateway.Control{Kind: gateway.ControlBreakerOpen, Target: "db", Until: time.Now().Add(500 * time.Millisecond)})
 		redistest.Eventually(t, "the control lapses everywhere", func() bool { return fleet[2].logged(`"control ended" kind=breaker-open`) })
 		equal(t, "logged", fleet[2].logged(`"control set" kind=breaker-open target=db`), true)
 		allAnswer(t, fleet, "/a", 200)
@@ -139,9 +144,8 @@ func TestWrongControlsAreRefused(t *testing.T) {
 }
 
 func TestAFleetSharesLimitsCacheFilterAndStream(t *testing.T) {
-	t.Parallel()
 	redistest.Each(t, func(t *testing.T, server redistest.Server) {
-		fleet := []*instance{join(t, server.Addr()), join(t, server.Addr()), join(t, server.Addr())}
+		fleet := []*instance{join(t, shop, server.Addr()), join(t, shop, server.Addr()), join(t, shop, server.Addr())}
 		client := redistest.Client(t, server.Addr())
 		allSay := func(path, row string) {
 			t.Helper()
@@ -187,7 +191,7 @@ func TestAFleetSharesLimitsCacheFilterAndStream(t *testing.T) {
 func TestShutdownReportsWhatIsOwedAndLeavesNothing(t *testing.T) {
 	server := redistest.Real(t)
 	before := goleak.IgnoreCurrent()
-	healthy, stranded := join(t, server.Addr()), join(t, server.Addr())
+	healthy, stranded := join(t, shop, server.Addr()), join(t, shop, server.Addr())
 	must(t, healthy.Invalidate(t.Context(), "p:1"))
 	must(t, healthy.Shutdown(t.Context()))
 
