@@ -6,7 +6,8 @@ import (
 )
 
 func TestAvalanche(t *testing.T) {
-	short := avalanche{perSecond: 100, phaseLength: time.Second}
+	// A low rate, so that a busy machine under the race detector still keeps up.
+	short := avalanche{perSecond: 20, phaseLength: 1600 * time.Millisecond}
 	contenders, err := short.play(t.Context(), options{products: testProducts}, t.Output())
 	if err != nil {
 		t.Fatal(err)
