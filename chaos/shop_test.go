@@ -41,7 +41,7 @@ func shopConfig() gateway.Config {
 	catalog := gateway.Backend{
 		Timeout: time.Second, Concurrency: slots,
 		Queue:   &gateway.Queue{Size: 16, Wait: 200 * time.Millisecond},
-		Breaker: &gateway.Breaker{MinRequests: 5, Window: 2 * time.Second, OpenFor: openFor, Slow: slowCall},
+		Breaker: &gateway.Breaker{MinRequests: 4, Window: 5 * time.Second, OpenFor: openFor, Slow: slowCall},
 	}
 	index := catalog
 	index.Rate, index.Burst = searchRate.rate(), searchRate.burst
