@@ -41,7 +41,7 @@ func (g *Gateway) Guard(backendName string, priority queue.Priority) responsecac
 			_, err = b.admit(ctx, &held, demand{priority: priority, mayWait: mayWait, switches: switches})
 		}
 		if reason, ok := errors.AsType[refused](err); ok {
-			return fmt.Errorf("%w: %s", ErrBusy, reason)
+			return fmt.Errorf("%w: %s", ErrBusy, string(reason))
 		} else if err != nil {
 			return err
 		}
