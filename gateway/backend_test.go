@@ -88,6 +88,16 @@ var gateScenarios = []scenario{{
 		s.outcome("stale queue 200")
 	},
 }, {
+	name: "only a refresh in the background stands in line", config: behind(`concurrency: 1, queue: {}`),
+	run: func(s *site) {
+		s.do("/refreshed")
+		time.Sleep(2 * time.Second)
+		s.start("/a", "Take: 50ms")
+		s.do("/refreshed").says("call 1").after(0)
+		time.Sleep(100 * time.Millisecond)
+		s.called(map[bool]int32{true: 3, false: 2}[s.proxied])
+	},
+}, {
 	name: "switches", config: behind(``),
 	run: func(s *site) {
 		s.do("/cached")

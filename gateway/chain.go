@@ -56,7 +56,7 @@ func (x *exchange) Fetch(ctx context.Context, w http.ResponseWriter, r *http.Req
 
 	switch x.route.Mode {
 	case Enforce:
-		if err := x.admit(ctx, &c.permit, !attempt.HasCopy); err != nil {
+		if err := x.admit(ctx, &c.permit, !attempt.HasCopy || x.detached); err != nil {
 			return err
 		}
 	case Shadow:

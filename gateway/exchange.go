@@ -33,6 +33,7 @@ type exchange struct {
 	spentRoom [2]spentToken
 	fieldRoom [1]string
 	sent      bool // a response has begun, so no other can take its place
+	detached  bool // no client waits for it, so it may stand in line
 
 	observers *[]*observer
 	began     time.Time
@@ -161,6 +162,6 @@ type background struct{ *exchange }
 
 func (b background) Fetch(ctx context.Context, w http.ResponseWriter, r *http.Request, attempt responsecache.Attempt) error {
 	x := b.gateway.newExchange(b.route, w, r, b.handler)
-	x.path = b.path
+	x.path, x.detached = b.path, true
 	return x.Fetch(ctx, w, r, attempt)
 }
