@@ -15,18 +15,18 @@ const (
 
 // clientKey is the address under which r's client is counted.
 func (p *policy) clientKey(r *http.Request) string {
+	if len(p.trusted) == 0 {
+		p.warnOfProxy(r)
+		// A plain IPv4 peer is its own key, with nothing to parse or allocate.
+		if host, port, ok := strings.Cut(r.RemoteAddr, ":"); ok && strings.Count(host, ".") == 3 && !strings.Contains(port, ":") {
+			return host
+		}
+	}
 	peer, ok := parseHop(r.RemoteAddr)
 	if !ok {
 		return "unknown" // a Unix socket, or a request made in the process
 	}
-	if len(p.trusted) == 0 {
-		p.warnOfProxy(r)
-	}
-	client := p.behindProxies(peer, r.Header["X-Forwarded-For"])
-	if host, _, ok := strings.Cut(r.RemoteAddr, ":"); ok && client == peer && r.RemoteAddr[0] != '[' && host != "" && peer.Is4() {
-		return host // the usual case, which needs no allocation
-	}
-	return addressKey(client)
+	return addressKey(p.behindProxies(peer, r.Header["X-Forwarded-For"]))
 }
 
 func addressKey(addr netip.Addr) string {

@@ -34,12 +34,12 @@ type ending struct {
 
 func (c *call) run(w http.ResponseWriter, r *http.Request) (err error) {
 	x := c.exchange
+	c.began = time.Now()
 	c.out.start(c, w)
 	r = c.ctx.start(c, r)
 	if r.MultipartForm == nil {
 		defer removeUploads(r)
 	}
-	c.began = time.Now()
 	if b := x.backend(); b != nil {
 		b.load.inFlight.Add(1)
 	}
@@ -86,7 +86,7 @@ func (c *call) hasLadder() bool {
 func (c *call) finish(end ending) error {
 	x, out := c.exchange, &c.out
 	timedOut, left := c.ctx.stop()
-	c.report(c.judge(end, timedOut, left))
+	c.report(end, timedOut, left)
 	x.event.Err = end.err
 
 	err := c.verdict(end, timedOut, left)
@@ -136,8 +136,8 @@ func (c *call) verdict(end ending, timedOut bool, left error) error {
 
 // judge says what the call has shown about the backend. The time that went to
 // a slow client shows nothing.
-func (c *call) judge(end ending, timedOut bool, left error) breaker.Outcome {
-	rt, took, withClient := c.exchange.route, time.Since(c.began), c.ctx.timeWithClient()
+func (c *call) judge(end ending, took time.Duration, timedOut bool, left error) breaker.Outcome {
+	rt, withClient := c.exchange.route, c.ctx.timeWithClient()
 	// A deadline from further out is a timeout too, unless most of it went on waiting in line.
 	timedOut = timedOut || errors.Is(left, context.DeadlineExceeded) && took > c.exchange.event.Waited
 	switch {
@@ -172,19 +172,21 @@ func (c *call) judge(end ending, timedOut bool, left error) breaker.Outcome {
 }
 
 // report ends the call's claim on the backend.
-func (c *call) report(outcome breaker.Outcome) {
+func (c *call) report(end ending, timedOut bool, left error) {
 	if c.reported.Swap(true) {
 		return
 	}
+	took := time.Since(c.began)
+	outcome := c.judge(end, took, timedOut, left)
 	c.permit.trial.Done(outcome)
 	c.permit.release()
 	if b := c.exchange.backend(); b != nil {
-		b.load.record(time.Since(c.began), outcome)
+		b.load.record(took, outcome)
 	}
 }
 
 // becomeStream frees a response that has no end from the slot and the timeout.
 func (c *call) becomeStream() {
 	timedOut := c.ctx.lift()
-	c.report(c.judge(ending{}, timedOut, nil))
+	c.report(ending{}, timedOut, nil)
 }

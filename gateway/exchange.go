@@ -20,7 +20,6 @@ type exchange struct {
 	gateway *Gateway
 	route   *route
 	handler handler
-	proxy   proxied // room for handler
 	// params are the framework's. If nil, they are read from path.
 	params Adapter
 	path   string
@@ -30,7 +29,7 @@ type exchange struct {
 	outer *progress
 
 	spent     []spentToken
-	spentRoom [2]spentToken
+	spentRoom [1]spentToken
 	fieldRoom [1]string
 	sent      bool // a response has begun, so no other can take its place
 	detached  bool // no client waits for it, so it may stand in line

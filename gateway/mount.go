@@ -46,9 +46,8 @@ func (g *Gateway) Proxy(forward func(w http.ResponseWriter, r *http.Request, to 
 			http.NotFound(w, r)
 			return
 		}
-		x := g.newExchange(rt, w, r, nil)
-		x.proxy = proxied{forward: forward, to: rt.proxyTo}
-		x.handler, x.path = &x.proxy, path
+		x := g.newExchange(rt, w, r, &proxied{forward: forward, to: rt.proxyTo})
+		x.path = path
 		x.serve()
 	})
 }

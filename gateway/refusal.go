@@ -102,6 +102,6 @@ func (x *exchange) refuse(refusal Refusal) {
 
 // wantsPage recognises a browser's navigation, which names HTML ahead of any JSON.
 func wantsPage(r *http.Request) bool {
-	before, _, found := strings.Cut(r.Header.Get("Accept"), "text/html")
+	before, _, found := strings.Cut(strings.Join(r.Header["Accept"], ","), "text/html")
 	return found && !strings.Contains(before, "json")
 }

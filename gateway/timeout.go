@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -48,8 +49,8 @@ func (c *callContext) start(call *call, r *http.Request) *http.Request {
 	c.Context, c.cancel = context.WithCancelCause(c.parent)
 	// A context derived from one with a deadline relies on it, so a request
 	// that asks for a stream is told of none.
-	if len(r.Header["Upgrade"]) == 0 && !strings.Contains(r.Header.Get("Accept"), eventStream) {
-		c.deadline = time.Now().Add(timeout)
+	if len(r.Header["Upgrade"]) == 0 && !slices.ContainsFunc(r.Header["Accept"], namesEventStream) {
+		c.deadline = call.began.Add(timeout)
 	}
 	r = r.WithContext(c)
 	if r.Body != nil && r.Body != http.NoBody {
@@ -59,6 +60,8 @@ func (c *callContext) start(call *call, r *http.Request) *http.Request {
 	c.timer = time.AfterFunc(timeout, c.expire)
 	return r
 }
+
+func namesEventStream(accept string) bool { return strings.Contains(accept, eventStream) }
 
 func (c *callContext) Deadline() (time.Time, bool) {
 	outer, limited := c.parent.Deadline()

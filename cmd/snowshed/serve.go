@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"reflect"
+	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -22,6 +23,8 @@ import (
 
 // flushTimeout bounds the sending of invalidations still owed at exit.
 const flushTimeout = 5 * time.Second
+
+const heapFloor = 16 << 20
 
 type serveCommand struct {
 	configFlag
@@ -44,6 +47,10 @@ func (c serveCommand) Run() (err error) {
 	defer restoreSignals()
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
+
+	// With a small cache the collector would run hundreds of times a second.
+	// The pages of this floor under the heap are never touched.
+	defer runtime.KeepAlive(make([]byte, heapFloor))
 
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: c.LogLevel}))
 	redis.SetLogger(redisLogger{log})

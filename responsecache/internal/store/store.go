@@ -72,6 +72,7 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 	var err error
 	s.memory, err = otter.New(&otter.Options[string, *Entry]{
 		MaximumWeight: uint64(maxBytes),
+		Executor:      inline,
 		Weigher:       func(_ string, e *Entry) uint32 { return uint32(min(e.weight(), math.MaxUint32)) },
 		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[string, *Entry]) time.Duration {
 			return max(e.Value.keptUntil().sub(s.clock.now()), 1) // otter reads 0 as "for ever"
@@ -82,6 +83,7 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 	}
 	s.passes = otter.Must(&otter.Options[string, struct{}]{
 		MaximumSize:      maxPasses,
+		Executor:         inline,
 		ExpiryCalculator: otter.ExpiryWriting[string, struct{}](passFor),
 	})
 
@@ -94,6 +96,10 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 	s.upkeepDone.Go(func() { s.forgetMarks(ctx) })
 	return s, nil
 }
+
+// inline does otter's upkeep on the caller. Waking a goroutine for it, once in
+// a few reads, costs more than the upkeep.
+func inline(work func()) { work() }
 
 // Shutdown stops the store after sending the invalidations that it still
 // owes. Its error counts those that could not be sent.
