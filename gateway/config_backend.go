@@ -4,16 +4,20 @@ import (
 	"cmp"
 	"strings"
 	"time"
+
+	"github.com/snowshed/snowshed/limiter"
 )
 
 func (r *resolver) backend(at field, b Backend) Backend {
 	b.URL = r.backendURL(at.key("url"), b.URL)
 	b.Timeout = r.duration(at.key("timeout"), b.Timeout, 10*time.Second)
+	failures := r.failures
 	hasRate := r.rate(at.key("rate"), b.Rate)
 	if b.Burst > 0 && !hasRate {
 		r.fail(at.key("burst"), "has no effect without a rate; add one such as 500/s, or remove burst")
 	}
 	b.Burst = r.count(at.key("burst"), b.Burst, b.Rate.Count)
+	r.bucket(at, limiter.Limit{Rate: b.Rate, Burst: b.Burst}, failures)
 	if b.Queue != nil && !hasRate && b.Concurrency == 0 && !r.unread(at.key("concurrency")) {
 		r.fail(at.key("queue"), "has nothing to wait for; give the backend a concurrency or a rate")
 	}

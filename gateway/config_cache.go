@@ -27,7 +27,9 @@ func (r *resolver) cache(at field, c Cache, t parsedMatch) Cache {
 		}
 	}
 	c.Tags = r.tags(at.key("tags"), c.Tags, t)
-	c.MaxSize = amount(r, at.key("max_size"), c.MaxSize, 1<<20)
+	if c.MaxSize = amount(r, at.key("max_size"), c.MaxSize, 1<<20); c.MaxSize > 64<<20 {
+		r.fail(at.key("max_size"), "cannot be above 64MiB")
+	}
 	return c
 }
 

@@ -24,8 +24,9 @@ func (r *resolver) routeLimits(at field, limits []Limit, t parsedMatch) []Limit 
 
 func (r *resolver) limit(at field, l Limit, t parsedMatch) Limit {
 	const longestName = 128
+	failures := r.failures
 	l.Name = strings.TrimSpace(l.Name)
-	if len(l.Name) > longestName || strings.ContainsFunc(l.Name, func(c rune) bool { return c < ' ' || c > '~' }) {
+	if len(l.Name) > longestName || !isPrintableASCII(l.Name) {
 		r.fail(at.key("name"), "is sent in the RateLimit header, so it must be printable ASCII, %d characters at most", longestName)
 	}
 	l.Key = r.selector(at.key("key"), cmp.Or(l.Key, "ip"), t,
@@ -44,7 +45,21 @@ func (r *resolver) limit(at field, l Limit, t parsedMatch) Limit {
 	if l.OnOutage < limiter.Share || l.OnOutage > limiter.Deny {
 		r.fail(at.key("on_outage"), "must be share, allow or deny")
 	}
+	r.bucket(at, limiter.Limit{Rate: l.Rate, Burst: l.Burst, Wait: l.Wait}, failures)
+	for _, plan := range sortedNames(l.Plans) {
+		r.bucket(at.key("plans").key(plan), limiter.Limit{Rate: l.Plans[plan], Burst: l.burstAt(l.Plans[plan])}, failures)
+	}
 	return l
+}
+
+// bucket applies the limiter's own bounds, unless its values have had a mistake reported.
+func (r *resolver) bucket(at field, l limiter.Limit, failuresBefore int) {
+	if r.failures > failuresBefore || l.Rate == (limiter.Rate{}) {
+		return
+	}
+	if err := l.Validate(); err != nil {
+		r.fail(at, "%v", err)
+	}
 }
 
 // A namedLimit is the first limit of its name.

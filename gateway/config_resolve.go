@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/bloom"
 	"github.com/snowshed/snowshed/internal/yamlconfig"
 )
 
@@ -105,7 +106,9 @@ func (r *resolver) listen(at field, address, fallback string) string {
 
 func (r *resolver) admin(at field, a Admin, mainListen string) Admin {
 	a.Listen = r.listen(at.key("listen"), a.Listen, "127.0.0.1:9090")
-	a.Token = strings.TrimSpace(a.Token)
+	if a.Token = strings.TrimSpace(a.Token); !isPrintableASCII(a.Token) {
+		r.fail(at.key("token"), "travels in a header, so it must be printable ASCII")
+	}
 	host, port, err := net.SplitHostPort(a.Listen)
 	if err != nil {
 		return a
@@ -152,6 +155,8 @@ func (r *resolver) filter(at field, f Filter) Filter {
 	f.FalsePositives = cmp.Or(f.FalsePositives, 0.03)
 	if valid := f.FalsePositives > 0 && f.FalsePositives < 1; !valid {
 		r.fail(at.key("false_positives"), "must lie between 0 and 1, such as 0.03")
+	} else if err := bloom.CheckSize(f.Capacity, f.FalsePositives); err != nil {
+		r.fail(at.key("capacity"), "%v", err)
 	}
 	if f.URL = strings.TrimSpace(f.URL); f.URL != "" {
 		r.httpURL(at.key("url"), f.URL)

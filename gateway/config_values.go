@@ -98,6 +98,10 @@ func (r *resolver) name(at field, name, fallback string) string {
 	return cmp.Or(name, fallback)
 }
 
+func isPrintableASCII(text string) bool {
+	return !strings.ContainsFunc(text, func(c rune) bool { return c < ' ' || c > '~' })
+}
+
 var httpToken = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
 
 func (r *resolver) token(at field, name string) string {

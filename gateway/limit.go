@@ -79,15 +79,19 @@ func (b builder) limit(cfg Limit, mode Mode, id, label string, key selector) (l 
 	return l, nil
 }
 
-// at is the limit at another rate, whose burst is the same share of its count.
+// burstAt is the same share of another rate's count as Burst is of Rate's.
+func (l Limit) burstAt(rate limiter.Rate) int {
+	return int(math.Ceil(float64(l.Burst) * float64(rate.Count) / float64(l.Rate.Count)))
+}
+
+// at is the limit at another rate.
 func (l *limit) at(rate limiter.Rate) (*tier, error) {
-	burst := math.Ceil(float64(l.Burst) * float64(rate.Count) / float64(l.Rate.Count))
 	buckets := l.id
 	if l.rehearsed {
 		buckets += "#shadow"
 	}
 	rule, err := l.limiter.Rule(limiter.Limit{
-		Name: buckets, Rate: rate, Burst: int(burst), Wait: l.Wait, OnOutage: l.OnOutage, Global: l.key.kind == "global",
+		Name: buckets, Rate: rate, Burst: l.burstAt(rate), Wait: l.Wait, OnOutage: l.OnOutage, Global: l.key.kind == "global",
 	})
 	// The field's window is whole seconds.
 	window := wholeSeconds(rate.Per)

@@ -60,7 +60,7 @@ type Rule struct {
 // Limiter, so a Rule is cheap to make again and needs no release.
 func (l *Limiter) Rule(limit Limit) (*Rule, error) {
 	limit.Burst = cmp.Or(limit.Burst, limit.Rate.Count)
-	if err := limit.validate(); err != nil {
+	if err := limit.Validate(); err != nil {
 		return nil, fmt.Errorf("limiter: %w", err)
 	}
 	if limit.Global {
@@ -79,7 +79,9 @@ func (l *Limiter) Rule(limit Limit) (*Rule, error) {
 	}, nil
 }
 
-func (l Limit) validate() error {
+// Validate returns the error for which Rule would refuse l.
+func (l Limit) Validate() error {
+	l.Burst = cmp.Or(l.Burst, l.Rate.Count)
 	if err := l.Rate.validate(); err != nil {
 		return fmt.Errorf("invalid Rate: %w", err)
 	}

@@ -100,7 +100,7 @@ func New(cfg Config) (*Filter, error) {
 	}
 	size, err := sized(cfg.Capacity, cfg.FalsePositives)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("bloom: %w", err)
 	}
 	f := &Filter{cfg: cfg, size: size, store: &memoryStore{}, stopped: make(chan struct{})}
 	if cfg.Link != nil {

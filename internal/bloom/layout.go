@@ -43,10 +43,16 @@ func sized(capacity int, falsePositives float64) (layout, error) {
 	bytes := math.Ceil(-probes * float64(capacity) / math.Log1p(-math.Pow(falsePositives, 1/probes)) / 8)
 	chunks := math.Ceil(bytes / maxChunkBytes)
 	if chunks > maxChunks {
-		return layout{}, fmt.Errorf("bloom: Capacity %d at FalsePositives %g needs %.1f GB, and the limit is 2 GB",
+		return layout{}, fmt.Errorf("a capacity of %d at %g false positives needs %.1f GB, and the limit is 2 GB",
 			capacity, falsePositives, bytes/1e9)
 	}
 	return layout{chunks: int(chunks), chunkBytes: max(int(math.Ceil(bytes/chunks)), minChunkBytes), probes: int(probes)}, nil
+}
+
+// CheckSize returns the error for which New would refuse a filter as too large.
+func CheckSize(capacity int, falsePositives float64) error {
+	_, err := sized(capacity, falsePositives)
+	return err
 }
 
 // reseeded returns a new generation of the same size, which errs on other ids.
