@@ -62,7 +62,9 @@ func (c serveCommand) Run() (err error) {
 
 	chain := p.gateway.Proxy(p.forwarder.forward)
 	var warming sync.WaitGroup
-	warming.Go(func() { p.warm(stopping, chain) })
+	begun := make(chan struct{})
+	warming.Go(func() { p.warm(stopping, chain, sync.OnceFunc(func() { close(begun) })) })
+	<-begun // or the first readiness check could pass
 	defer warming.Wait()
 	defer restoreSignals() // ends the warm-up on every way out
 
@@ -134,7 +136,8 @@ func (p *proxy) serveAdmin() (stop func(), err error) {
 	}, nil
 }
 
-func (p *proxy) warm(ctx context.Context, chain http.Handler) {
+func (p *proxy) warm(ctx context.Context, chain http.Handler, begin func()) {
+	defer begin()
 	warmup := p.started.Warmup
 	if warmup == nil || len(warmup.URLs) == 0 {
 		return
@@ -142,6 +145,7 @@ func (p *proxy) warm(ctx context.Context, chain http.Handler) {
 	ctx, cancel := context.WithTimeout(ctx, warmup.Timeout)
 	defer cancel()
 	requests := func(yield func(*http.Request) bool) {
+		begin()
 		for _, url := range warmup.URLs {
 			if r, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil); err == nil && !yield(r) {
 				return
