@@ -6,11 +6,7 @@ package chaos
 import (
 	"testing"
 
-	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
+	"github.com/snowshed/snowshed/internal/redistest"
 )
 
-func TestMain(m *testing.M) {
-	logging.Disable() // go-redis prints every failed dial
-	goleak.VerifyTestMain(m)
-}
+func TestMain(m *testing.M) { redistest.Main(m) }

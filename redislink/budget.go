@@ -1,6 +1,10 @@
 package redislink
 
-import "golang.org/x/time/rate"
+import (
+	"time"
+
+	"golang.org/x/time/rate"
+)
 
 // budget is this instance's even part of the fleet's calls. Nil is unlimited.
 type budget struct {
@@ -30,4 +34,11 @@ func (b *budget) divide(instances int) {
 	b.tokens.SetBurst(burst)
 }
 
-func (b *budget) spend() bool { return b == nil || b.tokens.Allow() }
+// spend returns how many of one caller's commands may be sent. That is all or
+// none, as far as the burst allows, since half of a lookup is of no use.
+func (b *budget) spend(commands int) int {
+	if commands = min(commands, b.tokens.Burst()); !b.tokens.AllowN(time.Now(), commands) {
+		return 0
+	}
+	return commands
+}

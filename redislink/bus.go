@@ -13,9 +13,9 @@ import (
 
 const resubscribeAfter = 100 * time.Millisecond
 
-var topics = []string{"tags", "controls", "filters"}
+var topics = []string{"tags", "controls"}
 
-// Channel is the Pub/Sub channel of a topic: "tags", "controls" or "filters".
+// Channel is the Pub/Sub channel of a topic: "tags" or "controls".
 func (l *Link) Channel(topic string) string { return l.Key("bus:" + topic) }
 
 // Subscribe calls hear with every message on the topic's Channel, this

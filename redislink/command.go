@@ -77,14 +77,19 @@ func (l *Link) Do(ctx context.Context, c Command) *redis.Cmd {
 func (l *Link) DoAll(ctx context.Context, commands ...Command) []*redis.Cmd {
 	scope, _ := ctx.Value(scopeKey{}).(*Scope)
 	replies := make([]*redis.Cmd, len(commands))
-	trip := newTrip(l.timeout, len(commands))
+	trip, affordable := newTrip(l.timeout, len(commands)), l.afford(commands, scope)
 	for i, c := range commands {
-		server, err := l.admit(c, scope)
-		if err != nil {
-			replies[i] = failed(err)
-			continue
+		switch server := l.serverFor(c, scope); {
+		case server == nil:
+			replies[i] = failed(ErrUnavailable)
+		case !c.Exempt && affordable == 0:
+			replies[i] = failed(ErrOverBudget)
+		default:
+			trip.calls[i].prepare(trip, server, c)
+			if !c.Exempt {
+				affordable--
+			}
 		}
-		trip.calls[i].prepare(trip, server, c)
 	}
 	trip.start()
 
@@ -99,15 +104,27 @@ func (l *Link) DoAll(ctx context.Context, commands ...Command) []*redis.Cmd {
 	return replies
 }
 
-func (l *Link) admit(c Command, scope *Scope) (*server, error) {
+// serverFor returns nil if c must not be sent.
+func (l *Link) serverFor(c Command, scope *Scope) *server {
 	server := l.servers.forKey(c.Key)
-	switch {
-	case server == nil, server.down.Load() && !c.probe, scope != nil && scope.timedOut.Load():
-		return nil, ErrUnavailable
-	case !c.Exempt && !l.budget.spend():
-		return nil, ErrOverBudget
+	if server == nil || server.down.Load() && !c.probe || scope != nil && scope.timedOut.Load() {
+		return nil
 	}
-	return server, nil
+	return server
+}
+
+// afford returns how many of the commands that are not exempt may be sent.
+func (l *Link) afford(commands []Command, scope *Scope) int {
+	if l.budget == nil {
+		return len(commands)
+	}
+	charged := 0
+	for _, c := range commands {
+		if !c.Exempt && l.serverFor(c, scope) != nil {
+			charged++
+		}
+	}
+	return l.budget.spend(charged)
 }
 
 // settle turns a sent call into its reply, and tells its server how it went.

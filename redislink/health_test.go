@@ -24,9 +24,10 @@ func TestNobodyWaitsInAnOutageAndRecoveryIsFound(t *testing.T) {
 			for range 3 {
 				in.do(get(key))
 			}
-			if in.Healthy(key) || in.Status().Healthy || in.log.count("redis is unavailable") == 0 {
-				t.Errorf("after three failures: %+v, want unhealthy and a warning", in.Status())
+			if in.Healthy(key) || in.Status().Healthy {
+				t.Errorf("after three failures: %+v, want unhealthy", in.Status())
 			}
+			in.awaitLog("redis is unavailable")
 			in.wantUnsent(t.Context(), count(key))
 			throughout(t, time.Second, "the link is down", func() bool { return !in.Healthy(key) })
 
@@ -81,6 +82,7 @@ func TestRedisThatOnlyReadsDoesNotFlap(t *testing.T) {
 			throughout(t, time.Second, "the link is down", func() bool { return !in.Healthy(key) })
 			must(t, client.Do(t.Context(), fault.end...).Err())
 			within(t, recovery, "recovery", in.awaitUp)
+			in.awaitLog("redis is back")
 			if downs, ups := in.log.count("redis is unavailable"), in.log.count("redis is back"); downs != 1 || ups != 1 {
 				t.Errorf("went down %d times and up %d, want once each", downs, ups)
 			}

@@ -124,9 +124,6 @@ func (l *Link) Key(name string) string { return l.prefix + ":" + name }
 // ID tells this instance from the others of its fleet.
 func (l *Link) ID() string { return l.id }
 
-// Timeout is the bound on each call.
-func (l *Link) Timeout() time.Duration { return l.timeout }
-
 // FleetSize is the number of instances that share the prefix, as last known.
 func (l *Link) FleetSize() int { return int(l.fleet.size.Load()) }
 

@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
 
 	"github.com/snowshed/snowshed/internal/redistest"
 	"github.com/snowshed/snowshed/redislink"
@@ -28,18 +26,16 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	logging.Disable()
 	// These tests spend their time waiting for heartbeats, not on a core.
 	_ = flag.Set("test.parallel", "12")
-	// After many refused dials a go-redis pool retries in a goroutine that
-	// sleeps for a second at a time, and so outlives its client by as much.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+	redistest.Main(m)
 }
 
 // instance is a link together with what it has logged and heard.
 type instance struct {
 	*redislink.Link
 	t          testing.TB
+	timeout    time.Duration
 	log, heard journal
 }
 
@@ -48,6 +44,7 @@ func start(t testing.TB, client redis.UniversalClient, cfg redislink.Config) *in
 	in := &instance{t: t}
 	cfg.Prefix = cmp.Or(cfg.Prefix, "shop")
 	cfg.Timeout = cmp.Or(cfg.Timeout, ample)
+	in.timeout = cfg.Timeout
 	cfg.Logger = slog.New(slog.NewTextHandler(&in.log, nil))
 	var err error
 	if in.Link, err = redislink.New(client, cfg); err != nil {
@@ -84,6 +81,12 @@ func (in *instance) awaitDown(key string) {
 	redistest.Eventually(in.t, key+" is unhealthy", func() bool { return !in.Healthy(key) })
 }
 
+// awaitLog is needed because a change of health shows before its line is written.
+func (in *instance) awaitLog(text string) {
+	in.t.Helper()
+	redistest.Eventually(in.t, text+" is logged", func() bool { return in.log.count(text) > 0 })
+}
+
 func (in *instance) awaitFleet(size int) {
 	in.t.Helper()
 	redistest.Eventually(in.t, "the fleet's size is learnt", func() bool { return in.FleetSize() == size })
@@ -109,7 +112,7 @@ func (in *instance) do(c redislink.Command) *redis.Cmd { return in.Do(context.Ba
 // of them take less time than ten would that waited.
 func (in *instance) wantUnsent(ctx context.Context, c redislink.Command) {
 	in.t.Helper()
-	deadline := time.Now().Add(10 * in.Timeout())
+	deadline := time.Now().Add(10 * in.timeout)
 	for range 1000 {
 		if err := in.Do(ctx, c).Err(); !errors.Is(err, redislink.ErrUnavailable) || time.Now().After(deadline) {
 			in.t.Fatalf("%v: %v, want ErrUnavailable at once", c.Args, err)

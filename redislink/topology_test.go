@@ -130,8 +130,9 @@ func TestTLSAndACL(t *testing.T) {
 		t.Cleanup(func() { _ = client.Close() })
 		in := start(t, client, redislink.Config{})
 		in.awaitDown(key)
-		if in.log.count("WRONGPASS") == 0 || in.log.count("mistyped") > 0 {
-			t.Error("want the cause in the log, and not the password")
+		in.awaitLog("WRONGPASS")
+		if in.log.count("mistyped") > 0 {
+			t.Error("the password is in the log")
 		}
 	})
 }

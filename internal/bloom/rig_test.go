@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/goleak"
 
 	"github.com/snowshed/snowshed/internal/redistest"
 	"github.com/snowshed/snowshed/redislink"
@@ -25,7 +24,7 @@ const stateKey = "test:filter:{products}"
 func TestMain(m *testing.M) {
 	// These tests wait for leases, not for a processor. The command line still overrides this.
 	_ = flag.Set("test.parallel", "8")
-	goleak.VerifyTestMain(m)
+	redistest.Main(m)
 }
 
 // table stands for the database. A listing sees the rows as they were when it began.

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+	"go.uber.org/goleak"
 )
 
 const (
@@ -30,6 +32,14 @@ type Server interface {
 	Freeze()
 	// Thaw runs the commands sent meanwhile, and goes on with the same data.
 	Thaw()
+}
+
+// Main runs a package's tests, and fails if they leave a goroutine behind.
+func Main(m *testing.M) {
+	logging.Disable() // go-redis prints every failed dial
+	// After many refused dials a go-redis pool retries in a goroutine that
+	// sleeps for a second at a time, and so outlives its client by as much.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
 }
 
 // Each runs test on miniredis and on redis-server, as subtests.
