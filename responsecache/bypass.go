@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
 )
 
 // screen returns whose copy r may have, "" meaning everyone's, or else the
@@ -51,6 +53,20 @@ func (p *Policy) hasCredentials(r *http.Request) bool {
 func (p *Policy) isCredentialCookie(name string) bool {
 	return len(p.CredentialCookies) == 0 ||
 		slices.ContainsFunc(p.CredentialCookies, func(credential string) bool { return strings.EqualFold(name, credential) })
+}
+
+// markedPersonal reports whether outer middleware has made a response one
+// user's own, as CSRF middleware does with a token that the handler repeats.
+// A route that says who shares its copies knows better.
+func (p *Policy) markedPersonal(h http.Header) bool {
+	if p.Public || p.Per != nil {
+		return false
+	}
+	d := rfc9111.ParseDirectives(h)
+	return d.Private || d.NoStore || slices.ContainsFunc(h["Set-Cookie"], func(cookie string) bool {
+		name, _, _ := strings.Cut(cookie, "=")
+		return p.isCredentialCookie(strings.TrimSpace(name))
+	})
 }
 
 // pass sends r to the origin and stores nothing. A write that succeeds

@@ -92,7 +92,7 @@ func (c *capture) WriteHeader(status int) {
 		c.mode = replacing
 	case c.readOnly:
 		c.relay("", false)
-	case !storable:
+	case !storable, policy.markedPersonal(c.header):
 		c.relay("not-storable", speaksForTheResource(c.status))
 	case length > policy.MaxSize:
 		c.relay("too-large", true)

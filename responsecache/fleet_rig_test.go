@@ -32,6 +32,7 @@ type fleet struct {
 	policy  policy
 	source  *source
 	timeout time.Duration
+	maxRate float64
 }
 
 // eachFleet runs test on both kinds of Redis, and then checks the keys that it left.
@@ -63,7 +64,7 @@ func (f *fleet) join() *instance {
 
 func (f *fleet) joinThrough(client redis.UniversalClient) *instance {
 	f.t.Helper()
-	link, err := redislink.New(client, redislink.Config{Prefix: prefix, Timeout: f.timeout})
+	link, err := redislink.New(client, redislink.Config{Prefix: prefix, Timeout: f.timeout, MaxRate: f.maxRate})
 	if err != nil {
 		f.t.Fatal(err)
 	}

@@ -202,3 +202,50 @@ func TestCluster(t *testing.T) {
 	b.awaitBody("/0?q=0", fmt.Sprint(len(changes)))
 	redistest.CheckKeys(t, cluster.Client(), prefix)
 }
+
+func TestCheckRefusedByTheBudgetIsMadeLater(t *testing.T) {
+	eachFleet(t, forAMinute, func(t *testing.T, f *fleet) {
+		db, writer := f.serveRow(), f.join()
+		f.maxRate = 2000
+		reader := f.join()
+		const pages = 300 // more than are reloaded for doubt in the time allowed
+		for i := range pages {
+			reader.wantBody(fmt.Sprint("/a?", i), "0")
+		}
+		reader.cutOff()
+		db.value.Store(1)
+		writer.invalidate("a")
+		reader.reconnect()
+		redistest.Eventually(t, "no page to be old", func() bool {
+			old := 0
+			for i := range pages {
+				old += strings.Count(reader.get(fmt.Sprint("/a?", i)).Body.String(), "0")
+			}
+			return old == 0
+		})
+	})
+}
+
+func TestReplicaLagRepeatReachesTheFleet(t *testing.T) {
+	eachFleet(t, forAMinute, func(t *testing.T, f *fleet) {
+		db, writer, reader := f.serveRow(), f.join(), f.join()
+		writer.cache.SetReplicaLag(2 * time.Second)
+		writer.invalidate("a")
+		reader.wantBody("/a", "0") // from a replica that lags
+		db.value.Store(1)
+		reader.awaitBody("/a", "1")
+	})
+}
+
+func TestOldResponseDoesNotProlongItsVersions(t *testing.T) {
+	eachFleet(t, policy{}, func(t *testing.T, f *fleet) {
+		f.source.handle = withHeaders(`ETag: "a"`, "Cache-Control: max-age=1", "Age: 86400")
+		f.join().wantBody("/a", "1")
+		f.onlyKey("e")
+		for _, key := range f.keys("v") {
+			if left := f.redis.TTL(t.Context(), key).Val(); left > time.Hour {
+				t.Errorf("%s is kept for %v", key, left)
+			}
+		}
+	})
+}

@@ -28,10 +28,10 @@ func (v *visit) fetch(ctx context.Context, found store.Copy) (Answer, error) {
 		panic(http.ErrAbortHandler)
 	case live.sent:
 		return Answer{}, nil
-	case errors.Is(err, errNotCached):
-		addStatus(v.w.Header(), "detail=only-if-cached")
-		v.w.WriteHeader(http.StatusGatewayTimeout)
-		return Answer{Status: http.StatusGatewayTimeout}, nil
+	case errors.Is(result.Despite, errNotCached) && result.FreshFor+result.Life.WhileRefreshing > 0:
+		return v.hit(result.Copy), nil
+	case errors.Is(err, errNotCached), errors.Is(result.Despite, errNotCached):
+		return sendNotCached(v.w), nil
 	case err != nil:
 		addStatus(v.w.Header(), v.forwarded)
 		return Answer{}, err
@@ -53,6 +53,12 @@ func (v *visit) fetch(ctx context.Context, found store.Copy) (Answer, error) {
 	}
 	answer.Status = h.send(v.w, v.r, result.Body)
 	return answer, nil
+}
+
+func sendNotCached(w http.ResponseWriter) Answer {
+	addStatus(w.Header(), "detail=only-if-cached")
+	w.WriteHeader(http.StatusGatewayTimeout)
+	return Answer{Status: http.StatusGatewayTimeout}
 }
 
 // ask fetches the request's entry, under its variant's key if the plain one holds another variant.

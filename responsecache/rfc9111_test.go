@@ -128,6 +128,16 @@ func TestRFC9111Statuses(t *testing.T) {
 		step{sends: "Range: bytes=-1", status: 206, body: "1", wants: "Content-Range: bytes 0-0/1"},
 		step{sends: `Range: bytes=0-0|If-Range: "b"`, body: "1"})
 	play(t, "only-if-cached", step{sends: cc + "only-if-cached", status: 504}, step{originSends: lasting}, step{sends: cc + "only-if-cached", body: "1"})
+	inBubble(t, "only-if-cached with no fresh copy to give", func(t *testing.T) {
+		s := newSite(t, policy{Lifetime: lifetime{TTL: time.Second, StaleWhileRevalidate: 2 * time.Second, StaleIfError: time.Hour}}, numbered)
+		s.wantBody("/a", "1")
+		want(t, 504, "", s.get("/a", cc+"only-if-cached", "Authorization: Bearer a"))
+		time.Sleep(2 * time.Second)
+		wantHeaders(t, s.wantBody("/a", "1", cc+"only-if-cached").Header(), "Snowshed-Degraded:")
+		time.Sleep(2 * time.Second)
+		want(t, 504, "", s.get("/a", cc+"only-if-cached"))
+		s.wantCalls(1)
+	})
 }
 
 func TestRFC9111Vary(t *testing.T) {

@@ -38,6 +38,9 @@ const (
 func (rt *Route) Serve(ctx context.Context, w http.ResponseWriter, r *http.Request, origin Origin) (Answer, error) {
 	owner, bypass := rt.policy.screen(r)
 	if bypass != "" {
+		if isSafe(r.Method) && rt.policy.wishesOf(r).OnlyIfCached {
+			return sendNotCached(w), nil
+		}
 		if err := screen(ctx, origin); err != nil {
 			return Answer{}, err
 		}

@@ -92,7 +92,9 @@ func TestCookieInAnySpellingIsNotStored(t *testing.T) {
 }
 
 func TestOuterHeadersAreNotStored(t *testing.T) {
-	s := newSite(t, forAMinute, func(w http.ResponseWriter, r *http.Request, call int) {
+	p := forAMinute
+	p.CredentialCookies = []string{"session"}
+	s := newSite(t, p, func(w http.ResponseWriter, r *http.Request, call int) {
 		w.Header().Add("Vary", "Accept-Language")
 		w.Header().Add("X-Served-By", "handler")
 		w.Header().Set("X-Frame-Options", "DENY")
@@ -112,4 +114,19 @@ func TestOuterHeadersAreNotStored(t *testing.T) {
 	wantHeaders(t, behind("X-Request-Id: 2"), "X-Request-Id: 2", "Access-Control-Allow-Origin:", "Vary: Accept-Language",
 		"Set-Cookie:", "X-Served-By: handler", "X-Frame-Options: DENY", "Content-Encoding:")
 	wantHeaders(t, behind("Vary: Origin"), "Vary: Origin, Accept-Language")
+}
+
+func TestOuterMiddlewareCanMakeAResponsePersonal(t *testing.T) {
+	public := forAMinute
+	public.Public = true
+	for _, outer := range []string{"Set-Cookie: _csrf=1", "Cache-Control: private", "Cache-Control: no-store"} {
+		for second, p := range map[string]policy{"2": forAMinute, "1": public} {
+			s := newSite(t, p, numbered)
+			serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				addLines(w.Header(), []string{outer})
+				s.ServeHTTP(w, r)
+			}), request(http.MethodGet, "/a"))
+			s.wantBody("/a", second)
+		}
+	}
 }

@@ -20,9 +20,9 @@ type Seconds struct {
 // Directives is a Cache-Control header. The forms of private and no-cache
 // that name fields count as the plain ones.
 type Directives struct {
-	NoStore, NoCache, Private, Public bool
-	MustRevalidate, MustUnderstand    bool
-	OnlyIfCached                      bool
+	NoStore, NoCache, Private      bool
+	MustRevalidate, MustUnderstand bool
+	OnlyIfCached                   bool
 
 	MaxAge, SharedMaxAge               Seconds
 	StaleWhileRevalidate, StaleIfError Seconds
@@ -41,8 +41,6 @@ func ParseDirectives(h http.Header) (d Directives) {
 			d.NoCache = true
 		case "private":
 			d.Private = true
-		case "public":
-			d.Public = true
 		case "must-revalidate", "proxy-revalidate":
 			d.MustRevalidate = true
 		case "must-understand":

@@ -17,9 +17,15 @@ type Life struct {
 	SlideUpTo time.Duration
 }
 
-func (l Life) stale() time.Duration   { return max(l.WhileRefreshing, l.IfError) }
-func (l Life) kept() time.Duration    { return max(l.stale(), l.Retain) }
-func (l Life) longest() time.Duration { return max(l.Fresh, l.SlideUpTo) + l.kept() }
+func (l Life) stale() time.Duration { return max(l.WhileRefreshing, l.IfError) }
+func (l Life) kept() time.Duration  { return max(l.stale(), l.Retain) }
+
+func (l Life) longest() time.Duration {
+	if l.SlideUpTo > 0 {
+		return max(l.Fresh, l.SlideUpTo) + l.kept()
+	}
+	return l.Fresh + l.kept()
+}
 
 // shareable says whether the value may answer anybody but its loader's caller.
 func (l Life) shareable() bool { return l.Fresh+l.WhileRefreshing > 0 }

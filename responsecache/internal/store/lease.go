@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -24,7 +25,7 @@ if ARGV[4] ~= 'force' then
   if entryID(KEYS[1]) ~= ARGV[2] then return 'filled' end
   local held = redis.pcall('GET', KEYS[2])
   local generation = type(held) == 'string' and tonumber(string.match(held, '^%d+') or '')
-  if generation and generation >= tonumber(string.match(ARGV[1], '^%d+')) then return 'held' end
+  if generation and generation >= tonumber(string.match(ARGV[1], '^%d+')) then return 'held ' .. held end
 end
 redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[3])
 return 'taken'`)
@@ -55,26 +56,27 @@ type lease struct {
 
 func newID() string { return rand.Text()[:idLen] }
 
-// tryLease returns no lease and no answer if Redis is away.
-func (s *Store) tryLease(ctx context.Context, q *Query, seen sighting) (*lease, leaseAnswer) {
+// tryLease returns no lease and no answer if Redis is away. holder is whose
+// lease it is, if it is held.
+func (s *Store) tryLease(ctx context.Context, q *Query, seen sighting) (l *lease, answer leaseAnswer, holder string) {
 	if seen.versions == nil {
-		return nil, ""
+		return nil, "", ""
 	}
 	var generation stamp
 	for _, t := range q.tags {
 		generation = max(generation, seen.versions[t].hard)
 	}
-	l := &lease{store: s, query: q, owner: strconv.FormatInt(int64(generation), 10) + ":" + newID()}
+	l = &lease{store: s, query: q, owner: strconv.FormatInt(int64(generation), 10) + ":" + newID()}
 	term, force := min(max(q.Patience/2, minLease), maxLease), ""
 	if q.Reload {
 		force = "force"
 	}
 	text, _ := s.link.Do(ctx, takeLease.Command(s.entryAndLease(q), l.owner, seen.entryID, term.Milliseconds(), force)).Text()
-	if leaseAnswer(text) != leaseTaken {
-		return nil, leaseAnswer(text)
+	if text, holder, _ = strings.Cut(text, " "); leaseAnswer(text) != leaseTaken {
+		return nil, leaseAnswer(text), holder
 	}
 	l.renew(term, time.Now().Add(q.Patience))
-	return l, leaseTaken
+	return l, leaseTaken, ""
 }
 
 func (l *lease) renew(term time.Duration, until time.Time) {

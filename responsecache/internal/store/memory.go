@@ -2,9 +2,26 @@ package store
 
 import (
 	"context"
+	"iter"
+	"slices"
+	"time"
 
 	"github.com/maypok86/otter/v2"
 )
+
+// cache is the part of otter that is used. With otter's own type in Store,
+// every package that imports the gateway would compile its generic code again.
+type cache[V any] interface {
+	GetIfPresent(key string) (V, bool)
+	Set(key string, value V) (V, bool)
+	SetExpiresAfter(key string, after time.Duration)
+	ComputeIfPresent(key string, change func(V) (V, otter.ComputeOp)) (V, bool)
+	Invalidate(key string) (V, bool)
+	Values() iter.Seq[V]
+	EstimatedSize() int
+	WeightedSize() uint64
+	StopAllGoroutines() bool
+}
 
 // Peek returns key's copy in memory, fresh or not, unless it was invalidated.
 // It calls Redis only for a copy from before a gap in the broadcasts.
@@ -28,13 +45,18 @@ func (s *Store) epoch() uint64 {
 }
 
 // recheck asks Redis about invalidations that were not heard, and reports
-// whether e stands. If Redis cannot say, e is doubted until the next epoch.
+// whether e stands. If Redis cannot say, e is doubted.
 func (s *Store) recheck(ctx context.Context, e *Entry) bool {
 	epoch, current := s.epoch(), versions{}
-	stands, doubted := true, true
-	if _, err := s.readVersions(ctx, current, e.tags, e.Life.longest()); err == nil {
-		stands, doubted = current.judge(e, s.clock.now())
+	if _, err := s.readVersions(ctx, current, e.tags, e.Life.longest()); err != nil {
+		e.doubted.Store(true)
+		// The end of an outage starts a new epoch. After any other failure the next reader asks again.
+		if slices.ContainsFunc(s.versionKeys(e.tags), func(key string) bool { return !s.link.Healthy(key) }) {
+			e.epoch.Store(epoch)
+		}
+		return true
 	}
+	stands, doubted := current.judge(e, s.clock.now())
 	if !stands {
 		e.admitted.Store(condemned)
 		return false

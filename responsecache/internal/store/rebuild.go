@@ -2,11 +2,16 @@ package store
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
 // An instance that waits for another's rebuild asks again at growing intervals.
 const firstPoll, slowestPoll = 2 * time.Millisecond, 40 * time.Millisecond
+
+// After this many rebuilds elsewhere that left nothing to use, as when writes
+// overtake each one, an instance loads for itself.
+const maxFruitlessLeases = 2
 
 // rebuild is one Fetch that found no fresh copy in memory.
 type rebuild struct {
@@ -19,7 +24,7 @@ type rebuild struct {
 	lease  *lease
 
 	checksDoubt bool // it was granted the reload of a doubted copy
-	hurried     bool // an interrupted load has used some of its time
+	hurried     bool // waiting for another's load has used some of its time
 	sawCopyOf   *flight
 }
 
@@ -30,8 +35,10 @@ func (r *rebuild) lead(ctx context.Context) (Result, error) {
 	if result, ok := r.consider(s.Peek(ctx, q.Key).Entry); ok {
 		return r.settle(result), nil
 	}
+	var holders []string
 	for pause := firstPoll; ; pause = min(2*pause, slowestPoll) {
 		seen := s.sight(ctx, q, r.held)
+		r.review(seen)
 		if result, ok := r.adopt(seen.entry); ok {
 			return r.settle(result), nil
 		}
@@ -39,8 +46,11 @@ func (r *rebuild) lead(ctx context.Context) (Result, error) {
 			return r.load(ctx, q.Load, seen)
 		}
 
-		var answer leaseAnswer
-		if r.lease, answer = s.tryLease(ctx, q, seen); answer != leaseHeld && answer != leaseFilled {
+		lease, answer, holder := s.tryLease(ctx, q, seen)
+		if answer == leaseHeld && !slices.Contains(holders, holder) {
+			holders = append(holders, holder)
+		}
+		if r.lease = lease; answer != leaseHeld && answer != leaseFilled || len(holders) > maxFruitlessLeases {
 			return r.refresh(ctx, seen)
 		}
 		if answer == leaseHeld && r.held.servable(s.clock.now()) {
@@ -51,6 +61,24 @@ func (r *rebuild) lead(ctx context.Context) (Result, error) {
 			s.land(r.flight, landing{err: errLeaderLeft})
 			return Result{}, err
 		}
+		r.hurried = true
+	}
+}
+
+// review gives up a held copy that has been invalidated since it was found, so
+// that it is neither served nor revalidated.
+func (r *rebuild) review(seen sighting) {
+	s, e := r.store, r.held
+	if e == nil {
+		return
+	}
+	stands := s.marks.admit(e)
+	if stands && len(seen.versions.missing(e.tags)) == 0 {
+		stands, _ = seen.versions.judge(e, s.clock.now())
+	}
+	if !stands {
+		s.drop(e)
+		r.held = nil
 	}
 }
 

@@ -19,10 +19,12 @@ type repeats struct {
 	mu    sync.Mutex
 	due   map[moment]map[change]struct{}
 	count int
+	sweep moment // when the first pending invalidation of everything is due
 }
 
 // add schedules changes. When it is full, all that is scheduled is replaced
-// by one invalidation of everything, at the latest of their times.
+// by one invalidation of everything, at the latest of their times. The first
+// such keeps its time, or a lasting flood would put it off for ever.
 func (r *repeats) add(changes []change, at moment) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -31,9 +33,17 @@ func (r *repeats) add(changes []change, at moment) {
 		for due := range r.due {
 			at = max(at, due)
 		}
+		if r.due[r.sweep] == nil {
+			r.sweep = at
+		}
 		clear(r.due)
 		r.count, changes = 0, changesOf(everything.Everywhere(), false)
+		r.put(changes, r.sweep)
 	}
+	r.put(changes, at)
+}
+
+func (r *repeats) put(changes []change, at moment) {
 	if r.due[at] == nil {
 		r.due[at] = map[change]struct{}{}
 	}

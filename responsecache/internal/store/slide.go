@@ -36,14 +36,22 @@ func (s *Store) Slide(c Copy) {
 	}
 }
 
+// shareSlides runs apart from upkeep, so that renewals never hold up an invalidation.
 func (s *Store) shareSlides(ctx context.Context) {
-	for len(s.slides) > 0 && ctx.Err() == nil {
-		var commands []redislink.Command
-		for len(s.slides) > 0 && len(commands) < scriptsPerTrip {
-			e := <-s.slides
-			left := e.keptUntil().sub(s.clock.now())
-			commands = append(commands, extendEntry.Command([]string{s.redisKey("e", e.slot)}, e.id, left.Milliseconds()))
+	for {
+		select {
+		case e := <-s.slides:
+			commands := []redislink.Command{s.extension(e)}
+			for len(s.slides) > 0 && len(commands) < scriptsPerTrip {
+				commands = append(commands, s.extension(<-s.slides))
+			}
+			s.link.DoAll(ctx, commands...)
+		case <-ctx.Done():
+			return
 		}
-		s.link.DoAll(ctx, commands...)
 	}
+}
+
+func (s *Store) extension(e *Entry) redislink.Command {
+	return extendEntry.Command([]string{s.redisKey("e", e.slot)}, e.id, e.keptUntil().sub(s.clock.now()).Milliseconds())
 }

@@ -38,8 +38,8 @@ type Store struct {
 	log  *slog.Logger
 
 	clock   clock
-	memory  *otter.Cache[string, *Entry]
-	passes  *otter.Cache[string, struct{}]
+	memory  cache[*Entry]
+	passes  cache[struct{}]
 	marks   *marks
 	debts   *debts
 	repeats *repeats
@@ -94,6 +94,7 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 	s.stopUpkeep = cancel
 	s.upkeepDone.Go(func() { s.upkeep(ctx) })
 	s.upkeepDone.Go(func() { s.forgetMarks(ctx) })
+	s.upkeepDone.Go(func() { s.shareSlides(ctx) })
 	return s, nil
 }
 
@@ -134,7 +135,6 @@ func (s *Store) upkeep(ctx context.Context) {
 		case <-tick.C:
 			s.invalidate(ctx, s.repeats.take(s.clock.now()))
 			s.replay(ctx)
-			s.shareSlides(ctx)
 		case <-ctx.Done():
 			return
 		}
