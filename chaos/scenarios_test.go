@@ -140,11 +140,19 @@ func (s scenario) run(t *testing.T) {
 
 // warmUp gives every instance a copy of each product, and shows it one client exhausted.
 func (r *rig) warmUp() {
+	// One refusal would not show that: a share refuses a client that has a token or two left.
+	asked, spent := 0, 0
+	r.await("a client spends its quota", func() bool {
+		if asked++; r.visit(evenly(asked), "quota", exhaustedClient).ok() {
+			spent++
+		}
+		return spent == quota
+	})
 	for instance := range r.fleet {
+		r.await("the client is refused", func() bool { return !r.visit(instance, "quota", exhaustedClient).ok() })
 		for _, id := range idsUpTo(products) {
 			r.await("a product is served", func() bool { return r.visit(instance, "product", id).ok() })
 		}
-		r.await("a client is exhausted", func() bool { return !r.visit(instance, "quota", exhaustedClient).ok() })
 	}
 }
 
