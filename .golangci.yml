@@ -5,6 +5,8 @@ run:
 
 linters:
   default: standard
+  disable:
+    - govet # .ci/run runs go vet itself
   enable:
     - copyloopvar
     - durationcheck

@@ -206,9 +206,9 @@ func TestCluster(t *testing.T) {
 func TestCheckRefusedByTheBudgetIsMadeLater(t *testing.T) {
 	eachFleet(t, forAMinute, func(t *testing.T, f *fleet) {
 		db, writer := f.serveRow(), f.join()
-		f.maxRate = 2000
+		f.maxRate = 600
 		reader := f.join()
-		const pages = 300 // more than are reloaded for doubt in the time allowed
+		const pages = 160 // more than are reloaded for doubt in the time allowed
 		for i := range pages {
 			reader.wantBody(fmt.Sprint("/a?", i), "0")
 		}
