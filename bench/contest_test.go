@@ -3,6 +3,7 @@ package bench
 import (
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"regexp"
 	"runtime"
@@ -12,8 +13,8 @@ import (
 )
 
 var (
-	rounds = flag.Int("rounds", 5, "how often each contender is measured")
-	window = flag.Duration("window", 2*time.Second, "how long one measurement takes, in whole seconds")
+	rounds = flag.Int("rounds", 15, "how often each contender is measured")
+	window = flag.Duration("window", time.Second, "how long one measurement takes, in whole seconds")
 	only   = flag.String("only", "", "measure only the contenders that match this expression, as for a profile")
 )
 
@@ -34,13 +35,14 @@ type contender struct {
 // results holds each contender's samples, by round.
 type results map[string][]sample
 
-// contest measures the contenders in turns, so that the machine's moods fall on all alike.
+// contest measures the contenders in turns, shuffled, so that the machine's moods fall on all alike.
 func contest(contenders []contender) results {
 	wanted := regexp.MustCompile(*only)
 	contenders = slices.DeleteFunc(contenders, func(c contender) bool { return !wanted.MatchString(c.name) })
 	all := results{}
 	for range *rounds {
-		for _, c := range contenders {
+		for _, i := range rand.Perm(len(contenders)) {
+			c := contenders[i]
 			runtime.GC()
 			all[c.name] = append(all[c.name], c.measure())
 		}

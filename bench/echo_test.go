@@ -42,6 +42,20 @@ func newEcho(otherRoutes int) *echo.Echo {
 	return e
 }
 
+// fieldsOnlyEcho limits nothing, and shows what it costs to send the two fields at all.
+func fieldsOnlyEcho() *echo.Echo {
+	policy, state := []string{`"ip";q=1000000;w=1`}, []string{`"ip";r=999999;t=1`}
+	e := newEcho(0)
+	e.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			h := c.Response().Header()
+			h["Ratelimit-Policy"], h["Ratelimit"] = policy, state
+			return next(c)
+		}
+	})
+	return e
+}
+
 func configYAML(redisAddr, originAddr, route string, otherRoutes int) string {
 	var yaml strings.Builder
 	fmt.Fprintf(&yaml, `

@@ -31,6 +31,7 @@ func BenchmarkHTTP(b *testing.B) {
 	contenders := []contender{
 		loading(b, "uncached", serve(b, protectedEcho(b, redis.Addr(), uncachedRoute, 0)), http.StatusOK, true),
 		loading(b, "bare Echo", bare, http.StatusOK, true),
+		loading(b, "RateLimit fields only", serve(b, fieldsOnlyEcho()), http.StatusOK, true),
 		loading(b, "cached", cached, http.StatusOK, true),
 		frozen,
 		loading(b, "refused", serve(b, protectedEcho(b, redis.Addr(), floodedRoute, 0)), http.StatusTooManyRequests, true),
@@ -54,7 +55,9 @@ func BenchmarkHTTP(b *testing.B) {
 		all.compare(ours, "Varnish", 1)
 		all.compare(ours, "nginx", 0)
 	}
+	all.compare("bare Echo", "by hand", 0)
 	all.compare("uncached", "bare Echo", 0.8)
+	all.compare("RateLimit fields only", "bare Echo", 0)
 	all.compare("refused", "cached", 1)
 	all.compare("cached, Redis frozen", "cached", 0.9)
 	all.compare("cached, 1000 routes", "cached, 10 routes", 0.9)

@@ -27,7 +27,7 @@ func BenchmarkRedisLoad(b *testing.B) {
 }
 
 func measureRedisLoad(b *testing.B, size int) {
-	const operations = 20_000
+	const operations, idle = 20_000, 10 * time.Second
 	addr := redistest.Real(b).Addr()
 	client := redistest.Client(b, addr)
 	yaml := fmt.Sprintf(`
@@ -77,7 +77,7 @@ routes:
 	}
 
 	fmt.Println()
-	cost("an idle second", window.Seconds(), func() { time.Sleep(*window) })
+	cost("an idle second", idle.Seconds(), func() { time.Sleep(idle) })
 	cost("a decision on a quiet key", operations, get("/other0/", 0))
 	cost("a miss that is rebuilt", operations, get("/items/", 0))
 	cost("a hit in Redis", operations, get("/items/", 1))
