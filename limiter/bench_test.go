@@ -1,44 +1,12 @@
 package limiter
 
 import (
-	"context"
-	"runtime"
-	"strconv"
-	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/go-redis/redis_rate/v10"
 
 	"github.com/snowshed/snowshed/internal/redistest"
 	"github.com/snowshed/snowshed/redislink"
 )
-
-func BenchmarkDecision(b *testing.B) {
-	ctx, addr := context.Background(), redistest.Real(b).Addr()
-	roomy := newFleet(b, addr, 1, Limit{Rate: perSecond(100_000_000)})[0]
-	tight := newRule(b, roomy.limiter, Limit{Rate: perSecond(100)})
-	direct := redis_rate.NewLimiter(redistest.Client(b, addr))
-	var keys atomic.Int64
-	newKey := func() string { return strconv.FormatInt(keys.Add(1), 10) }
-
-	run := func(name string, decide func()) {
-		b.Run(name, func(b *testing.B) {
-			b.ReportAllocs()
-			b.SetParallelism(max(1, 32/runtime.GOMAXPROCS(0)))
-			b.RunParallel(func(pb *testing.PB) {
-				for pb.Next() {
-					decide()
-				}
-			})
-		})
-	}
-	run("busy key", func() { roomy.Allow(ctx, "k") })
-	run("busy key refused", func() { tight.Allow(ctx, "k") })
-	run("busy key redis_rate", func() { _, _ = direct.Allow(ctx, "k", redis_rate.PerSecond(1_000_000)) })
-	run("new keys", func() { tight.Allow(ctx, newKey()) })
-	run("new keys redis_rate", func() { _, _ = direct.Allow(ctx, newKey(), redis_rate.PerSecond(100)) })
-}
 
 // BenchmarkFleet reports what a fleet admits, as a multiple of the limit, with
 // Redis and then without it.
