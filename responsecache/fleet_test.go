@@ -93,11 +93,15 @@ func TestFailedRebuildReleasesOnlyItsOwnLease(t *testing.T) {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 		a := f.join()
-		for leases := range 2 {
-			want(t, 500, "", a.get("/a"))
-			if got := f.keys("l"); len(got) != leases {
-				t.Errorf("leases are %v, want %d", got, leases)
+		want(t, 500, "", a.get("/a"))
+		for _, key := range f.keys("l") {
+			if owner := f.redis.Get(t.Context(), key).Val(); strings.Contains(owner, ":") {
+				t.Errorf("the lease is still held by %s", owner)
 			}
+		}
+		want(t, 500, "", a.get("/a"))
+		if owner := f.redis.Get(t.Context(), f.onlyKey("l")).Val(); owner != "0:another" {
+			t.Errorf("another's lease became %q", owner)
 		}
 	})
 }

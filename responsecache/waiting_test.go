@@ -1,8 +1,8 @@
 package responsecache_test
 
 import (
+	"fmt"
 	"net/http"
-	"strconv"
 	"testing"
 	"time"
 
@@ -70,18 +70,29 @@ func TestFruitlessRebuildsElsewhereDoNotStarveAnInstance(t *testing.T) {
 	})
 }
 
-func TestWaitingForALeaseUsesUpPatience(t *testing.T) {
+func TestOnlyAFailedRebuildElsewhereShortensTheNext(t *testing.T) {
 	eachFleet(t, forAMinute, func(t *testing.T, f *fleet) {
-		f.source.handle = func(w http.ResponseWriter, r *http.Request, _ int) {
-			_, hurried := r.Context().Deadline()
-			_, _ = w.Write([]byte(strconv.FormatBool(hurried)))
+		first, second := f.join(), f.join()
+		for status, wantDeadline := range map[int]string{http.StatusGatewayTimeout: "true", http.StatusForbidden: "false"} {
+			reached, resume := make(chan struct{}), make(chan struct{})
+			f.source.handle = func(w http.ResponseWriter, r *http.Request, _ int) {
+				if r.Header.Get("First") != "" {
+					close(reached)
+					<-resume
+					w.WriteHeader(status)
+					return
+				}
+				_, hasDeadline := r.Context().Deadline()
+				fmt.Fprint(w, hasDeadline)
+			}
+			target := fmt.Sprint("/", status)
+			leader := first.start(request(http.MethodGet, target, "First: yes"))
+			<-reached
+			waiter := second.start(request(http.MethodGet, target))
+			second.awaitPolls()
+			close(resume)
+			want(t, status, "", leader())
+			want(t, 200, wantDeadline, waiter())
 		}
-		in := f.join()
-		lease := f.leaseOf(in, "/a")
-		f.holdLease(lease, "another")
-		waiter := in.start(request(http.MethodGet, "/a"))
-		in.awaitPolls()
-		f.redis.Del(t.Context(), lease)
-		want(t, 200, "true", waiter())
 	})
 }

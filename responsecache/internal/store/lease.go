@@ -21,14 +21,19 @@ var (
 	// A lease reads "generation:owner". One taken before the latest
 	// invalidation can only yield a dead entry, so it is taken over.
 	takeLease = redislink.NewScript(luaEntryID + `
+local held = redis.pcall('GET', KEYS[2])
 if ARGV[4] ~= 'force' then
   if entryID(KEYS[1]) ~= ARGV[2] then return 'filled' end
-  local held = redis.pcall('GET', KEYS[2])
   local generation = type(held) == 'string' and tonumber(string.match(held, '^%d+') or '')
   if generation and generation >= tonumber(string.match(ARGV[1], '^%d+')) then return 'held ' .. held end
 end
 redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[3])
-return 'taken'`)
+return held == 'failed' and 'taken failed' or 'taken'`)
+
+	// It frees the lease, and tells whoever takes it next why.
+	failLease = redislink.NewScript(`
+if redis.pcall('GET', KEYS[1]) == ARGV[1] then redis.call('SET', KEYS[1], 'failed', 'PX', ARGV[2]) end
+return 0`)
 
 	// An expiry of 0 releases it.
 	extendLease = redislink.NewScript(`
@@ -44,6 +49,9 @@ const (
 	leaseTaken  leaseAnswer = "taken"
 )
 
+// failedHolder stands in a lease whose owner's load has just failed.
+const failedHolder = "failed"
+
 // lease is the right to rebuild one key for the fleet. A nil one does nothing.
 type lease struct {
 	store *Store
@@ -57,7 +65,7 @@ type lease struct {
 func newID() string { return rand.Text()[:idLen] }
 
 // tryLease returns no lease and no answer if Redis is away. holder is whose
-// lease it is, if it is held.
+// lease it is, or failedHolder.
 func (s *Store) tryLease(ctx context.Context, q *Query, seen sighting) (l *lease, answer leaseAnswer, holder string) {
 	if seen.versions == nil {
 		return nil, "", ""
@@ -76,7 +84,7 @@ func (s *Store) tryLease(ctx context.Context, q *Query, seen sighting) (l *lease
 		return nil, leaseAnswer(text), holder
 	}
 	l.renew(term, time.Now().Add(q.Patience))
-	return l, leaseTaken, ""
+	return l, leaseTaken, holder
 }
 
 func (l *lease) renew(term time.Duration, until time.Time) {
@@ -117,6 +125,15 @@ func (l *lease) end() bool {
 func (l *lease) release(ctx context.Context) {
 	if l.end() {
 		l.extend(ctx, 0)
+	}
+}
+
+// fail is release after a load that failed.
+func (l *lease) fail(ctx context.Context) {
+	if l.end() {
+		command := failLease.Command([]string{l.store.redisKey("l", l.query.slot)}, l.owner, maxLease.Milliseconds())
+		command.Exempt = true // others wait for it
+		l.store.link.Do(ctx, command)
 	}
 }
 

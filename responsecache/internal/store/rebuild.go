@@ -24,7 +24,7 @@ type rebuild struct {
 	lease  *lease
 
 	checksDoubt bool // it was granted the reload of a doubted copy
-	hurried     bool // waiting for another's load has used some of its time
+	hurried     bool // a load that failed has used some of its time
 	sawCopyOf   *flight
 }
 
@@ -50,6 +50,8 @@ func (r *rebuild) lead(ctx context.Context) (Result, error) {
 		if answer == leaseHeld && !slices.Contains(holders, holder) {
 			holders = append(holders, holder)
 		}
+		// The source that failed the one we waited for may well hang for us too.
+		r.hurried = r.hurried || holder == failedHolder && len(holders) > 0
 		if r.lease = lease; answer != leaseHeld && answer != leaseFilled || len(holders) > maxFruitlessLeases {
 			return r.refresh(ctx, seen)
 		}
@@ -61,7 +63,6 @@ func (r *rebuild) lead(ctx context.Context) (Result, error) {
 			s.land(r.flight, landing{err: errLeaderLeft})
 			return Result{}, err
 		}
-		r.hurried = true
 	}
 }
 
@@ -192,7 +193,7 @@ func (r *rebuild) abort(ctx context.Context, err error) {
 	if ctx.Err() != nil {
 		err = errLeaderLeft
 	}
-	r.lease.release(ctx) // first, or the waiter that takes over would find it held
+	r.lease.fail(ctx) // first, or the waiter that takes over would find it held
 	r.store.land(r.flight, landing{err: err})
 }
 
