@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 // A forwarder sends requests on as they came, apart from the hop-by-hop and forwarding headers.
@@ -83,6 +85,11 @@ func keepTarget(out *url.URL, in *http.Request) {
 // net/http from guessing a Content-Type where the backend sent none.
 func faithful(chain http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// Forwarding would fail, and the breaker would hold that against the backend.
+		if !forwardable(r) {
+			http.Error(w, "The Upgrade or Trailer header is malformed.", http.StatusBadRequest)
+			return
+		}
 		// One unescaped symbol such as "|" makes EscapedPath turn every %2F into a slash.
 		if raw := r.URL.RawPath; raw != "" && raw != r.URL.EscapedPath() {
 			parts := strings.Split(raw, "%")
@@ -94,6 +101,15 @@ func faithful(chain http.Handler) http.Handler {
 		w.Header()["Content-Type"] = nil
 		chain.ServeHTTP(w, r)
 	})
+}
+
+func forwardable(r *http.Request) bool {
+	for name := range r.Trailer {
+		if !httpguts.ValidHeaderFieldName(name) {
+			return false
+		}
+	}
+	return !strings.ContainsFunc(r.Header.Get("Upgrade"), func(c rune) bool { return c < ' ' || c > '~' })
 }
 
 // setForwarded passes on what a trusted proxy says about the client, and nothing that anyone else does.

@@ -49,6 +49,20 @@ func TestChainSeesEscapedSlashesBesideUnescapedSymbols(t *testing.T) {
 	}
 }
 
+func TestARequestThatCannotBeForwardedStopsBeforeTheChain(t *testing.T) {
+	server := httptest.NewServer(faithful(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("it reached the chain") })))
+	defer server.Close()
+	for _, rest := range []string{
+		"Connection: Upgrade\r\nUpgrade: é\r\n\r\n",
+		"Transfer-Encoding: chunked\r\nTrailer: a b\r\n\r\n0\r\n\r\n",
+	} {
+		res, err := http.ReadResponse(send(t, server.Listener.Addr().String(), "POST / HTTP/1.1\r\nHost: shop.test\r\n"+rest), nil)
+		if err != nil || res.StatusCode != http.StatusBadRequest {
+			t.Errorf("%q got %v, %v", rest, res, err)
+		}
+	}
+}
+
 func TestAClientThatStopsReadingIsDropped(t *testing.T) {
 	failed := make(chan error, 1)
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
