@@ -12,7 +12,7 @@ import (
 )
 
 // filter is a running existence filter. It outlives a reload that changes
-// nothing but the source of its ids.
+// nothing but its IDs function.
 type filter struct {
 	*bloom.Filter
 	cfg atomic.Pointer[Filter]
@@ -44,6 +44,9 @@ func (b builder) filter(name string, cfg Filter, old *filter) (f *filter, err er
 			}
 		},
 	})
+	if err == nil && old != nil && old.cfg.Load().URL != cfg.URL { // the fleet's bits came from the old source
+		b.later(func() { f.Distrust(context.Background()) })
+	}
 	return f, err
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -211,4 +212,26 @@ func TestShutdownReportsWhatIsOwedAndLeavesNothing(t *testing.T) {
 	}
 	equal(t, "ready", stranded.Status().Ready, false)
 	redistest.Eventually(t, "no goroutine is left", func() bool { return goleak.Find(before) == nil })
+}
+
+func TestAFilterFollowsItsURLThroughAReload(t *testing.T) {
+	ids := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write([]byte(r.URL.Path[1:] + "\n")) }))
+	defer ids.Close()
+	listing := func(id string, server redistest.Server) gateway.Config {
+		return parse(t, `{redis: {url: "redis://`+server.Addr()+`", timeout: 2s}, filters: {ids: {url: "`+ids.URL+"/"+id+`", capacity: 1000}},
+			routes: [{match: "GET /p/:id", exists: {filter: ids, param: id}}]}`)
+	}
+	redistest.Each(t, func(t *testing.T, server redistest.Server) {
+		gw, err := gateway.New(nil, listing("1", server))
+		must(t, err)
+		t.Cleanup(func() { _ = gw.Shutdown(context.Background()) })
+		site := gw.Middleware(http.HandlerFunc(obey))
+		absent := func(path string) func() bool {
+			return func() bool { return record(t, site, path).status == http.StatusNotFound }
+		}
+		redistest.Eventually(t, "the first listing is in force", absent("/p/2"))
+		must(t, gw.Reload(listing("2", server)))
+		redistest.Eventually(t, "the second listing is in force", absent("/p/1"))
+		record(t, site, "/p/2").is(200)
+	})
 }

@@ -30,17 +30,21 @@ func (x *exchange) announceWrite(status int, response http.Header, uncertain boo
 		return
 	}
 	rt := x.route
+	lateCommit := max(rt.Timeout, minLateCommit)
 	if rt.creates != nil {
 		f := cmp.Or(x.gateway.policy.Load().filters[rt.Creates.Filter], rt.creates) // a reload may have replaced it
 		if id := x.createdID(response); id != "" {
 			f.Add(x, id)
 		} else {
 			f.Distrust(x)
+			if uncertain {
+				f.DistrustAgain(lateCommit)
+			}
 		}
 	}
 	change := responsecache.Change{Tags: x.expand(rt.invalidates), StaleTags: x.expand(rt.expires)}
 	if uncertain {
-		change.AgainAfter = max(rt.Timeout, minLateCommit)
+		change.AgainAfter = lateCommit
 		if rt.cache != nil { // the cache sees only the writes that answer
 			change.Paths = []string{x.r.URL.EscapedPath()}
 		}

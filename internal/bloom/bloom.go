@@ -86,6 +86,9 @@ type Filter struct {
 	close    context.CancelFunc
 	stopped  chan struct{}
 	building sync.Mutex
+
+	mu         sync.Mutex
+	distrustAt time.Time
 }
 
 // New returns a Filter and, unless the fleet has one already, starts to build it.
@@ -154,6 +157,27 @@ func (f *Filter) Add(ctx context.Context, ids ...string) {
 // Distrust is Add for an id that cannot be named: the whole fleet lets
 // everything through until the filter has been rebuilt.
 func (f *Filter) Distrust(ctx context.Context) { f.store.distrust(ctx) }
+
+// DistrustAgain repeats Distrust after d, for a create that may commit that late.
+func (f *Filter) DistrustAgain(d time.Duration) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if at := time.Now().Add(d); at.After(f.distrustAt) {
+		f.distrustAt = at
+	}
+}
+
+func (f *Filter) distrustIfDue() {
+	f.mu.Lock()
+	due := !f.distrustAt.IsZero() && time.Now().After(f.distrustAt)
+	if due {
+		f.distrustAt = time.Time{}
+	}
+	f.mu.Unlock()
+	if due {
+		f.Distrust(f.closed)
+	}
+}
 
 // Status makes no call to Redis.
 func (f *Filter) Status() Status {

@@ -56,6 +56,7 @@ func (f *Filter) keepBuilt() {
 		complete    bool
 	)
 	for ok := true; ok; ok = sleep(f.closed, lookEvery) == nil {
+		f.distrustIfDue()
 		status := f.store.status()
 		if status.Complete != complete {
 			complete = status.Complete
