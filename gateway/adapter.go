@@ -42,7 +42,7 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, a Adapter) bool 
 // request to go on with, or nil if it has refused it.
 func (g *Gateway) ServeLimits(w http.ResponseWriter, r *http.Request, a Adapter) *http.Request {
 	x := g.exchangeFor(w, r, a)
-	if x == nil || x.outer.exchange != nil || x.route.Mode != Enforce {
+	if x == nil || x.outer.exchange != nil || x.route.Mode == Off || x.outer.limited {
 		return r
 	}
 	if !x.spendLimits(x.route.anonymousLimits) {
@@ -50,6 +50,10 @@ func (g *Gateway) ServeLimits(w http.ResponseWriter, r *http.Request, a Adapter)
 		return nil
 	}
 	done := *x.outer
+	if x.event.Outcome != "" { // in shadow; authentication may keep it from the rest of the chain
+		x.report()
+		done.limited = true
+	}
 	done.method, done.path, done.spent = r.Method, r.URL.Path, x.spent
 	return r.WithContext(context.WithValue(r.Context(), progressKey{g}, &done))
 }

@@ -1,8 +1,10 @@
 package gateway_test
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"testing"
 	"time"
@@ -73,6 +75,54 @@ var gateScenarios = []scenario{{
 		s.do("/a").busy("queue")
 		holder.wait()
 		s.do("/a").is(200)
+	},
+}, {
+	name: "a slower override gives no larger burst", config: behind(`rate: 10/s, burst: 1`),
+	run: func(s *site) {
+		s.control(gateway.Control{Kind: gateway.ControlBackendRate, Target: "db", Rate: limiter.Rate{Count: 3600, Per: time.Hour}})
+		s.do("/a").is(200)
+		s.do("/a").busy("backend-rate")
+	},
+}, {
+	name: "a switch stops those who are waiting", config: behind(`concurrency: 1, queue: {wait: 5s}`),
+	run: func(s *site) {
+		for _, c := range []gateway.Control{{Kind: gateway.ControlShedBelow, Target: "normal"}, {Kind: gateway.ControlBreakerOpen, Target: "db"}} {
+			s.start("/a", "Take: 1s")
+			waiter := s.start(map[string]string{"normal": "/low", "db": "/a"}[c.Target])
+			s.control(c)
+			waiter.wait().is(503).after(time.Second)
+		}
+		s.called(2)
+	},
+}, {
+	name: "a waiting write keeps its body, and leaves if its client does", config: behind(`concurrency: 1, queue: {wait: 5s}`),
+	run: func(s *site) {
+		const post = "POST /a HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 5\r\n\r\nhello"
+		s.handle(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(w, r.Body)
+			obey(w, r)
+		})
+		s.start("/a", "Take: 1s")
+		gone, patient := s.dial(post), s.dial(post)
+		gone.Close()
+		equal(s, "waiting", s.backend().Waiting, 1)
+		response, err := http.ReadResponse(bufio.NewReader(patient), nil)
+		must(s.T, err)
+		body, _ := io.ReadAll(response.Body)
+		equal(s, "body", string(body), "hellocall 2")
+		patient.Close()
+	},
+}, {
+	name: "a stalled upload that has to wait ends at the timeout", config: behind(`timeout: 2s, concurrency: 1, queue: {}`),
+	run: func(s *site) {
+		s.start("/a", "Take: 1s")
+		conn := s.dial("POST /a HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 5\r\n\r\nh")
+		s.do("/a", "Take: 1ms").is(503)
+		time.Sleep(time.Second)
+		s.do("/a").is(200)
+		time.Sleep(time.Second)
+		equal(s, "events", len(s.seen()), 4)
+		conn.Close()
 	},
 }, {
 	name: "leaving the line", config: behind(`concurrency: 1, queue: {}`),

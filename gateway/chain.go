@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
@@ -56,7 +57,10 @@ func (x *exchange) Fetch(ctx context.Context, w http.ResponseWriter, r *http.Req
 
 	switch x.route.Mode {
 	case Enforce:
-		if err := x.admit(ctx, &c.permit, !attempt.HasCopy || x.detached); err != nil {
+		err := x.admit(ctx, &c.permit, !attempt.HasCopy || x.detached)
+		if reason, ok := errors.AsType[refused](err); ok && x.outer.warming {
+			return interruption{reason} // clients that wait for this copy have a priority of their own
+		} else if err != nil {
 			return err
 		}
 	case Shadow:
@@ -71,13 +75,19 @@ func (x *exchange) admit(ctx context.Context, p *permit, mayWait bool) error {
 	if err := switches.refusal(rt.Name, rt.Priority); err != nil {
 		return err
 	}
-	want := demand{priority: x.priority(), mayWait: mayWait, routeSlots: rt.slots, switches: switches}
+	want := demand{priority: x.priority(), mayWait: mayWait, routeSlots: rt.slots, switches: switches, client: x}
 	gates := &noGates
 	if b := x.backend(); b != nil {
 		gates = &b.gates
 	}
 	waited, err := gates.admit(ctx, p, want)
-	x.event.Waited += waited
+	if x.event.Waited += waited; err == nil && waited > 0 {
+		switches = x.gateway.switches.Load() // one may have been thrown meanwhile
+		if switches.has(ControlBreakerOpen, gates.name) {
+			return refused(ReasonBreaker)
+		}
+		return switches.refusal(rt.Name, rt.Priority)
+	}
 	return err
 }
 

@@ -121,7 +121,7 @@ func (g *Gateway) checkControl(c Control) error {
 	if !c.Kind.takesRate() {
 		return nil
 	}
-	_, err := rated.at(c.Rate)
+	_, err := rated.overriddenBy(c.Rate)
 	return err
 }
 
@@ -163,7 +163,14 @@ func (g *Gateway) controlsChanged(entries []controls.Entry) {
 	old := g.switches.Swap(next)
 	for _, c := range next.list() {
 		if was := old.get(c.Kind, c.Target); was.Kind == "" || was.Rate != c.Rate || was.Until.IsZero() != c.Until.IsZero() {
-			g.log.Warn("control set", "kind", c.Kind, "target", c.Target, "rate", c.Rate, "until", c.Until)
+			log := g.log.With("kind", c.Kind, "target", c.Target)
+			if c.Rate.Count > 0 {
+				log = log.With("rate", c.Rate)
+			}
+			if !c.Until.IsZero() {
+				log = log.With("until", c.Until)
+			}
+			log.Warn("control set")
 		}
 	}
 	for _, c := range old.list() {

@@ -49,9 +49,16 @@ type handler interface {
 func (g *Gateway) newExchange(rt *route, w http.ResponseWriter, r *http.Request, h handler) *exchange {
 	x := &exchange{gateway: g, route: rt, handler: h, w: w, r: r, outer: g.progressOf(r)}
 	x.Context = r.Context()
-	x.spent = append(x.spentRoom[:0], x.outer.spent...)
+	x.spent = x.spentRoom[:0]
+	for _, token := range x.outer.spent {
+		if token.limit.rehearsed == (rt.Mode != Enforce) { // the two kinds have buckets of their own
+			x.spent = append(x.spent, token)
+		}
+	}
 	x.event = Event{Route: rt.Name, Backend: rt.Backend, Shadow: rt.Mode == Shadow}
-	if x.observers = g.observers.Load(); x.observers != nil {
+	if x.outer.limited && rt.Mode == Shadow {
+		x.event.Outcome = OutcomeLimited
+	} else if x.observers = g.observers.Load(); x.observers != nil {
 		x.began = time.Now()
 	}
 	return x

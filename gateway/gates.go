@@ -31,6 +31,7 @@ type demand struct {
 	mayWait    bool
 	routeSlots *queue.Queue
 	switches   *switches
+	client     *exchange // nil for a call that is no request
 }
 
 // permit is what an admitted request holds.
@@ -107,6 +108,9 @@ func (a *admission) pass(p *permit) Reason {
 
 func (a *admission) waiting() context.Context {
 	if a.stopWaiting == nil {
+		if a.client != nil {
+			a.client.watchForHangUp()
+		}
 		a.began = time.Now()
 		a.ctx, a.stopWaiting = context.WithTimeout(a.ctx, a.wait)
 	}

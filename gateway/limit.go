@@ -68,11 +68,11 @@ func (b builder) limits(rt Route) ([]*limit, error) {
 func (b builder) limit(cfg Limit, mode Mode, id, label string, key selector) (l *limit, err error) {
 	l = &limit{Limit: cfg, id: id, label: strconv.Quote(label), key: key, limiter: b.policy.gateway.limiter, plans: map[string]*tier{}}
 	l.rehearsed = mode != Enforce
-	if l.base, err = l.at(cfg.Rate); err != nil {
+	if l.base, err = l.at(cfg.Rate, l.Burst); err != nil {
 		return nil, err
 	}
 	for plan, rate := range cfg.Plans {
-		if l.plans[plan], err = l.at(rate); err != nil {
+		if l.plans[plan], err = l.at(rate, l.burstAt(rate)); err != nil {
 			return nil, fmt.Errorf("plan %q: %w", plan, err)
 		}
 	}
@@ -85,18 +85,26 @@ func (l Limit) burstAt(rate limiter.Rate) int {
 }
 
 // at is the limit at another rate.
-func (l *limit) at(rate limiter.Rate) (*tier, error) {
+func (l *limit) at(rate limiter.Rate, burst int) (*tier, error) {
 	buckets := l.id
 	if l.rehearsed {
 		buckets += "#shadow"
 	}
 	rule, err := l.limiter.Rule(limiter.Limit{
-		Name: buckets, Rate: rate, Burst: l.burstAt(rate), Wait: l.Wait, OnOutage: l.OnOutage, Global: l.key.kind == "global",
+		Name: buckets, Rate: rate, Burst: burst, Wait: l.Wait, OnOutage: l.OnOutage, Global: l.key.kind == "global",
 	})
 	// The field's window is whole seconds.
 	window := wholeSeconds(rate.Per)
 	quota := max(int64(math.Round(perSecond(rate)*float64(window))), 1)
 	return &tier{Rule: rule, rate: rate, policy: []string{fmt.Sprintf("%s;q=%d;w=%d", l.label, quota, window)}}, err
+}
+
+func (l *limit) overriddenBy(rate limiter.Rate) (*tier, error) {
+	burst := l.burstAt(rate)
+	if perSecond(rate) <= perSecond(l.Rate) { // 6000/m must not give more at once than 500/s
+		burst = min(burst, l.Burst)
+	}
+	return l.at(rate, burst)
 }
 
 // tierFor picks the rate: an operator's, the plan's, or the limit's own.
@@ -105,7 +113,7 @@ func (l *limit) tierFor(plan string, override limiter.Rate) *tier {
 		if t := l.override.Load(); t != nil && t.rate == override {
 			return t
 		}
-		if t, err := l.at(override); err == nil {
+		if t, err := l.overriddenBy(override); err == nil {
 			l.override.Store(t)
 			return t
 		}

@@ -15,6 +15,7 @@ type progress struct {
 	backend      string       // the one whose gates it has passed
 	released     *atomic.Bool // set once its place at that backend has been given back
 	warming      bool
+	limited      bool // in shadow, it has been reported as over a limit
 }
 
 var noProgress = &progress{}

@@ -179,6 +179,16 @@ var warmScenarios = []scenario{{
 		s.outcome("fresh 200")
 	},
 }, {
+	name: "a client does not inherit its refusal", config: warmed,
+	run: func(s *site) {
+		s.start("/a", "Take: 600ms")
+		var warming sync.WaitGroup
+		warming.Go(func() { _, _ = s.warm(s.Context(), "/p/1") })
+		time.Sleep(300 * time.Millisecond)
+		s.do("/p/1").is(200)
+		warming.Wait()
+	},
+}, {
 	name: "ends with its context", config: warmed,
 	run: func(s *site) {
 		ctx, cancel := context.WithTimeout(s.Context(), time.Millisecond)

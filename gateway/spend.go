@@ -56,6 +56,9 @@ func (x *exchange) spend(l *limit, switches *switches) spentToken {
 	case x.route.Mode == Shadow:
 		token.Decision = token.tier.Allow(x, token.key)
 	default:
+		if l.Wait > 0 {
+			x.watchForHangUp()
+		}
 		token.Decision = token.tier.Wait(x, token.key)
 	}
 	return token

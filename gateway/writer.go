@@ -185,6 +185,10 @@ func (w *watchedWriter) finish(uncertain bool) {
 func (w *watchedWriter) void(uncertain bool) {
 	h := w.Header()
 	w.call.exchange.announceWrite(w.status, h, uncertain)
+	if w.holding && w.status < http.StatusBadRequest { // a write that succeeded must not be told to try again
+		w.commit()
+		_ = http.NewResponseController(w.ResponseWriter).Flush() // the connection is about to be broken
+	}
 	if w.committed {
 		return
 	}

@@ -114,6 +114,37 @@ var writeScenarios = []scenario{{
 		s.refillsAfter(10 * time.Second)
 	},
 }, {
+	name: "a success whose body is cut off is not told to try again", config: products,
+	run: func(s *site) {
+		s.handle(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Length", "100")
+			w.WriteHeader(http.StatusCreated)
+			if s.proxied {
+				_ = http.NewResponseController(w).Flush()
+			}
+			panic(http.ErrAbortHandler)
+		})
+		got := s.do("PUT /p/1")
+		got.broken()
+		equal(s, "status", got.status, http.StatusCreated)
+	},
+}, {
+	name: "a filter learns of a create that commits after its client has left", config: filtered,
+	adjust: func(cfg *gateway.Config) {
+		f, began := cfg.Filters["ids"], time.Now()
+		f.IDs = func(context.Context) iter.Seq2[string, error] {
+			return func(yield func(string, error) bool) { _ = time.Since(began) > 5*time.Second && yield("late", nil) }
+		}
+		cfg.Filters["ids"] = f
+	},
+	run: func(s *site) {
+		time.Sleep(2 * time.Second)
+		s.start("POST /p", "Take: 1h").hangUp()
+		time.Sleep(20 * time.Second)
+		s.do("/q/late").is(200)
+		s.do("/q/never").is(404)
+	},
+}, {
 	name: "replica lag", config: strings.Replace(products, "timeout: 1s", "replica_lag: 2s", 1),
 	run: func(s *site) {
 		s.do("PUT /p/1")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway"
@@ -81,6 +82,10 @@ func decode[T any](r *http.Request) (value T, err error) {
 	}
 	if errors.Is(err, io.EOF) {
 		return value, errors.New("the body is empty; send a JSON object")
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		return value, fmt.Errorf(`the body cannot be read: %q cannot be a JSON %s; write text such as "100/s" or "15m", and lists in brackets`,
+			wrong.Field[strings.LastIndex(wrong.Field, ".")+1:], wrong.Value)
 	}
 	if err != nil {
 		return value, fmt.Errorf("the body cannot be read: %w", err)

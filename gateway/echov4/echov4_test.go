@@ -17,6 +17,7 @@ import (
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/gateway/echov4"
 	"github.com/snowshed/snowshed/gateway/gatewaytest"
+	"github.com/snowshed/snowshed/limiter"
 )
 
 type app struct {
@@ -231,6 +232,31 @@ routes: [{match: /api/a, backend: db, limits: [{rate: 4/h}, {key: identity, rate
 	}
 	equal(t, "events", len(a.events), 4)
 	equal(t, "calls of the backend", a.gw.Status().Backends[0].Calls, 2)
+}
+
+func TestShadowCountsAFloodThatFailsAuthentication(t *testing.T) {
+	a := newApp(t, `{mode: shadow, routes: [{match: GET /api/a, limits: [{name: n, rate: 1/h}]}]}`)
+	a.Use(echov4.Limits(a.gw))
+	a.Group("/api", keyAuth(), echov4.Middleware(a.gw)).GET("/a", a.count)
+
+	a.expect("GET /api/a", "200", "Authorization", "Bearer ann")
+	a.expect("GET /api/a", "401", "Authorization", "Bearer wrong")
+	a.expect("GET /api/a", "200", "Authorization", "Bearer ann")
+	var outcomes []gateway.Outcome
+	for _, e := range a.events {
+		outcomes = append(outcomes, e.Outcome)
+	}
+	equal(t, "outcomes", fmt.Sprint(outcomes), "[served limited limited]")
+}
+
+func TestAnEnforcedRouteInsideAShadowedOneKeepsItsLimit(t *testing.T) {
+	a := newApp(t, `{mode: shadow, routes: [{match: "/*", limits: [{name: n, rate: 1/h}]}]}`)
+	a.Use(echov4.Middleware(a.gw))
+	a.GET("/a", a.count, echov4.Route(a.gw, gateway.Route{
+		Mode: gateway.Enforce, Limits: []gateway.Limit{{Name: "n", Rate: limiter.Rate{Count: 1, Per: time.Hour}}},
+	}))
+	a.expect("GET /a", "200")
+	a.expect("GET /a", "429")
 }
 
 func TestRouteInCode(t *testing.T) {

@@ -52,7 +52,8 @@ function backendCard({ backend: { name }, live: first }) {
     held = inForce(live, control);
     setText(toggle, held ? "Release breaker" : "Hold breaker open");
     setText(state, b.breaker ? `breaker ${held ? "held open" : b.breaker}` : "no breaker", BREAKER_TONES[b.breaker] ?? "");
-    const bounds = ["backend", b.rate && `up to ${b.rate}`, b.concurrency && `${b.concurrency} at once`, b.queue_size && `queue of ${b.queue_size}`];
+    const override = live.controls.find((c) => c.kind === "backend-rate" && c.target === name);
+    const bounds = ["backend", b.rate && `up to ${override ? `${override.rate} (overridden)` : b.rate}`, b.concurrency && `${b.concurrency} at once`, b.queue_size && `queue of ${b.queue_size}`];
     setText(about, bounds.filter(Boolean).join(" · "));
     node.classList.toggle("idle", live.backend_load[name].every((s) => s.calls + s.in_flight + s.waiting === 0));
     for (const g of gauges) g.update(live.backend_load[name]);

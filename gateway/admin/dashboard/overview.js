@@ -16,6 +16,7 @@ function findings(live) {
     if (b.waiting > 0) found.push([`${b.name}: ${b.waiting} waiting`, "warn"]);
   }
   if (live.controls.length) found.push([`${plural(live.controls.length, "control")} in force`, "warn"]);
+  if (live.routes.some((r) => r.mode === "shadow")) found.push(["In shadow: see the routes for what would be refused", "note"]);
   for (const f of live.filters) if (!f.complete) found.push([`Filter ${f.name} is incomplete`, "note"]);
   if (found.length > MAX_FINDINGS) return [...found.slice(0, MAX_FINDINGS), [`and ${found.length - MAX_FINDINGS} more`, ""]];
   return found.length ? found : [[live.redis ? "Redis and backends are healthy" : "Backends are healthy", "good"]];
@@ -53,6 +54,7 @@ export function showOverview(live) {
     ["From cache", percent(now.fresh + now.stale, answered)],
     ["Backend calls/s", count(sum(calls))],
   ]));
+  byId("figures").title = "Averages over the last few seconds";
   byId("figures").children[1].title = "Of the requests that passed the limits and checks";
 
   if (!chart) byId("traffic").append((chart = outcomeChart("All requests by outcome", live, true)).node);
