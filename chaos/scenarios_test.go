@@ -126,7 +126,8 @@ func (s scenario) run(t *testing.T) {
 			}
 			r.offer(traffic, spread, r.record)
 		}
-		r.watch("before the failure", brief)
+		// Instances count their first traffic out of step, which skews their shares for a moment.
+		r.watch("before the failure", steady)
 		s.play(r)
 		r.recovers()
 	},

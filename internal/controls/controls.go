@@ -28,8 +28,7 @@ const (
 )
 
 var (
-	// ErrFull refuses a new key when the set is at its limit.
-	ErrFull = fmt.Errorf("controls: %d are in force already", maxEntries)
+	errFull = fmt.Errorf("controls: %d are in force already", maxEntries)
 	// ErrClosed refuses a change after Close.
 	ErrClosed = errors.New("controls: closed")
 )
@@ -154,7 +153,7 @@ func (s *Set) applyHere(key string, r record, ttl time.Duration) error {
 	live := s.ledger.entries()
 	replaces := slices.ContainsFunc(live, func(e Entry) bool { return e.Key == key })
 	if !r.Deleted && !replaces && len(live) >= maxEntries {
-		return ErrFull
+		return errFull
 	}
 	r.Stamp = s.clock.now()
 	if ttl > 0 {

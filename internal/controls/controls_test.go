@@ -102,7 +102,7 @@ func TestLimits(t *testing.T) {
 	for i := range maxEntries {
 		put(t, s, fmt.Sprint(i), "v", 0, false)
 	}
-	if _, err := s.Put(t.Context(), "more", "v", 0); !errors.Is(err, ErrFull) {
+	if _, err := s.Put(t.Context(), "more", "v", 0); !errors.Is(err, errFull) {
 		t.Errorf("past the limit: %v", err)
 	}
 	put(t, s, "0", "replaced", 0, false)
