@@ -125,6 +125,16 @@ var gateScenarios = []scenario{{
 		conn.Close()
 	},
 }, {
+	name: "a stalled upload is not followed by another request", config: `{backends: {db: {}}, routes: [{match: /a, backend: db, limits: [{rate: 9/s, wait: 1s}]}]}`,
+	run: func(s *site) {
+		s.handle(func(_ http.ResponseWriter, r *http.Request) { r.Body.Close() })
+		conn := s.dial("POST /a HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 50\r\n\r\nh")
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		must(s.T, err)
+		equal(s, "the connection is closed", response.Close, true)
+		conn.Close()
+	},
+}, {
 	name: "leaving the line", config: behind(`concurrency: 1, queue: {}`),
 	run: func(s *site) {
 		s.do("/cached")

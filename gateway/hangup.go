@@ -3,6 +3,7 @@ package gateway
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"io"
 	"net/http"
 	"time"
@@ -31,12 +32,15 @@ func (x *exchange) watchForHangUp() {
 	if conn.SetReadDeadline(time.Now().Add(cmp.Or(x.route.Timeout, earlyBodyTimeout))) != nil {
 		return // nothing would bound the read
 	}
-	body, err := io.ReadAll(io.LimitReader(r.Body, r.ContentLength))
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxEarlyBody+1))
 	rest := io.Reader(r.Body) // outer middleware may have made it longer
 	if err != nil {
 		rest = failingReader{err}
-	} else {
+	}
+	if err == nil && len(body) <= maxEarlyBody || errors.Is(err, http.ErrBodyReadAfterClose) {
 		_ = conn.SetReadDeadline(time.Time{}) // it could be set a moment ago
+	} else {
+		x.w.Header().Set("Connection", "close") // or the rest could be taken for the next request
 	}
 	r.Body = earlyBody{io.MultiReader(bytes.NewReader(body), rest), r.Body}
 }

@@ -187,7 +187,7 @@ func (w *watchedWriter) void(uncertain bool) {
 	w.call.exchange.announceWrite(w.status, h, uncertain)
 	if w.holding && w.status < http.StatusBadRequest { // a write that succeeded must not be told to try again
 		w.commit()
-		_ = http.NewResponseController(w.ResponseWriter).Flush() // the connection is about to be broken
+		w.flushBeforeBreak()
 	}
 	if w.committed {
 		return
@@ -196,4 +196,9 @@ func (w *watchedWriter) void(uncertain bool) {
 	for _, f := range w.outer {
 		h[f.name] = f.values
 	}
+}
+
+func (w *watchedWriter) flushBeforeBreak() {
+	defer func() { _ = recover() }() // Echo panics over a writer that cannot flush, which would hide the handler's own panic
+	_ = http.NewResponseController(w.ResponseWriter).Flush()
 }

@@ -167,15 +167,16 @@ func (f *Filter) DistrustAgain(d time.Duration) {
 	}
 }
 
+// distrustIfDue does not wait for the time once the filter is closing.
 func (f *Filter) distrustIfDue() {
 	f.mu.Lock()
-	due := !f.distrustAt.IsZero() && time.Now().After(f.distrustAt)
+	due := !f.distrustAt.IsZero() && (time.Now().After(f.distrustAt) || f.closed.Err() != nil)
 	if due {
 		f.distrustAt = time.Time{}
 	}
 	f.mu.Unlock()
 	if due {
-		f.Distrust(f.closed)
+		f.Distrust(context.Background())
 	}
 }
 
@@ -191,6 +192,7 @@ func (f *Filter) Status() Status {
 func (f *Filter) Close() {
 	f.close()
 	<-f.stopped
+	f.distrustIfDue()
 	f.building.Lock()
 	defer f.building.Unlock()
 	f.store.close()
