@@ -14,7 +14,7 @@ import (
 
 var (
 	rounds = flag.Int("rounds", 15, "how often each contender is measured")
-	window = flag.Duration("window", time.Second, "how long one measurement takes, in whole seconds")
+	window = flag.Duration("window", 2*time.Second, "how long one measurement takes, in whole seconds")
 	only   = flag.String("only", "", "measure only the contenders that match this expression, as for a profile")
 )
 
