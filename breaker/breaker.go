@@ -53,7 +53,7 @@ func New(cfg Config) (*Breaker, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	cfg = cfg.withDefaults()
+	cfg = cfg.WithDefaults()
 	b := &Breaker{cfg: cfg, created: time.Now()}
 	b.phase.Store(&phase{state: Closed})
 	b.circuit = gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{

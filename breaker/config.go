@@ -26,9 +26,13 @@ type Config struct {
 	// OnChange hears of each change of state, in order and one at a time, on the
 	// goroutine of some caller. It may call the Breaker. Default: none.
 	OnChange func(from, to State)
+	// OnRest hears when a route starts or stops being refused alone. It is called
+	// as OnChange is, and never at the same time. Default: none.
+	OnRest func(route string, resting bool)
 }
 
-func (c Config) withDefaults() Config {
+// WithDefaults returns c with the default in each field that is zero.
+func (c Config) WithDefaults() Config {
 	c.FailureRatio = cmp.Or(c.FailureRatio, 0.5)
 	c.MinRequests = cmp.Or(c.MinRequests, 20)
 	c.Window = cmp.Or(c.Window, 10*time.Second)
