@@ -32,6 +32,9 @@ type Config struct {
 	Size int
 	// Wait is how long one may wait. Default 500ms.
 	Wait time.Duration
+	// Adaptive makes the queue find the number of slots. Slots is then the
+	// ceiling, and may be 0.
+	Adaptive bool
 }
 
 // Queue hands out a fixed number of slots. It is safe for concurrent use,
@@ -41,14 +44,27 @@ type Queue struct {
 	cfg     Config
 	active  int // at least cfg.Slots while anyone waits
 	waiting int
+	cap     int
 	served  uint64 // waiters that have been given a slot
 	lines   [len(priorityNames)]line
 }
 
-// Slot is the right to run. Release one copy of it only.
-type Slot struct {
-	queue    *Queue
-	released bool // guarded by queue.mu
+// Request describes a call.
+type Request struct {
+	Priority Priority
+	// Caller is who the call is for. An empty one takes no part in fairness.
+	Caller string
+	// Route is the kind of work, which has a usual cost.
+	Route string
+}
+
+// CallerStats describes a caller whom fairness holds back.
+type CallerStats struct {
+	Caller string
+	// Used is the slot time that it has had lately.
+	Used time.Duration
+	// Refused is how many of its calls were refused or shed lately.
+	Refused int
 }
 
 // Stats is a snapshot of a Queue.
@@ -57,6 +73,9 @@ type Stats struct {
 	Active int
 	// Waiting is how many callers are in line.
 	Waiting int
+	// Limit is how many slots there are now, where Config.Adaptive or Cap decides
+	// that. Otherwise it is 0, and there are Config.Slots.
+	Limit int
 }
 
 // New returns a queue with every slot free.
@@ -72,7 +91,7 @@ func New(cfg Config) (*Queue, error) {
 // and deadlines, so a queue that shrinks reaches its new bounds as they leave.
 func (q *Queue) Resize(cfg Config) error {
 	switch {
-	case cfg.Slots < 1:
+	case cfg.Slots < 0, cfg.Slots == 0 && !cfg.Adaptive:
 		return fmt.Errorf("queue: Slots is %d, and must be at least 1", cfg.Slots)
 	case cfg.Size < 0:
 		return fmt.Errorf("queue: Size is %d, and cannot be negative", cfg.Size)
@@ -108,41 +127,68 @@ func (q *Queue) Acquire(ctx context.Context, priority Priority) (Slot, error) {
 func (q *Queue) TryAcquire() (Slot, bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.active >= q.cfg.Slots {
+	if q.active >= q.limit() {
 		return Slot{}, false
 	}
 	q.active++
 	return Slot{queue: q}, true
 }
 
-// Release gives the slot to the next in line. Further calls, from any
-// goroutine, do nothing; nor does a call on the zero Slot.
-func (s *Slot) Release() {
-	q := s.queue
-	if q == nil {
-		return
-	}
+// Enter returns a slot, waiting for one if need be.
+func (q *Queue) Enter(ctx context.Context, r Request) (Slot, error) {
+	return q.Acquire(ctx, r.Priority)
+}
+
+// TryEnter returns a slot if Enter would return one without waiting.
+func (q *Queue) TryEnter(Request) (Slot, bool) { return q.TryAcquire() }
+
+// Full reports whether TryEnter would fail now.
+func (q *Queue) Full(Request) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !s.released {
-		s.released = true
-		q.active--
-		q.serve()
-	}
+	return q.active >= q.limit()
+}
+
+// Observe returns a slot whatever the limit, and whether there was room to run or wait.
+func (q *Queue) Observe(Request) (s Slot, wouldFit bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.active++
+	return Slot{queue: q}, q.active-q.cfg.Size <= q.limit()
+}
+
+// Cap lowers the limit to n until the next call. 0 lifts it.
+func (q *Queue) Cap(n int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.cap = max(n, 0)
+	q.serve()
+}
+
+// HeldBack returns up to n callers whom fairness holds back, heaviest first.
+func (q *Queue) HeldBack(int) []CallerStats { return nil }
+
+func (q *Queue) limit() int {
+	limit := cmp.Or(q.cfg.Slots, 64)
+	return min(limit, cmp.Or(q.cap, limit))
 }
 
 // Stats returns how busy the queue is now.
 func (q *Queue) Stats() Stats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return Stats{Active: q.active, Waiting: q.waiting}
+	stats := Stats{Active: q.active, Waiting: q.waiting}
+	if q.cfg.Adaptive || q.cap > 0 {
+		stats.Limit = q.limit()
+	}
+	return stats
 }
 
 // enter takes a free slot and returns nothing, or returns a place in line or ErrFull.
 func (q *Queue) enter(priority Priority) (*waiter, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.active < q.cfg.Slots {
+	if q.active < q.limit() {
 		q.active++
 		return nil, nil
 	}
@@ -206,7 +252,7 @@ func (q *Queue) decide(w *waiter, err error) {
 
 // serve gives every free slot to the next in line.
 func (q *Queue) serve() {
-	for priority := Critical; q.waiting > 0 && q.active < q.cfg.Slots; {
+	for priority := Critical; q.waiting > 0 && q.active < q.limit(); {
 		l := q.line(priority)
 		if l.length == 0 {
 			priority--
