@@ -1,9 +1,7 @@
 package responsecache
 
 import (
-	"context"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -67,44 +65,4 @@ func (p *Policy) markedPersonal(h http.Header) bool {
 		name, _, _ := strings.Cut(cookie, "=")
 		return p.isCredentialCookie(strings.TrimSpace(name))
 	})
-}
-
-// pass sends r to the origin and stores nothing. A write that succeeds
-// outdates its own URL and those that it points to (RFC 9111, 4.4).
-func (rt *Route) pass(ctx context.Context, w http.ResponseWriter, r *http.Request, origin Origin, attempt Attempt, status string) error {
-	out := &relay{ResponseWriter: w, before: func(code int) {
-		h := w.Header()
-		delete(h, tagsHeader)
-		addStatus(h, status)
-		if !isSafe(r.Method) && code < http.StatusBadRequest {
-			rt.cache.Invalidate(ctx, Change{Paths: outdatedPaths(r, h)})
-		}
-	}}
-	err := origin.Fetch(ctx, out, r, attempt)
-	switch {
-	case err == nil:
-		out.announce(http.StatusOK)
-	case out.before == nil:
-		panic(http.ErrAbortHandler)
-	default:
-		addStatus(w.Header(), status)
-	}
-	return err
-}
-
-func isSafe(method string) bool {
-	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions || method == http.MethodTrace
-}
-
-func outdatedPaths(r *http.Request, response http.Header) []string {
-	paths := []string{r.URL.EscapedPath()}
-	base := &url.URL{Host: r.Host, Path: r.URL.Path, RawPath: r.URL.RawPath}
-	for _, name := range []string{"Location", "Content-Location"} {
-		if value := response.Get(name); value != "" {
-			if to, err := base.Parse(value); err == nil && strings.EqualFold(to.Host, r.Host) {
-				paths = append(paths, to.EscapedPath())
-			}
-		}
-	}
-	return paths
 }

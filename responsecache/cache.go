@@ -68,12 +68,22 @@ type Change struct {
 	Routes []string
 	// AgainAfter repeats the change at doubling intervals for this long, for a write that may yet commit.
 	AgainAfter time.Duration
+	// FailedTags and FailedPaths name the copies of a write that failed, and so
+	// may or may not have committed. They are served only as degraded answers,
+	// inside StaleIfError.
+	FailedTags, FailedPaths []string
 }
 
 // Invalidate applies change to this process at once. It reports whether the
 // fleet has been told too; if not, it is told when Redis is back.
 func (c *Cache) Invalidate(ctx context.Context, change Change) (shared bool) {
-	inv := store.Invalidation{Hard: namedTags(change.Tags), Soft: namedTags(change.StaleTags), Again: c.repeats(change.AgainAfter)}
+	inv := store.Invalidation{
+		Hard: namedTags(change.Tags), Soft: namedTags(change.StaleTags), Failed: namedTags(change.FailedTags),
+		Again: c.repeats(change.AgainAfter),
+	}
+	for _, path := range change.FailedPaths {
+		inv.Failed = append(inv.Failed, pathTag(path))
+	}
 	for _, path := range change.Paths {
 		inv.Hard = append(inv.Hard, pathTag(path))
 	}

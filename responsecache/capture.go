@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
 	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
@@ -72,9 +73,10 @@ func (c *capture) Header() http.Header {
 }
 
 func (c *capture) WriteHeader(status int) {
-	if c.mode != undecided || isInterim(status) {
+	if c.mode != undecided || httpx.IsInterim(status) {
 		return
 	}
+	c.fill.forward()
 	c.fill.status, c.status, c.own = status, status, c.handlersOwn()
 	c.tags.addFrom(c.own)
 	if status == http.StatusNotModified && c.previous != nil {
@@ -130,11 +132,12 @@ func (c *capture) handlersOwn() http.Header {
 func (c *capture) relay(why string, lasting bool) {
 	f := c.fill
 	if c.status >= http.StatusInternalServerError {
-		c.attempt.Fail(c.ctx, errServerError)
+		c.attempt.Fail(c.ctx, ErrServerError)
 	} else {
 		c.attempt.Unshareable(c.ctx, lasting)
 	}
-	c.mode, f.sent = relaying, true
+	c.mode = relaying
+	f.sent.Store(true)
 	close(c.relaying)
 	if f.visit == nil {
 		return
@@ -213,4 +216,22 @@ func (c *capture) trailers() http.Header {
 		}
 	}
 	return trailers
+}
+
+func (c *capture) forward()      { c.fill.forward() }
+func (c *capture) hasSent() bool { return c.fill.sent.Load() }
+
+func (c *capture) giveUp(err error) Answer {
+	f := c.fill
+	c.attempt.Fail(c.ctx, err)
+	if f.visit == nil {
+		return Answer{}
+	}
+	result, err := c.attempt.StandIn(err)
+	answer, _ := f.visit.respond(f, result, err)
+	if answer.Status != 0 {
+		_ = http.NewResponseController(f.client).Flush() // the server would wait for the handler
+	}
+	f.early = &answer
+	return answer
 }

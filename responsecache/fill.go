@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
@@ -17,8 +18,8 @@ var errCutOff = cutOff{}
 
 type cutOff struct{}
 
-func (cutOff) Error() string        { return errServerError.Error() }
-func (cutOff) Is(target error) bool { return target == ErrInterrupted }
+func (cutOff) Error() string   { return ErrServerError.Error() }
+func (cutOff) Unwrap() []error { return []error{ErrServerError, ErrInterrupted} }
 
 // fill is one call of the origin on behalf of everyone who wants a key.
 type fill struct {
@@ -26,11 +27,16 @@ type fill struct {
 	client  http.ResponseWriter
 	request *http.Request
 	origin  Origin
+	gate    Gate   // asked only whether the response may be stored
 	visit   *visit // nil in the background
 
-	status int  // the origin's
-	sent   bool // the response is going to the client as it comes
+	status int         // the origin's
+	called atomic.Bool // the backend was called
+	sent   atomic.Bool // the response is going to the client as it comes
+	early  *Answer     // set by GiveUp
 }
+
+func (f *fill) forward() { f.called.Store(true) }
 
 // load asks the origin for the whole response, whatever the client asked for.
 func (f *fill) load(ctx context.Context, attempt *store.Attempt) (*store.Value, error) {
@@ -49,7 +55,7 @@ func (f *fill) load(ctx context.Context, attempt *store.Attempt) (*store.Value, 
 		rfc9111.AskIfChanged(r.Header, nil)
 	}
 
-	if err := f.origin.Fetch(ctx, c, r, Attempt{HasCopy: attempt.HasCopy, Stores: true}); err != nil {
+	if err := f.origin.Fetch(ctx, c, r, Attempt{HasCopy: attempt.HasCopy, Stores: true, call: c}); err != nil {
 		return nil, err
 	}
 	// A handler that gives up with its context may leave no sign of having done so.
@@ -72,7 +78,9 @@ func (f *fill) pass(ctx context.Context, attempt *store.Attempt) (*store.Value, 
 	}
 	c := f.newCapture(ctx, attempt)
 	c.readOnly, c.previous = true, nil
-	if err := f.origin.Fetch(ctx, c, f.request, Attempt{HasCopy: attempt.HasCopy}); err != nil {
+	r := *f.request
+	r.Header = r.Header.Clone() // GiveUp reads the original while the handler runs
+	if err := f.origin.Fetch(ctx, c, &r, Attempt{HasCopy: attempt.HasCopy, call: c}); err != nil {
 		return nil, err
 	}
 	c.WriteHeader(http.StatusOK)
@@ -114,7 +122,7 @@ func (f *fill) outlive(ctx context.Context, attempt *store.Attempt, relaying <-c
 func (f *fill) finish(c *capture) (*store.Value, error) {
 	switch c.mode {
 	case replacing:
-		return nil, errServerError
+		return nil, ErrServerError
 	case relaying:
 		maps.Copy(f.client.Header(), c.trailers())
 		return nil, nil
@@ -130,6 +138,10 @@ func (f *fill) finish(c *capture) (*store.Value, error) {
 	if trailers := c.trailers(); !ok || len(head) > maxHead || trailers != nil {
 		maps.Copy(f.client.Header(), trailers) // first, or a short body would go unchunked
 		c.relay("not-storable", true)
+		return nil, nil
+	}
+	if !f.gate.Storable(c.status, c.own, c.body) {
+		c.relay("not-storable", false)
 		return nil, nil
 	}
 	if !c.revalidated {

@@ -1,6 +1,7 @@
 package responsecache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -10,25 +11,31 @@ import (
 	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
 
-var (
-	errRefreshing = errors.New("refreshing")
-	errNotCached  = errors.New("not cached")
-)
+var errNotCached = errors.New("not cached")
 
 // fetch answers a request for which memory has no fresh copy.
 func (v *visit) fetch(ctx context.Context, found store.Copy) (Answer, error) {
-	live := &fill{route: v.route, client: v.w, request: v.r, origin: v.origin, visit: v}
+	live := &fill{route: v.route, client: v.w, request: v.r, origin: v.gate, gate: v.gate, visit: v}
 	result, err := v.ask(ctx, live, v.wishes.refuse(found))
 	if err == nil && result.Source == store.Stored && v.wishes.refuse(result.Copy) { // it came from Redis
 		result, err = v.ask(ctx, live, true)
 	}
 
+	switch failure := cmp.Or(err, result.Despite); {
+	case live.early != nil && live.early.Status != 0:
+		return *live.early, nil
+	case live.early != nil:
+		return Answer{}, failure
+	case live.sent.Load():
+		return Answer{Sent: failure != nil}, failure
+	}
+	return v.respond(live, result, err)
+}
+
+// respond sends the client the result of a Fetch, unless that is an error.
+func (v *visit) respond(live *fill, result store.Result, err error) (Answer, error) {
 	switch {
-	case live.sent && (err != nil || result.Despite != nil):
-		panic(http.ErrAbortHandler)
-	case live.sent:
-		return Answer{}, nil
-	case errors.Is(result.Despite, errNotCached) && result.FreshFor+result.Life.WhileRefreshing > 0:
+	case errors.Is(result.Despite, errNotCached) && result.ServableWhileRefreshing():
 		return v.hit(result.Copy), nil
 	case errors.Is(err, errNotCached), errors.Is(result.Despite, errNotCached):
 		return sendNotCached(v.w), nil
@@ -63,19 +70,19 @@ func sendNotCached(w http.ResponseWriter) Answer {
 
 // ask fetches the request's entry, under its variant's key if the plain one holds another variant.
 func (v *visit) ask(ctx context.Context, live *fill, reload bool) (store.Result, error) {
-	tags := v.origin.Tags()
+	tags := v.gate.Tags()
 	for {
 		q := v.route.storeQuery(v.key, tags)
 		q.Key += v.variant
 		q.Fits, q.Reload, q.Load = v.fits, reload, live.load
+		if !v.wishes.OnlyIfCached {
+			q.Gate = v.gate
+		}
 		// A partial answer is no use to others, and a stranger's no-store must not hold them up.
 		if v.r.Method == http.MethodHead || len(v.r.Header["Range"]) > 0 || v.wishes.NoStore || v.wishes.OnlyIfCached {
 			q.ReadOnly, q.Load = true, live.pass
-		} else if detached := v.origin.Detach(); detached != nil {
-			q.Background = func() store.Loader {
-				f := &fill{route: v.route, client: nobody{}, request: v.r.Clone(context.WithoutCancel(ctx)), origin: detached}
-				return f.load
-			}
+		} else if detached := v.gate.Detach(); detached != nil {
+			q.Background = func() store.Loader { return v.backgroundFill(ctx, detached).load }
 		}
 		v.forwarded = forwardReason(reload, v.variant != "")
 
@@ -87,6 +94,16 @@ func (v *visit) ask(ctx context.Context, live *fill, reload bool) (store.Result,
 		v.route.varied.note(first)
 		v.turnTo(first.vary)
 	}
+}
+
+func (v *visit) backgroundFill(ctx context.Context, detached Origin) *fill {
+	f := &fill{route: v.route, client: nobody{}, request: v.r.Clone(context.WithoutCancel(ctx)), origin: detached, gate: v.gate}
+	if v.origin != nil {
+		f.origin = openGate{detached}
+	} else if gate, ok := detached.(Gate); ok {
+		f.gate = gate
+	}
+	return f
 }
 
 func forwardReason(reload, varies bool) string {
@@ -118,14 +135,14 @@ func (v *visit) fits(e *store.Entry) store.Fit {
 // serveStored serves a copy that was found late, or that is stale.
 func (v *visit) serveStored(result store.Result) Answer {
 	despite := result.Despite
-	if despite == nil && result.FreshFor+result.Life.WhileRefreshing <= 0 {
-		despite = errRefreshing
+	if despite == nil && !result.ServableWhileRefreshing() {
+		despite = ErrRefreshing
 	}
 	if despite == nil || result.FreshFor > 0 {
 		return v.hit(result.Copy)
 	}
 	h := headOf(result.Entry)
 	h.copyHitTo(v.w.Header(), result.Copy)
-	markDegraded(v.w.Header(), despite.Error())
+	markDegraded(v.w.Header(), degradedReason(despite))
 	return Answer{Source: StaleCopy, Despite: despite, Status: h.send(v.w, v.r, result.Body)}
 }

@@ -2,7 +2,6 @@ package responsecache
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"sync"
 
@@ -16,8 +15,10 @@ var (
 	ErrInterrupted = store.ErrInterrupted
 	// ErrOverdue means that another request's rebuild outlasted Policy.Patience.
 	ErrOverdue = store.ErrOverdue
-
-	errServerError = errors.New("backend-error")
+	// ErrRefreshing is why a stale copy is served while another request rebuilds it.
+	ErrRefreshing error = reason("refreshing")
+	// ErrServerError means that the Origin answered 5xx, or that its body was cut off.
+	ErrServerError error = reason("backend-error")
 )
 
 // Origin is what answers one request when the cache cannot. If it also has a
@@ -29,7 +30,7 @@ type Origin interface {
 	// Fetch writes the response to w. ctx ends when the client leaves; r's own
 	// context may last longer, for the sake of requests that wait for this one.
 	// An error voids what was written. If a stale copy is served instead, the
-	// error's text is sent as Snowshed-Degraded.
+	// error's text is sent as Snowshed-Degraded, unless it is a Reasoner.
 	Fetch(ctx context.Context, w http.ResponseWriter, r *http.Request, attempt Attempt) error
 	// Detach returns an Origin that may be called after the request has
 	// returned, or nil. With nil, stale copies are refreshed in the foreground.
@@ -45,6 +46,8 @@ type Attempt struct {
 	Stores bool
 	// Needless says, in Route.Shadow, that a copy would have answered.
 	Needless bool
+
+	call originCall
 }
 
 // Middleware caches next's responses. next can tag them with AddTags.

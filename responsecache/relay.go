@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"net"
 	"net/http"
+
+	"github.com/snowshed/snowshed/internal/httpx"
 )
 
 // relay passes a response on as it comes, and calls before once, just ahead of its header.
@@ -20,7 +22,7 @@ func (w *relay) announce(status int) {
 }
 
 func (w *relay) WriteHeader(status int) {
-	if !isInterim(status) {
+	if !httpx.IsInterim(status) {
 		w.announce(status)
 	}
 	w.ResponseWriter.WriteHeader(status)
@@ -42,10 +44,6 @@ func (w *relay) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 }
 
 func (w *relay) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-func isInterim(status int) bool {
-	return status < http.StatusOK && status != http.StatusSwitchingProtocols
-}
 
 // nobody is the client of a background refresh.
 type nobody http.Header

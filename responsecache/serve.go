@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
 	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
@@ -17,6 +18,9 @@ type Answer struct {
 	Status int
 	// Despite is why a stale copy stood in for the Origin's answer, if it did.
 	Despite error
+	// Sent, with an error from ServeGated or ShadowGated, says that part of the
+	// response has reached the client, so the caller must abort the connection.
+	Sent bool
 }
 
 // Source is where an answer came from.
@@ -36,37 +40,50 @@ const (
 //
 // ctx is r's context or one derived from it.
 func (rt *Route) Serve(ctx context.Context, w http.ResponseWriter, r *http.Request, origin Origin) (Answer, error) {
-	owner, bypass := rt.policy.screen(r)
-	if bypass != "" {
-		if isSafe(r.Method) && rt.policy.wishesOf(r).OnlyIfCached {
-			return sendNotCached(w), nil
-		}
-		if err := screen(ctx, origin); err != nil {
-			return Answer{}, err
-		}
-		return Answer{}, rt.pass(ctx, w, r, origin, Attempt{}, bypass)
-	}
-	v := visit{route: rt, w: w, r: r, origin: origin, key: rt.key(r, owner), wishes: rt.policy.wishesOf(r)}
-	rt.hot.Add(v.key.url)
+	return abortIfSent(rt.serve(ctx, visit{w: w, r: r, origin: origin}))
+}
 
-	found := v.peek(ctx)
-	if v.wishes.accept(found) {
-		return v.hit(found), nil
+// ServeGated is Serve for package gateway. It does not abort the connection:
+// with an error, Answer.Sent tells the caller to.
+func (rt *Route) ServeGated(ctx context.Context, w http.ResponseWriter, r *http.Request, gate Gate) (Answer, error) {
+	return rt.serve(ctx, visit{w: w, r: r, gate: gate})
+}
+
+func abortIfSent(answer Answer, err error) (Answer, error) {
+	if answer.Sent {
+		panic(http.ErrAbortHandler)
+	}
+	return answer, err
+}
+
+func (rt *Route) serve(ctx context.Context, v visit) (Answer, error) {
+	r := v.r
+	v.route, v.wishes = rt, rt.policy.wishesOf(r)
+	owner, bypass := rt.policy.screen(r)
+	var found store.Copy
+	if bypass == "" {
+		v.key = rt.key(r, owner)
+		rt.hot.Add(v.key.url)
+		if found = v.peek(ctx); v.wishes.accept(found) {
+			return v.hit(found), nil
+		}
+	} else if httpx.IsSafe(r.Method) && v.wishes.OnlyIfCached {
+		return sendNotCached(v.w), nil
+	}
+
+	if v.gate == nil { // this allocates, so a hit must not reach it
+		v.gate = openGate{v.origin}
 	}
 	if found.Entry == nil {
-		if err := screen(ctx, origin); err != nil {
+		if err := v.gate.Screen(ctx); err != nil {
 			return Answer{}, err
 		}
+	}
+	if bypass != "" {
+		return rt.pass(ctx, v.w, r, v.gate, Attempt{}, bypass)
 	}
 	slow := v // only a miss moves the visit to the heap
 	return slow.fetch(ctx, found)
-}
-
-func screen(ctx context.Context, origin Origin) error {
-	if s, ok := origin.(interface{ Screen(context.Context) error }); ok {
-		return s.Screen(ctx)
-	}
-	return nil
 }
 
 // visit is one cacheable request.
@@ -74,7 +91,8 @@ type visit struct {
 	route  *Route
 	w      http.ResponseWriter
 	r      *http.Request
-	origin Origin
+	origin Origin // as given to Serve
+	gate   Gate
 	wishes wishes
 
 	// A URL's first variant is stored under its plain key, where it tells

@@ -13,6 +13,13 @@ import (
 // Attempt.Needless then tells origin that Serve would have had a hit. It sees
 // only this process's requests, and one variant of each URL.
 func (rt *Route) Shadow(ctx context.Context, w http.ResponseWriter, r *http.Request, origin Origin) error {
+	_, err := abortIfSent(rt.ShadowGated(ctx, w, r, openGate{origin}))
+	return err
+}
+
+// ShadowGated is Shadow for package gateway, as ServeGated is Serve. It calls
+// only Tags and Fetch, and sets only Answer.Sent.
+func (rt *Route) ShadowGated(ctx context.Context, w http.ResponseWriter, r *http.Request, origin Gate) (answer Answer, err error) {
 	owner, bypass := rt.policy.screen(r)
 	if bypass != "" {
 		return rt.pass(ctx, w, r, origin, Attempt{}, "")
@@ -30,7 +37,7 @@ func (rt *Route) Shadow(ctx context.Context, w http.ResponseWriter, r *http.Requ
 				value = &store.Value{Life: t.life}
 			}
 		}}
-		err = rt.pass(ctx, out, r, origin, Attempt{HasCopy: attempt.HasCopy}, "")
+		answer, err = rt.pass(ctx, out, r, origin, Attempt{HasCopy: attempt.HasCopy}, "")
 		return value, err
 	}
 	result, err := rt.cache.store.Fetch(ctx, &q)
@@ -41,5 +48,5 @@ func (rt *Route) Shadow(ctx context.Context, w http.ResponseWriter, r *http.Requ
 	if err == nil {
 		err = result.Despite
 	}
-	return err
+	return answer, err
 }

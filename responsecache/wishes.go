@@ -33,7 +33,7 @@ func (w wishes) accept(c store.Copy) bool {
 		return false
 	}
 	window := min(w.MaxStale.Duration, max(c.Life.WhileRefreshing, c.Life.IfError))
-	return c.Fresh() || c.FreshFor <= 0 && c.FreshFor+window > 0
+	return c.Fresh() || c.FreshFor <= 0 && c.FreshFor+window > 0 && !c.AfterFailedWrite()
 }
 
 // refuse reports whether the client has ruled c out.

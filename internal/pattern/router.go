@@ -73,8 +73,7 @@ func follow[T any](edges *[]edge[T], prefix string) *node[T] {
 }
 
 // Find returns the value for a request. The path is not cleaned. Among the
-// matches of one path the exact method wins, then GET for HEAD, then the one
-// with no method. A parameter is never empty; a wildcard can be.
+// matches of one path MethodsFor decides. A parameter is never empty; a wildcard can be.
 func (r *Router[T]) Find(method, escapedPath string) (T, bool) {
 	if path, ok := strings.CutPrefix(escapedPath, "/"); ok || escapedPath == "" {
 		if e := r.root.find(method, path); e != nil {
@@ -118,17 +117,24 @@ func (n *node[T]) find(method, path string) *entry[T] {
 	return nil
 }
 
+// MethodsFor lists the methods whose routes may answer a request, best first:
+// its own, GET for HEAD, and "" for a route that names none. One may repeat.
+func MethodsFor(method string) [3]string {
+	if method == http.MethodHead {
+		return [3]string{method, http.MethodGet, ""}
+	}
+	return [3]string{method, "", ""}
+}
+
 func (n *node[T]) forMethod(method string) *entry[T] {
-	var best *entry[T]
-	for i := range n.methods {
-		switch e := &n.methods[i]; {
-		case e.method == method:
-			return e
-		case e.method == http.MethodGet && method == http.MethodHead, e.method == "" && best == nil:
-			best = e
+	for _, candidate := range MethodsFor(method) {
+		for i := range n.methods {
+			if n.methods[i].method == candidate {
+				return &n.methods[i]
+			}
 		}
 	}
-	return best
+	return nil
 }
 
 // appendDecoded is decode into a caller's buffer, which keeps Find from allocating.

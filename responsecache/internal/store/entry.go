@@ -62,6 +62,10 @@ type Entry struct {
 	epoch    atomic.Uint64
 	// doubted says that an invalidation may have been missed.
 	doubted atomic.Bool
+	// failedWrite says that a write that failed may have outdated it.
+	failedWrite atomic.Bool
+	// nextRecheck is when a refused caller may look in Redis for a newer one.
+	nextRecheck atomic.Int64
 }
 
 const condemned = -1
@@ -74,7 +78,12 @@ func (e *Entry) weight() int64 {
 func (e *Entry) freshFor(now moment) time.Duration { return moment(e.freshUntil.Load()).sub(now) }
 
 // servable says whether e is fresh or inside a stale window.
-func (e *Entry) servable(now moment) bool { return e != nil && e.freshFor(now)+e.Life.stale() > 0 }
+func (e *Entry) servable(now moment) bool {
+	return e != nil && (e.freshFor(now)+e.Life.IfError > 0 || e.at(now).ServableWhileRefreshing())
+}
+
+// AfterFailedWrite reports whether e may only stand in for a load that fails.
+func (e *Entry) AfterFailedWrite() bool { return e.failedWrite.Load() }
 
 func (e *Entry) keptUntil() moment { return moment(e.freshUntil.Load()).add(e.Life.kept()) }
 
@@ -104,3 +113,8 @@ func (e *Entry) at(now moment) Copy {
 
 // Fresh says whether the copy may be used with no further ado.
 func (c Copy) Fresh() bool { return c.Entry != nil && c.FreshFor > 0 && !c.doubted.Load() }
+
+// ServableWhileRefreshing says whether the copy is an ordinary answer until a refresh replaces it.
+func (c Copy) ServableWhileRefreshing() bool {
+	return c.FreshFor+c.Life.WhileRefreshing > 0 && !c.AfterFailedWrite()
+}

@@ -19,6 +19,10 @@ func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 		if _, passing := s.passes.GetIfPresent(q.Key); passing || q.Alone {
 			return r.load(ctx, q.Load, s.sightLocally())
 		}
+		refusal := q.refusal()
+		if refusal != nil && !r.worthAskingRedis() {
+			return r.refuse(refusal)
+		}
 		if q.Reload || q.ReadOnly {
 			return r.lead(ctx)
 		}
@@ -28,7 +32,10 @@ func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 			r.flight = f
 			return r.lead(ctx)
 		}
-		if r.held.servable(s.clock.now()) {
+		if r.hasCopy() {
+			if refusal != nil {
+				return r.refuse(refusal)
+			}
 			return s.result(r.held, Stored), nil
 		}
 
@@ -43,6 +50,7 @@ func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 		case errors.Is(end.err, errLeaderLeft):
 		case end.err == nil: // for the leader alone; twice in a row is no accident
 			q.Alone, retried = retried, true
+		case q.Gate != nil && q.Gate.Outranks(end.err):
 		case errors.Is(end.err, ErrInterrupted) && !retried:
 			r.hurried, retried = true, true
 		default:
@@ -128,5 +136,5 @@ func (r *rebuild) join(ctx context.Context, e *Entry, arrived moment) (Result, b
 	if ok && e.epoch.Load() != s.epoch() { // or an invalidation went unheard during the load
 		ok = s.recheck(ctx, e)
 	}
-	return s.result(e, Joined), ok
+	return s.result(e, Joined), ok && !e.AfterFailedWrite()
 }

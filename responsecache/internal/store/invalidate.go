@@ -46,6 +46,8 @@ return reply`)
 type Invalidation struct {
 	// Hard tags' copies are never served again; Soft tags' copies become stale.
 	Hard, Soft []Tag
+	// Failed tags' copies become stale, and only stand in for a load that fails.
+	Failed []Tag
 	// Again repeats it after each of these delays that is positive.
 	Again []time.Duration
 }
@@ -57,7 +59,7 @@ func (s *Store) Invalidate(ctx context.Context, inv Invalidation) (shared bool) 
 }
 
 func (s *Store) schedule(inv Invalidation) []change {
-	changes := slices.Concat(changesOf(inv.Hard, false), changesOf(inv.Soft, true))
+	changes := slices.Concat(changesOf(inv.Hard, false), changesOf(inv.Soft, true), changesOf(inv.Failed, true))
 	for _, delay := range inv.Again {
 		if delay > 0 {
 			s.repeats.add(changes, s.clock.now().add(delay))

@@ -30,6 +30,8 @@ type Query struct {
 	Background func() Loader
 	// Fits, if set, says whether an entry can answer this caller.
 	Fits func(*Entry) Fit
+	// Gate, if set, knows of refusals before Load is called.
+	Gate Gate
 
 	// Reload goes to the loader whatever is stored.
 	Reload bool
@@ -95,6 +97,9 @@ func (a *Attempt) Unshareable(ctx context.Context, lasting bool) { a.rebuild.giv
 
 // Fail sends the waiters away with err at once, while the loader goes on.
 func (a *Attempt) Fail(ctx context.Context, err error) { a.rebuild.abort(ctx, err) }
+
+// StandIn returns what Fetch would if the load failed with err now.
+func (a *Attempt) StandIn(err error) (Result, error) { return a.rebuild.standIn(a.HasCopy, err) }
 
 // Source is where an answer came from.
 type Source int

@@ -42,6 +42,11 @@ func (r *rebuild) lead(ctx context.Context) (Result, error) {
 		if result, ok := r.adopt(seen.entry); ok {
 			return r.settle(result), nil
 		}
+		if err := q.refusal(); err != nil {
+			r.noteAskedRedis()
+			s.land(r.flight, landing{err: errLeaderLeft}) // each waiter asks its own gate
+			return r.refuse(err)
+		}
 		if q.ReadOnly {
 			return r.load(ctx, q.Load, seen)
 		}
@@ -130,7 +135,7 @@ func (r *rebuild) sleep(ctx context.Context, pause time.Duration) error {
 // refresh loads in the background if the caller can have its copy meanwhile.
 func (r *rebuild) refresh(ctx context.Context, seen sighting) (Result, error) {
 	s, q, held := r.store, r.query, r.held
-	if q.Background != nil && !q.Reload && held != nil && held.freshFor(s.clock.now())+held.Life.WhileRefreshing > 0 {
+	if r.refreshesInBackground() {
 		load := q.Background()
 		work := func(ctx context.Context) {
 			defer s.survivePanic()
@@ -141,6 +146,25 @@ func (r *rebuild) refresh(ctx context.Context, seen sighting) (Result, error) {
 		}
 	}
 	return r.load(ctx, q.Load, seen)
+}
+
+func (r *rebuild) refreshesInBackground() bool {
+	q := r.query
+	return q.Background != nil && !q.Reload && r.held != nil && r.held.at(r.store.clock.now()).ServableWhileRefreshing()
+}
+
+// hasCopy reports whether the caller gets the held copy if the load fails.
+func (r *rebuild) hasCopy() bool { return !r.query.Reload && r.held.servable(r.store.clock.now()) }
+
+// standIn returns the held copy in place of err. hadCopy is from when the load
+// began: only a write withdraws the copy after that.
+func (r *rebuild) standIn(hadCopy bool, err error) (Result, error) {
+	if !hadCopy || !r.store.marks.admit(r.held) {
+		return Result{}, err
+	}
+	result := r.store.result(r.held, Stored)
+	result.Despite = err
+	return result, nil
 }
 
 // survivePanic stands in for the server, which would have caught a panic in a request.
@@ -156,7 +180,7 @@ func (r *rebuild) load(ctx context.Context, load Loader, seen sighting) (Result,
 	defer r.abort(ctx, ErrInterrupted) // has an effect only if the loader panics
 
 	attempt := &Attempt{Previous: r.held, Alone: r.flight == nil, rebuild: r}
-	attempt.HasCopy = !q.Reload && r.held.servable(s.clock.now())
+	attempt.HasCopy = r.hasCopy()
 	if r.hurried {
 		attempt.Deadline = r.giveUpAt
 	}
@@ -164,13 +188,7 @@ func (r *rebuild) load(ctx context.Context, load Loader, seen sighting) (Result,
 	switch {
 	case err != nil:
 		r.abort(ctx, err)
-		// The copy was good when the load began; only a write withdraws it.
-		if attempt.HasCopy && s.marks.admit(r.held) {
-			result := s.result(r.held, Stored)
-			result.Despite = err
-			return result, nil
-		}
-		return Result{}, err
+		return r.standIn(attempt.HasCopy, err)
 	case value == nil:
 		r.giveUp(ctx, false)
 		return Result{}, nil

@@ -37,15 +37,18 @@ type Store struct {
 	link *redislink.Link // nil without Redis
 	log  *slog.Logger
 
-	clock   clock
-	memory  cache[*Entry]
-	passes  cache[struct{}]
-	marks   *marks
-	debts   *debts
-	repeats *repeats
-	flights flights
-	doubts  *rate.Limiter
-	slides  chan *Entry
+	clock  clock
+	memory cache[*Entry]
+	passes cache[struct{}]
+	// notInRedis holds the keys that a refused caller has just looked for in vain.
+	notInRedis cache[struct{}]
+	rechecks   *rate.Limiter
+	marks      *marks
+	debts      *debts
+	repeats    *repeats
+	flights    flights
+	doubts     *rate.Limiter
+	slides     chan *Entry
 
 	background  *workers
 	unsubscribe func()
@@ -63,6 +66,7 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 		repeats:     &repeats{due: map[moment]map[change]struct{}{}},
 		flights:     flights{byKey: map[string]*flight{}},
 		doubts:      rate.NewLimiter(doubtedReloads, doubtedReloads),
+		rechecks:    rate.NewLimiter(refusedRechecks, refusedRechecks),
 		slides:      make(chan *Entry, maxSlides),
 		background:  newWorkers(maxBackground),
 		unsubscribe: func() {},
@@ -81,11 +85,8 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 	if err != nil {
 		return nil, err
 	}
-	s.passes = otter.Must(&otter.Options[string, struct{}]{
-		MaximumSize:      maxPasses,
-		Executor:         inline,
-		ExpiryCalculator: otter.ExpiryWriting[string, struct{}](passFor),
-	})
+	s.passes = newKeySet(maxPasses, passFor)
+	s.notInRedis = newKeySet(maxRefusedKeys, recheckRefusedAfter)
 
 	if link != nil {
 		s.unsubscribe = link.Subscribe("tags", s.hear)
@@ -96,6 +97,15 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 	s.upkeepDone.Go(func() { s.forgetMarks(ctx) })
 	s.upkeepDone.Go(func() { s.shareSlides(ctx) })
 	return s, nil
+}
+
+// newKeySet returns a set that forgets each key after a time.
+func newKeySet(size int, after time.Duration) cache[struct{}] {
+	return otter.Must(&otter.Options[string, struct{}]{
+		MaximumSize:      size,
+		Executor:         inline,
+		ExpiryCalculator: otter.ExpiryWriting[string, struct{}](after),
+	})
 }
 
 // inline does otter's upkeep on the caller. Waking a goroutine for it, once in
@@ -113,6 +123,7 @@ func (s *Store) Shutdown(ctx context.Context) error {
 	s.unsubscribe()
 	s.memory.StopAllGoroutines()
 	s.passes.StopAllGoroutines()
+	s.notInRedis.StopAllGoroutines()
 	return err
 }
 

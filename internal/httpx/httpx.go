@@ -1,0 +1,18 @@
+// Package httpx holds the facts about HTTP that several packages need.
+package httpx
+
+import "net/http"
+
+// IsSafe reports whether method only reads (RFC 9110, 9.2.1).
+func IsSafe(method string) bool {
+	switch method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+		return true
+	}
+	return false
+}
+
+// IsInterim reports whether a final response follows one with this status. None follows a 101.
+func IsInterim(status int) bool {
+	return status < http.StatusOK && status != http.StatusSwitchingProtocols
+}

@@ -1,0 +1,70 @@
+package responsecache
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+
+	"github.com/snowshed/snowshed/internal/httpx"
+)
+
+// passCall is one call of the origin whose response goes straight to the client.
+type passCall struct {
+	relay
+	sent, forwarded atomic.Bool
+	gaveUp          bool
+}
+
+func (p *passCall) forward()      { p.forwarded.Store(true) }
+func (p *passCall) hasSent() bool { return p.sent.Load() }
+
+func (p *passCall) giveUp(error) Answer {
+	p.gaveUp = true
+	return Answer{}
+}
+
+// pass sends r to the origin and stores nothing.
+func (rt *Route) pass(ctx context.Context, w http.ResponseWriter, r *http.Request, origin Origin, attempt Attempt, cacheStatus string) (Answer, error) {
+	call := &passCall{}
+	call.relay = relay{ResponseWriter: w, before: func(status int) {
+		call.sent.Store(true)
+		h := w.Header()
+		delete(h, tagsHeader)
+		addStatus(h, cacheStatus)
+		if !httpx.IsSafe(r.Method) {
+			rt.noteWrite(ctx, r, status, h)
+		}
+	}}
+	attempt.call = call
+	err := origin.Fetch(ctx, &call.relay, r, attempt)
+	switch {
+	case err == nil:
+		call.announce(http.StatusOK)
+	case call.forwarded.Load() && !call.hasSent() && !call.gaveUp:
+		addStatus(w.Header(), cacheStatus)
+	}
+	return Answer{Sent: err != nil && call.hasSent()}, err
+}
+
+// noteWrite invalidates the URL of a write that succeeded, and those that it
+// points to (RFC 9111, 4.4).
+func (rt *Route) noteWrite(ctx context.Context, r *http.Request, status int, response http.Header) {
+	if status < http.StatusBadRequest {
+		rt.cache.Invalidate(ctx, Change{Paths: outdatedPaths(r, response)})
+	}
+}
+
+func outdatedPaths(r *http.Request, response http.Header) []string {
+	paths := []string{r.URL.EscapedPath()}
+	base := &url.URL{Host: r.Host, Path: r.URL.Path, RawPath: r.URL.RawPath}
+	for _, name := range []string{"Location", "Content-Location"} {
+		if value := response.Get(name); value != "" {
+			if to, err := base.Parse(value); err == nil && strings.EqualFold(to.Host, r.Host) {
+				paths = append(paths, to.EscapedPath())
+			}
+		}
+	}
+	return paths
+}
