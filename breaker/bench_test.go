@@ -27,3 +27,12 @@ func BenchmarkOpen(b *testing.B) {
 		_, _ = br.Allow()
 	}
 }
+
+func BenchmarkClosedWithBlame(b *testing.B) {
+	br := newBreaker(b, breaker.Config{})
+	b.ReportAllocs()
+	for b.Loop() {
+		call, _ := br.Admit(breaker.Request{Route: "GET /items/:id", Caller: "192.0.2.1"})
+		call.Done(breaker.Success)
+	}
+}

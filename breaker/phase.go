@@ -4,12 +4,12 @@ import "time"
 
 // phase is one stay in one state. Its times count from Breaker.created.
 type phase struct {
-	state State
-	began time.Duration
-
-	// Guarded by Breaker.mu.
-	probes   probes
-	failures streak
+	state      State
+	began      time.Duration
+	generation uint64 // calls admitted in an earlier one are not counted
+	probes     probes
+	failures   streak
+	witnesses  int // witness calls in flight
 }
 
 // probes admits the trial calls of a half-open breaker. Those that stay out for

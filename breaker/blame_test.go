@@ -1,0 +1,287 @@
+package breaker_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/snowshed/snowshed/breaker"
+)
+
+const ms = time.Millisecond
+
+func by(caller any, route any) breaker.Request {
+	return breaker.Request{Caller: fmt.Sprint(caller), Route: fmt.Sprint(route)}
+}
+
+// try makes one call that takes a millisecond, and reports whether it was admitted.
+func (s scene) try(r breaker.Request, fails bool) bool {
+	s.t.Helper()
+	refuses := s.Refuses(r)
+	call, err := s.Admit(r)
+	if refuses && err == nil && r.Caller != "balancer" || !refuses && err != nil {
+		s.t.Fatalf("Refuses(%v) = %v, and then Admit: %v", r, refuses, err)
+	}
+	time.Sleep(ms)
+	if fails {
+		call.Done(breaker.Failure)
+	} else {
+		call.Done(breaker.Success)
+	}
+	return err == nil
+}
+
+func (s scene) wantResting(routes ...string) {
+	s.t.Helper()
+	if got := s.Resting(); !slices.Equal(got, routes) {
+		s.t.Fatalf("resting: %q, want %q", got, routes)
+	}
+}
+
+func TestSoundCallsAreServedBesideFailingOnes(t *testing.T) {
+	type traffic func(i int) breaker.Request
+	many := func(route string) traffic { return func(i int) breaker.Request { return by(i%997, route) } }
+	one := func(caller, route string) traffic { return func(int) breaker.Request { return by(caller, route) } }
+	for name, test := range map[string]struct {
+		sound, failing traffic
+		resting        []string
+	}{
+		"a route":                    {many("items"), many("reports"), []string{"reports"}},
+		"a route behind a balancer":  {one("balancer", "items"), one("balancer", "reports"), []string{"reports"}},
+		"a route with a single user": {many("items"), one("eve", "reports"), []string{"reports"}},
+		"a caller":                   {many("items"), one("eve", "items"), nil},
+		"a caller beside one other":  {one("ann", "items"), one("eve", "items"), nil},
+		"three callers":              {many("items"), func(i int) breaker.Request { return by(fmt.Sprint("eve", i%3), "items") }, nil},
+		"three routes":               {many("items"), func(i int) breaker.Request { return by(i%997, i%3) }, []string{"0", "1", "2"}},
+	} {
+		for _, soundEvery := range []int{4, 100, 2000} {
+			for _, floodFirst := range []int{0, 200} {
+				t.Run(fmt.Sprintf("%s, 1 in %d sound, after %d failures", name, soundEvery, floodFirst), func(t *testing.T) {
+					play(t, breaker.Config{}, func(s scene) {
+						reached := 0
+						for i := -floodFirst; i < 6100; i++ {
+							if i < 0 || i%soundEvery != 0 {
+								if s.try(test.failing(i+floodFirst), true) {
+									reached++
+								}
+							} else if !s.try(test.sound(i), false) {
+								s.t.Fatalf("sound call %d was refused", i)
+							}
+						}
+						s.want(breaker.Closed)
+						s.wantResting(test.resting...)
+						if test.resting != nil && reached > 50*len(test.resting) {
+							s.t.Errorf("%d calls reached the failing routes", reached)
+						}
+					})
+				})
+			}
+		}
+	}
+}
+
+func TestOneCallerOpensNothingThatFewOthersShowToBeSound(t *testing.T) {
+	for name, eveFails := range map[string]func(i int) bool{
+		"always":            func(int) bool { return true },
+		"after a good time": func(i int) bool { return i > 1500 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, breaker.Config{
+				OnChange: func(_, to breaker.State) { t.Errorf("the breaker went %v", to) },
+				OnRest:   func(route string, _ bool) { t.Errorf("%s was rested", route) },
+			}, func(s scene) {
+				for i := range 12000 {
+					if i%1000 == 0 {
+						s.try(by("ann", "items"), false)
+					}
+					s.try(by("eve", "items"), eveFails(i))
+				}
+			})
+		})
+	}
+}
+
+func TestBadRouteAndBadCallerTogether(t *testing.T) {
+	play(t, breaker.Config{}, func(s scene) {
+		for i := range 2000 {
+			if i%5 == 0 && !s.try(by(i, "items"), false) {
+				s.t.Fatalf("sound call %d was refused", i)
+			}
+			s.try(by(i, "reports"), true)
+			s.try(by("eve", "items"), true)
+		}
+		s.wantResting("reports")
+	})
+}
+
+func TestOutageOpensItAsSoonAsWithoutBlame(t *testing.T) {
+	for _, routes := range []int{1, 2, 3, 10, 200} {
+		for _, callers := range []int{1, 2, 7, 5000} {
+			for _, before := range []int{0, 300} {
+				t.Run(fmt.Sprintf("%d routes, %d callers, %d successes", routes, callers, before), func(t *testing.T) {
+					random := rand.New(rand.NewPCG(uint64(routes), uint64(callers)))
+					play(t, breaker.Config{}, func(s scene) {
+						next := func() breaker.Request { return by(random.IntN(callers), random.IntN(routes)) }
+						for range before {
+							s.try(next(), false)
+						}
+						for range max(before, 20) {
+							s.try(next(), true)
+						}
+						s.want(breaker.Open)
+						witnesses := 0
+						for range 500 {
+							if s.try(next(), true) {
+								witnesses++
+							}
+						}
+						if witnesses > 2 {
+							s.t.Errorf("%d more calls were admitted", witnesses)
+						}
+					})
+				})
+			}
+		}
+	}
+}
+
+func TestFailuresSpreadOverEveryoneOpenIt(t *testing.T) {
+	for _, callers := range []int{1, 3, 40, 5000} {
+		random := rand.New(rand.NewPCG(1, uint64(callers)))
+		play(t, breaker.Config{}, func(s scene) {
+			for range 200 {
+				s.try(by(random.IntN(callers), random.IntN(3)), random.IntN(10) < 8)
+			}
+			if s.State() == breaker.Closed && len(s.Resting()) < 3 {
+				s.t.Errorf("%d callers: still closed, with %q resting", callers, s.Resting())
+			}
+		})
+	}
+}
+
+func TestCulpritDoesNotHideAnOutage(t *testing.T) {
+	play(t, breaker.Config{}, func(s scene) {
+		for i := range 1000 {
+			s.try(by("eve", "items"), true)
+			if i%100 == 0 {
+				s.try(by("ann", "items"), false)
+			}
+		}
+		for range 3 {
+			s.try(by("ann", "items"), true)
+		}
+		for range 20 {
+			s.try(by("eve", "items"), true)
+		}
+		s.want(breaker.Open)
+	})
+}
+
+func TestOneCallerOnOneRouteOpensItForItsOtherRoutes(t *testing.T) {
+	play(t, breaker.Config{MinRequests: 2}, func(s scene) {
+		s.try(by("balancer", "a"), true)
+		s.try(by("balancer", "a"), true)
+		if _, err := s.Admit(by("balancer", "b")); !errors.Is(err, breaker.ErrOpen) || errors.Is(err, breaker.ErrResting) {
+			s.t.Errorf("Admit: %v, want ErrOpen", err)
+		}
+	})
+}
+
+func TestRestingRouteComesBack(t *testing.T) {
+	var heard []string
+	cfg := breaker.Config{OnRest: func(route string, resting bool) { heard = append(heard, fmt.Sprint(route, " ", resting)) }}
+	play(t, cfg, func(s scene) {
+		rest := func() {
+			for i := range 20 {
+				s.try(by(i, "items"), false)
+				s.try(by(i, "items"), false)
+				s.try(by(i, "reports"), true)
+			}
+			s.wantResting("reports")
+		}
+		rest()
+		_, err := s.Admit(by("ann", "reports"))
+		if wait := s.RetryAfterFor(by("ann", "reports")); !errors.Is(err, breaker.ErrResting) || !errors.Is(err, breaker.ErrOpen) || wait != 5*time.Second {
+			s.t.Fatalf("Admit: %v, RetryAfterFor: %v; want ErrResting and 5s", err, wait)
+		}
+		time.Sleep(5 * time.Second)
+		s.try(by("ann", "reports"), true)
+		s.wantResting("reports")
+		time.Sleep(5 * time.Second)
+		s.try(by("ann", "reports"), false)
+		s.wantResting()
+
+		rest()
+		time.Sleep(time.Minute) // as when a reload has removed the route
+		s.wantResting()
+	})
+	if want := []string{"reports true", "reports false", "reports true", "reports false"}; !slices.Equal(heard, want) {
+		t.Errorf("heard %q, want %q", heard, want)
+	}
+}
+
+func TestProbesPreferCallsThatAreLikelyToTell(t *testing.T) {
+	good, write := by("ann", "items"), by("ann", "items")
+	write.Write = true
+	for name, worse := range map[string]breaker.Request{"a write": write, "a new route": by("ann", "new"), "a new caller": by("eve", "items")} {
+		for _, goodAsks := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, goodAsks), func(t *testing.T) {
+				play(t, breaker.Config{}, func(s scene) {
+					s.try(good, false)
+					s.calls(20, 0, breaker.Failure)
+					time.Sleep(4 * time.Second)
+					if goodAsks {
+						s.try(good, false)
+					}
+					time.Sleep(time.Second)
+					if s.Refuses(good) || s.Refuses(worse) != goodAsks {
+						s.t.Fatalf("refuses the good call: %v, and the worse one: %v", s.Refuses(good), s.Refuses(worse))
+					}
+					time.Sleep(time.Second)
+					s.try(worse, false)
+					s.want(breaker.Closed)
+				})
+			})
+		}
+	}
+}
+
+func TestRoutesAreBounded(t *testing.T) {
+	play(t, breaker.Config{}, func(s scene) {
+		for route := range 1024 {
+			s.try(by("ann", route), false)
+		}
+		failLate := func() {
+			for i := range 20 {
+				s.try(by(i, 0), false)
+				s.try(by(i, 0), false)
+				s.try(by(i, "late"), true)
+			}
+		}
+		failLate()
+		s.wantResting()
+		time.Sleep(time.Minute)
+		failLate()
+		s.wantResting("late")
+	})
+}
+
+func TestSuccessOfANewCallerCostsNoAllocation(t *testing.T) {
+	b := newBreaker(t, breaker.Config{})
+	var requests []breaker.Request
+	for i := range 102 {
+		requests = append(requests, by(i, "items"))
+	}
+	allocs := testing.AllocsPerRun(100, func() {
+		call, _ := b.Admit(requests[0])
+		call.Start()
+		call.Done(breaker.Success)
+		requests = requests[1:]
+	})
+	if allocs != 0 {
+		t.Errorf("%v allocations, want none", allocs)
+	}
+}
