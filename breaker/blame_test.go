@@ -249,6 +249,23 @@ func TestProbesPreferCallsThatAreLikelyToTell(t *testing.T) {
 	}
 }
 
+func TestWaitingCallsAreRevokedOnlyIfTheyAreToBlame(t *testing.T) {
+	play(t, breaker.Config{}, func(s scene) {
+		suspect, _ := s.Admit(by("eve", "items"))
+		other, _ := s.Admit(by("ann", "items"))
+		for range 20 {
+			s.try(by("eve", "items"), true)
+		}
+		if !suspect.Revoked() || other.Revoked() {
+			s.t.Errorf("revoked: the suspect's call %v, and another's %v", suspect.Revoked(), other.Revoked())
+		}
+		time.Sleep(5 * time.Second)
+		if probe, err := s.Admit(by("eve", "items")); err != nil || probe.Revoked() {
+			s.t.Errorf("the probe: %v, revoked: %v", err, probe.Revoked())
+		}
+	})
+}
+
 func TestRoutesAreBounded(t *testing.T) {
 	play(t, breaker.Config{}, func(s scene) {
 		for route := range 1024 {

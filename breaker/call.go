@@ -25,6 +25,19 @@ func (c *Call) Start() {
 	}
 }
 
+// Revoked reports whether the breaker, or the route's, has opened against the call
+// since it was admitted. Ask after a wait, and end a revoked call as Neutral.
+func (c *Call) Revoked() bool {
+	b := c.breaker
+	if b == nil || b.generation.Load() == c.generation {
+		return false
+	}
+	b.mu.Lock()
+	defer b.unlock()
+	rt := b.routes.byID[c.source.route]
+	return b.backend.revokes(c, rt.wasSound()) || rt != nil && rt.revokes(c, true)
+}
+
 // Done reports how the call ended. If the state has changed since it was admitted,
 // that is old news and is dropped. Further calls, from any goroutine, do nothing;
 // nor does a call on the zero Call.

@@ -118,6 +118,10 @@ func (c *circuit) admit(from source, soundRoute bool, now time.Duration) role {
 	}
 }
 
+func (c *circuit) revokes(call *Call, soundRoute bool) bool {
+	return c.current().state == Open && call.generation < c.phase.generation && !c.opening.clears(call.source, soundRoute)
+}
+
 func (c *circuit) record(r result, as role) {
 	if r.generation < c.phase.generation || as == ordinary && c.phase.state != Closed {
 		return
