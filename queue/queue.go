@@ -1,10 +1,14 @@
 // Package queue decides who gets a slot next, who waits and who is turned away.
 //
 // Higher priority goes first, and pushes the lowest waiter out of a full queue.
-// Within a priority the order is first in, first out, so a burst is served as it
-// came. Once a priority's line has stood for 100 ms without getting shorter, the
-// newest go first and the old who can no longer be served in time are shed: under
-// overload, those who are served are served quickly.
+// Within a priority, callers who have used little slot time lately go before
+// those who have used much. Among equals the order is first in, first out, so a
+// burst is served as it came. Once a priority's line has stood for 100 ms without
+// getting shorter, the newest go first and the old who can no longer be served in
+// time are shed: under overload, those who are served are served quickly.
+//
+// With [Config.Adaptive] the queue finds the number of slots itself, from how
+// long calls take. Queues in many processes can share one backend that way.
 package queue
 
 import (
@@ -12,6 +16,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 )
@@ -19,52 +24,53 @@ import (
 var (
 	// ErrFull means that no slot was free and there was no room to wait.
 	ErrFull = errors.New("queue: full")
-	// ErrShed means that the caller waited and lost its place: to a higher
-	// priority, to newer callers under overload, or because Config.Wait passed.
+	// ErrShed means that the caller waited and lost its place: to a higher priority,
+	// to lighter or newer callers under overload, or because Config.Wait passed.
 	ErrShed = errors.New("queue: shed while waiting")
 )
 
 // Config bounds a Queue.
 type Config struct {
-	// Slots is how many callers may hold a slot at once. Required.
+	// Slots is how many callers may hold a slot at once. Required, unless Adaptive is set.
 	Slots int
 	// Size is how many callers may wait, over all priorities. Default 0: nobody does.
 	Size int
 	// Wait is how long one may wait. Default 500ms.
 	Wait time.Duration
-	// Adaptive makes the queue find the number of slots. Slots is then the
-	// ceiling, and may be 0.
+	// Adaptive makes the queue find the number of slots, from the results given
+	// to Slot.Finish. Slots is then the ceiling, and 0 means none. Default false.
 	Adaptive bool
 }
 
-// Queue hands out a fixed number of slots. It is safe for concurrent use,
+// Queue hands out a limited number of slots. It is safe for concurrent use,
 // starts no goroutine, and needs no closing.
 type Queue struct {
-	mu      sync.Mutex
-	cfg     Config
-	active  int // at least cfg.Slots while anyone waits
-	waiting int
-	cap     int
-	served  uint64 // waiters that have been given a slot
-	lines   [len(priorityNames)]line
+	mu     sync.Mutex
+	cfg    Config
+	cap    int
+	active int
+
+	waiting  int
+	served   uint64 // waiters that have been given a slot
+	lines    [len(priorityNames)]line
+	resuming waiters
+	recheck  *time.Timer // see await
+
+	routes routes
+	fair   fairness
+	tuner  *tuner // nil unless cfg.Adaptive
 }
 
 // Request describes a call.
 type Request struct {
+	// Priority beyond Low or Critical counts as that one.
 	Priority Priority
 	// Caller is who the call is for. An empty one takes no part in fairness.
 	Caller string
 	// Route is the kind of work, which has a usual cost.
 	Route string
-}
-
-// CallerStats describes a caller whom fairness holds back.
-type CallerStats struct {
-	Caller string
-	// Used is the slot time that it has had lately.
-	Used time.Duration
-	// Refused is how many of its calls were refused or shed lately.
-	Refused int
+	// Cost, if above 0, is what Caller is charged in place of the time it holds the slot.
+	Cost time.Duration
 }
 
 // Stats is a snapshot of a Queue.
@@ -89,6 +95,7 @@ func New(cfg Config) (*Queue, error) {
 
 // Resize changes the bounds. Holders keep their slots, and waiters their places
 // and deadlines, so a queue that shrinks reaches its new bounds as they leave.
+// What the queue has learned of callers, routes and the backend is kept.
 func (q *Queue) Resize(cfg Config) error {
 	switch {
 	case cfg.Slots < 0, cfg.Slots == 0 && !cfg.Adaptive:
@@ -100,199 +107,212 @@ func (q *Queue) Resize(cfg Config) error {
 	}
 	cfg.Wait = cmp.Or(cfg.Wait, 500*time.Millisecond)
 
-	q.mu.Lock()
+	now := q.lock()
 	defer q.mu.Unlock()
+	switch {
+	case !cfg.Adaptive:
+		q.tuner = nil
+	case q.tuner == nil:
+		q.tuner = newTuner(now, q.active, cfg)
+	default:
+		q.tuner.setCeiling(cfg.Slots)
+	}
 	q.cfg = cfg
-	q.serve()
+	q.serve(now)
 	return nil
 }
 
-// Acquire returns a slot, waiting for one if need be. It fails with ErrFull,
-// ErrShed or the context's error. A priority beyond Low or Critical counts as that one.
-func (q *Queue) Acquire(ctx context.Context, priority Priority) (Slot, error) {
+// Cap lowers the limit to n until the next call, as a breaker does while it lets
+// traffic back in steps. 0 lifts it. Holders keep their slots.
+func (q *Queue) Cap(n int) {
+	now := q.lock()
+	defer q.mu.Unlock()
+	q.cap = max(n, 0)
+	q.serve(now)
+}
+
+// Enter returns a slot, waiting for one if need be. It fails with ErrFull,
+// ErrShed or the context's error.
+func (q *Queue) Enter(ctx context.Context, r Request) (Slot, error) {
 	if err := ctx.Err(); err != nil {
 		return Slot{}, err
 	}
-	w, err := q.enter(min(max(priority, Low), Critical))
-	if w != nil {
-		err = q.await(ctx, w)
+	now := q.lock()
+	c, fits := q.arrive(r, now)
+	if fits {
+		defer q.mu.Unlock()
+		return Slot{queue: q, call: q.begin(c, now)}, nil
 	}
-	if err != nil {
+	w := q.join(c, r.Caller, now)
+	q.mu.Unlock()
+	if w == nil {
+		return Slot{}, ErrFull
+	}
+
+	q.await(ctx, w)
+	if w.err != nil {
+		return Slot{}, cmp.Or(ctx.Err(), w.err)
+	}
+	if err := ctx.Err(); err != nil {
+		unwanted := Slot{queue: q, call: w.call}
+		unwanted.Release()
 		return Slot{}, err
 	}
-	return Slot{queue: q}, nil
-}
-
-// TryAcquire returns a slot if one is free, which is never while anyone waits.
-func (q *Queue) TryAcquire() (Slot, bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.active >= q.limit() {
-		return Slot{}, false
-	}
-	q.active++
-	return Slot{queue: q}, true
-}
-
-// Enter returns a slot, waiting for one if need be.
-func (q *Queue) Enter(ctx context.Context, r Request) (Slot, error) {
-	return q.Acquire(ctx, r.Priority)
+	return Slot{queue: q, call: w.call}, nil
 }
 
 // TryEnter returns a slot if Enter would return one without waiting.
-func (q *Queue) TryEnter(Request) (Slot, bool) { return q.TryAcquire() }
-
-// Full reports whether TryEnter would fail now.
-func (q *Queue) Full(Request) bool {
-	q.mu.Lock()
+func (q *Queue) TryEnter(r Request) (Slot, bool) {
+	now := q.lock()
 	defer q.mu.Unlock()
-	return q.active >= q.limit()
+	c, fits := q.arrive(r, now)
+	if !fits {
+		if q.cfg.Size == 0 { // otherwise Enter may follow, and will count it
+			q.fair.noteRefused(c.caller, r.Caller)
+		}
+		return Slot{}, false
+	}
+	return Slot{queue: q, call: q.begin(c, now)}, true
 }
 
-// Observe returns a slot whatever the limit, and whether there was room to run or wait.
-func (q *Queue) Observe(Request) (s Slot, wouldFit bool) {
-	q.mu.Lock()
+// Observe returns a slot whatever the limit, and reports whether there was room
+// to run or to wait. It is for trying a queue out: Stats.Limit then estimates the
+// limit that an adaptive queue would choose.
+func (q *Queue) Observe(r Request) (s Slot, wouldFit bool) {
+	now := q.lock()
 	defer q.mu.Unlock()
-	q.active++
-	return Slot{queue: q}, q.active-q.cfg.Size <= q.limit()
+	c, fits := q.arrive(r, now)
+	if !fits && q.cfg.Size > 0 {
+		// In a full line, a light caller would have pushed a heavy one out.
+		fits = q.active-q.cfg.Size < q.limit() || q.fair.outweighed(c)
+	}
+	if !fits {
+		q.fair.noteRefused(c.caller, r.Caller)
+	}
+	if q.tuner != nil {
+		q.tuner.noteUnenforced()
+	}
+	return Slot{queue: q, call: q.begin(c, now)}, fits
 }
 
-// Cap lowers the limit to n until the next call. 0 lifts it.
-func (q *Queue) Cap(n int) {
-	q.mu.Lock()
+// Full reports whether TryEnter would fail now. It takes no slot. As a caller
+// may give up on that answer, a full queue counts the question as demand.
+func (q *Queue) Full(r Request) bool {
+	now := q.lock()
 	defer q.mu.Unlock()
-	q.cap = max(n, 0)
-	q.serve()
+	q.serve(now)
+	c := q.describe(r, now)
+	if q.fits(c) {
+		return false
+	}
+	q.noteDemand(c, false, now)
+	return true
 }
 
-// HeldBack returns up to n callers whom fairness holds back, heaviest first.
-func (q *Queue) HeldBack(int) []CallerStats { return nil }
-
-func (q *Queue) limit() int {
-	limit := cmp.Or(q.cfg.Slots, 64)
-	return min(limit, cmp.Or(q.cap, limit))
+// Acquire is Enter for a call that has only a priority.
+func (q *Queue) Acquire(ctx context.Context, priority Priority) (Slot, error) {
+	return q.Enter(ctx, Request{Priority: priority})
 }
+
+// TryAcquire is TryEnter for a call of which nothing is known.
+func (q *Queue) TryAcquire() (Slot, bool) { return q.TryEnter(Request{}) }
 
 // Stats returns how busy the queue is now.
 func (q *Queue) Stats() Stats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	stats := Stats{Active: q.active, Waiting: q.waiting}
-	if q.cfg.Adaptive || q.cap > 0 {
+	if q.tuner != nil || q.cap > 0 {
 		stats.Limit = q.limit()
 	}
 	return stats
 }
 
-// enter takes a free slot and returns nothing, or returns a place in line or ErrFull.
-func (q *Queue) enter(priority Priority) (*waiter, error) {
-	q.mu.Lock()
+// HeldBack returns up to n heavy callers whose calls were refused or shed
+// lately, heaviest first.
+func (q *Queue) HeldBack(n int) []CallerStats {
+	q.lock()
 	defer q.mu.Unlock()
-	if q.active < q.limit() {
-		q.active++
-		return nil, nil
-	}
-	if q.cfg.Size == 0 {
-		return nil, ErrFull
-	}
-
-	now := time.Now()
-	l := q.line(priority)
-	l.noteArrival(now)
-	if priority != Critical {
-		q.shedHopeless(priority, now)
-	}
-	if q.waiting >= q.cfg.Size && !q.pushOutBelow(priority, now) {
-		return nil, ErrFull
-	}
-	w := &waiter{joined: now, wait: q.cfg.Wait, servedBefore: q.served, decided: make(chan struct{})}
-	l.add(w)
-	q.waiting++
-	return w, nil
+	return q.fair.heldBack(n)
 }
 
-// await returns nil if the caller now holds a slot.
-func (q *Queue) await(ctx context.Context, w *waiter) error {
-	timer := time.NewTimer(w.wait)
-	defer timer.Stop()
-	select {
-	case <-w.decided:
-	case <-timer.C:
-		q.leave(w)
-	case <-ctx.Done():
-		q.leave(w)
-	}
-	err := ctx.Err()
-	if err != nil && w.err == nil {
-		unwanted := Slot{queue: q}
-		unwanted.Release()
-	}
-	return cmp.Or(err, w.err)
-}
-
-// leave takes w out of line, unless its fate was decided a moment before.
-func (q *Queue) leave(w *waiter) {
+// lock takes q.mu, and brings all that depends on time up to now.
+func (q *Queue) lock() (now time.Time) {
 	q.mu.Lock()
-	defer q.mu.Unlock()
-	if w.line != nil {
-		q.decide(w, ErrShed)
+	now = time.Now()
+	q.fair.advance(now)
+	if q.tuner != nil {
+		q.tuner.advance(now, q.active)
 	}
+	return now
 }
 
 // The methods below need q.mu.
 
-func (q *Queue) line(priority Priority) *line { return &q.lines[priority-Low] }
-
-func (q *Queue) decide(w *waiter, err error) {
-	w.line.remove(w)
-	q.waiting--
-	w.err = err
-	close(w.decided)
+func (q *Queue) limit() int {
+	limit := q.cfg.Slots
+	if q.tuner != nil {
+		limit = int(math.Ceil(q.tuner.limit))
+	}
+	return min(limit, cmp.Or(q.cap, limit))
 }
 
-// serve gives every free slot to the next in line.
-func (q *Queue) serve() {
-	for priority := Critical; q.waiting > 0 && q.active < q.limit(); {
-		l := q.line(priority)
-		if l.length == 0 {
-			priority--
-			continue
+func (q *Queue) hasFreeSlot() bool {
+	return q.active < q.limit() && (q.tuner == nil || q.tuner.allows(q.active))
+}
+
+func (q *Queue) fits(c call) bool {
+	return q.hasFreeSlot() && q.fair.allows(c, q.limit(), q.cfg.Size > 0)
+}
+
+func (q *Queue) describe(r Request, now time.Time) call {
+	c := call{priority: min(max(r.Priority, Low), Critical), charge: r.Cost.Seconds(), fixed: r.Cost > 0}
+	if r.Caller != "" || q.tuner != nil {
+		c.route = q.routes.find(r.Route)
+	}
+	if r.Caller != "" {
+		if !c.fixed {
+			c.charge = cmp.Or(c.route.cost.value, q.fair.unit())
 		}
-		next, _ := l.ends(time.Now())
-		l.noteServed()
-		q.served++
-		q.active++
-		q.decide(next, nil)
+		c.caller = q.fair.find(r.Caller, now)
+	}
+	return c
+}
+
+// arrive reports whether r can have a slot at once. Those who wait choose first.
+func (q *Queue) arrive(r Request, now time.Time) (c call, fits bool) {
+	q.serve(now)
+	c = q.describe(r, now)
+	fits = q.fits(c)
+	q.noteDemand(c, fits, now)
+	return c, fits
+}
+
+func (q *Queue) noteDemand(c call, fits bool, now time.Time) {
+	q.fair.noteArrival(c, now)
+	if q.tuner != nil {
+		// Demand that only the cap holds back is no reason to raise the limit.
+		q.tuner.noteArrival(!fits && (q.cap == 0 || float64(q.cap) >= q.tuner.limit))
 	}
 }
 
-// pushOutBelow sheds the waiter who would be served last, if its priority is lower.
-func (q *Queue) pushOutBelow(priority Priority, now time.Time) bool {
-	for lower := Low; lower < priority; lower++ {
-		if l := q.line(lower); l.length > 0 {
-			_, last := l.ends(now)
-			q.decide(last, ErrShed)
-			return true
-		}
+// begin gives c a slot.
+func (q *Queue) begin(c call, now time.Time) call {
+	c.began = now
+	q.fair.charge(c)
+	q.occupy(&c)
+	if q.tuner != nil {
+		c.ticket = q.tuner.begin(c.route, now, q.active)
 	}
-	return false
+	return c
 }
 
-// shedHopeless sheds the oldest of a standing line while, at the pace seen since
-// they joined, their turn would come too late even if nobody else arrived.
-func (q *Queue) shedHopeless(priority Priority, now time.Time) {
-	higher := 0
-	for p := priority + 1; p <= Critical; p++ {
-		higher += q.line(p).length
-	}
-	for l := q.line(priority); l.stands(now); {
-		w := l.oldest
-		waited := now.Sub(w.joined)
-		// The calls in flight count as done, so that slow ones are not taken for a stall.
-		pace := float64(waited) / (float64(q.served-w.servedBefore) + float64(q.active))
-		if waited < standingAfter || pace*float64(higher+l.length) <= float64(w.wait-waited) {
-			return
-		}
-		q.decide(w, ErrShed)
-	}
+func (q *Queue) occupy(c *call) {
+	q.active++
+	q.fair.occupy(c)
+}
+
+func (q *Queue) vacate(c *call) {
+	q.active--
+	q.fair.vacate(c)
 }

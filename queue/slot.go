@@ -28,26 +28,53 @@ type Result struct {
 // Slot is the right to run. Use one copy of it only. Its methods may be called
 // from any goroutine, and do nothing on the zero Slot or once it has finished.
 type Slot struct {
-	queue            *Queue
-	released, paused bool // guarded by queue.mu
+	queue *Queue
+	// Guarded by queue.mu.
+	call     call
+	finished bool
+	paused   bool
+	held     time.Duration // before the latest pause
+	resuming *waiter
+}
+
+// call is what the queue keeps of a Request.
+type call struct {
+	caller   *caller // nil: it takes no part in fairness
+	route    *route  // nil: nothing needs its cost
+	charge   float64 // seconds that the caller is charged until the call ends
+	began    time.Time
+	ticket   ticket
+	priority Priority
+	fixed    bool // the charge is Request.Cost
+	heavy    bool // its caller was heavy when it took the slot
 }
 
 // Release is Finish with an Unknown outcome.
 func (s *Slot) Release() { s.Finish(Result{}) }
 
 // Finish gives the slot to the next in line.
-func (s *Slot) Finish(Result) {
+func (s *Slot) Finish(result Result) {
 	q := s.queue
 	if q == nil {
 		return
 	}
-	q.mu.Lock()
+	now := q.lock()
 	defer q.mu.Unlock()
-	if !s.released && !s.paused {
-		q.active--
-		q.serve()
+	if s.finished {
+		return
 	}
-	s.released = true
+	s.finished = true
+	s.giveUp(now)
+
+	c := s.call
+	q.fair.settle(c, s.held.Seconds())
+	if c.route != nil && result.Outcome != Unknown {
+		c.route.cost.add(s.held.Seconds(), 32)
+	}
+	if q.tuner != nil && c.route != nil {
+		q.tuner.end(c.ticket, c.route, s.held-min(max(result.Away, 0), s.held), result.Outcome, now)
+	}
+	q.serve(now)
 }
 
 // Pause gives the slot up while the call waits for something other than the
@@ -57,26 +84,75 @@ func (s *Slot) Pause() {
 	if q == nil {
 		return
 	}
-	q.mu.Lock()
+	now := q.lock()
 	defer q.mu.Unlock()
-	if !s.released && !s.paused {
-		s.paused = true
-		q.active--
-		q.serve()
-	}
+	s.giveUp(now)
+	q.serve(now)
 }
 
-// Resume takes a slot again after Pause. It fails only with the context's error.
-func (s *Slot) Resume(context.Context) error {
+// Resume takes a slot again after Pause: the next free one, ahead of the line
+// and whatever Config.Size is. It fails only with the context's error, and the
+// slot is then still paused.
+func (s *Slot) Resume(ctx context.Context) error {
 	q := s.queue
 	if q == nil {
 		return nil
 	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if !s.released && s.paused {
-		s.paused = false
-		q.active++
+	for {
+		w := s.askToResume()
+		if w == nil {
+			return nil
+		}
+		q.await(ctx, w)
+		if w.err == nil {
+			return nil
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		// Another goroutine's Resume gave up on the place that both shared.
 	}
-	return nil
+}
+
+// askToResume returns the place at which to wait, or nil if there is no need.
+func (s *Slot) askToResume() *waiter {
+	q := s.queue
+	now := q.lock()
+	defer q.mu.Unlock()
+	if s.finished || !s.paused {
+		return nil
+	}
+	q.serve(now)
+	switch {
+	case s.resuming != nil, !s.paused:
+	case q.hasFreeSlot():
+		s.takeBack(now)
+	default:
+		s.resuming = &waiter{resumes: s, decided: make(chan struct{}), recheck: q.rechecks()}
+		q.resuming.add(s.resuming)
+	}
+	return s.resuming
+}
+
+// The methods below need queue.mu.
+
+func (s *Slot) giveUp(now time.Time) {
+	q := s.queue
+	if s.resuming != nil {
+		q.decide(s.resuming, nil)
+	}
+	if s.paused {
+		return
+	}
+	s.paused = true
+	s.held += now.Sub(s.call.began)
+	q.vacate(&s.call)
+	if q.tuner != nil {
+		q.tuner.leave(&s.call.ticket, s.call.began)
+	}
+}
+
+func (s *Slot) takeBack(now time.Time) {
+	s.paused, s.call.began = false, now
+	s.queue.occupy(&s.call)
 }

@@ -1,0 +1,42 @@
+package queue
+
+import "hash/maphash"
+
+// maxRoutes bounds the routes that are told apart. Further ones share an entry.
+const maxRoutes = 512
+
+// route is what is known of one kind of work.
+type route struct {
+	hash uint64  // 0: the entry is free
+	cost average // seconds of slot time
+	routeLatency
+}
+
+// routes keeps hashes, not names, so a new route costs no allocation.
+type routes struct {
+	seed  maphash.Seed
+	table *[maxRoutes]route // made at first use
+}
+
+func (rs *routes) find(name string) *route {
+	if rs.table == nil {
+		rs.seed, rs.table = maphash.MakeSeed(), new([maxRoutes]route)
+	}
+	hash := max(maphash.String(rs.seed, name), 1)
+	for probe := range uint64(8) {
+		if r := &rs.table[(hash+probe)%maxRoutes]; r.hash == hash || r.hash == 0 {
+			r.hash = hash
+			return r
+		}
+	}
+	return &rs.table[hash%maxRoutes]
+}
+
+// average is the mean of the first values, and then a moving average.
+type average struct{ value, count float64 }
+
+// add takes in x. About the last span values count.
+func (a *average) add(x, span float64) {
+	a.count = min(a.count+1, span)
+	a.value += (x - a.value) / a.count
+}

@@ -1,0 +1,295 @@
+package queue
+
+import (
+	"cmp"
+	"math"
+	"time"
+)
+
+const (
+	// minLimit is below 1 because there may be more instances than the backend
+	// has use for. A part of a slot is a slot that rests between calls.
+	minLimit = 1.0 / 8
+	maxLimit = 1 << 16
+	maxRest  = time.Second
+	// minWindow and the mean latency are the least time between two changes of the limit.
+	minWindow = 25 * time.Millisecond
+)
+
+// tuner finds the limit at which calls are a little slower than on an idle
+// backend: there the backend does nearly its most, and is still quick. It has
+// no lock and no clock. Queue calls advance before anything else.
+type tuner struct {
+	limit, ceiling float64
+	credit         float64 // slot seconds; below 0, the part of a slot rests
+	now            time.Time
+
+	window   window
+	settling time.Time // calls that end before this ran under another limit
+	level    estimate
+	noise    float64 // the variance of one call's level
+	latency  float64 // the mean, in seconds
+	usage    float64 // the mean number of slots in use
+	pressure float64 // the part of recent arrivals that found no slot
+	streak   float64 // how many windows in a row have shown room to grow
+
+	lastQuick time.Time // when a call last ended without being slowed
+	lastMove  time.Time // when a call last began or ended
+
+	baseline baseline
+	dip      dip
+}
+
+// ticket is what the tuner notes when a call begins.
+type ticket struct {
+	window, dip uint32 // their ids, if the call counts in them
+	offset      float32
+	quiet       bool // it began while an unenforced limit had few calls
+}
+
+func newTuner(now time.Time, active int, cfg Config) *tuner {
+	t := &tuner{limit: 4, now: now, lastMove: now, noise: 0.25, streak: 4}
+	if cfg.Size == 0 {
+		t.limit = 8 // what does not fit is refused, not delayed
+	}
+	t.limit = max(t.limit, float64(active))
+	t.level.variance = 1
+	t.baseline.variance = t.noise / newRouteCalls
+	t.window.reopen(now)
+	t.setCeiling(cfg.Slots)
+	return t
+}
+
+func (t *tuner) setCeiling(slots int) {
+	t.ceiling = float64(cmp.Or(slots, maxLimit))
+	t.setLimit(t.limit)
+}
+
+func (t *tuner) setLimit(limit float64) { t.limit = min(max(limit, minLimit), t.ceiling) }
+
+// slots returns the whole slots and the part of a slot that are in force.
+func (t *tuner) slots() (whole int, part float64) {
+	limit := t.limit
+	if t.dip.limit > 0 {
+		limit = min(limit, t.dip.limit)
+	}
+	return int(limit), limit - float64(int(limit))
+}
+
+func (t *tuner) allows(active int) bool {
+	whole, part := t.slots()
+	return active < whole || active == whole && part > 0 && t.credit >= 0
+}
+
+// advance accounts for the time since the last call, in which active slots were held.
+func (t *tuner) advance(now time.Time, active int) {
+	elapsed := now.Sub(t.now).Seconds()
+	t.now = now
+	t.window.slotSeconds += elapsed * float64(active)
+	t.window.peak = max(t.window.peak, active)
+
+	whole, part := t.slots()
+	t.credit += elapsed * part
+	if active > whole {
+		t.credit -= elapsed
+	}
+	t.credit = min(max(t.credit, -part*maxRest.Seconds()), part*2*recheckEvery.Seconds())
+
+	t.advanceDip(now)
+	if t.dip.limit > 0 || now.Before(t.settling) {
+		return
+	}
+	if t.window.opened.Before(t.settling) {
+		t.window.reopen(now)
+	}
+	if t.windowIsOver(now) {
+		t.adjust(now)
+		t.window.reopen(now)
+	} else if t.window.full > 0 && now.Sub(t.lastMove).Seconds() > max(1, 4*t.latency) {
+		// Calls that never end hold every slot. One more will tell whether the backend is to blame.
+		t.setLimit(max(t.limit, float64(active+1)))
+		t.lastMove = now
+	}
+}
+
+func (t *tuner) noteArrival(full bool) {
+	t.window.arrivals++
+	if full {
+		t.window.full++
+	}
+}
+
+// noteUnenforced records that calls run whatever the limit is.
+func (t *tuner) noteUnenforced() { t.window.unenforced = true }
+
+func (t *tuner) begin(r *route, now time.Time, active int) (tk ticket) {
+	t.lastMove = now
+	if r == nil {
+		return tk
+	}
+	if w := &t.window; r.calls > 0 {
+		tk.window, tk.offset = w.id, float32(r.offset)
+		w.running.n++
+		w.running.began += now.Sub(w.opened).Seconds()
+		w.running.offsets += float64(tk.offset)
+	}
+	tk.dip = t.dip.admit(now)
+	tk.quiet = t.window.unenforced && float64(active) <= max(1, min(t.usage, t.limit)/2)
+	return tk
+}
+
+// leave records that a call holds its slot no longer.
+func (t *tuner) leave(tk *ticket, began time.Time) {
+	t.lastMove = t.now
+	if w := &t.window; tk.window == w.id {
+		w.running.n--
+		w.running.began -= began.Sub(w.opened).Seconds()
+		w.running.offsets -= float64(tk.offset)
+	}
+	tk.window = 0
+}
+
+func (t *tuner) end(tk ticket, r *route, took time.Duration, outcome Outcome, now time.Time) {
+	if outcome != Completed && outcome != TimedOut {
+		return
+	}
+	level := logLatency(took) - r.offset
+	switch {
+	case outcome == TimedOut && now.Sub(t.lastQuick) > took/4:
+		t.window.timeouts++
+		return
+	case outcome == TimedOut && r.calls < newRouteCalls:
+		return
+	case outcome == TimedOut:
+		// Other calls are quick, so this one may be slow for reasons of its own.
+		level = min(level+math.Ln2, t.level.value+1)
+	case r.calls < newRouteCalls:
+		r.calls++
+		r.offset += (level - t.newRouteLevel()) / r.calls
+		level = logLatency(took) - r.offset
+	}
+	if outcome == Completed && level < t.baseline.value+t.margin() {
+		t.lastQuick = now
+	}
+	if tk.dip != 0 && tk.dip == t.dip.id {
+		t.dip.levels.add(level)
+	}
+	if tk.quiet {
+		t.baseline.variance += 1e-4
+		t.baseline.blend(estimate{level, t.noise})
+	}
+	t.window.add(r, level, took)
+}
+
+// newRouteLevel is the level at which a new route's calls are taken to run.
+func (t *tuner) newRouteLevel() float64 {
+	if t.pressure < 0.5 || t.streak > 0 {
+		return t.baseline.value
+	}
+	return t.level.value
+}
+
+// margin is how far the level may rise above the baseline. It is wider for a
+// small limit, so that instances which share a backend tend to equal limits.
+func (t *tuner) margin() float64 {
+	return min(pM0+pM1/math.Sqrt(t.limit), pMmax) + min(pSD*math.Sqrt(t.baseline.variance), 0.3)
+}
+
+func (t *tuner) windowIsOver(now time.Time) bool {
+	w := &t.window
+	elapsed := now.Sub(w.opened).Seconds()
+	if elapsed < max(minWindow.Seconds(), t.latency) {
+		return false
+	}
+	ended := w.levels.n + w.timeouts
+	return ended >= 4 || ended > 0 && elapsed > max(0.25, 2*t.latency) || t.stalled(now)
+}
+
+// stalled reports whether the running calls are far older than their routes' calls usually get.
+func (t *tuner) stalled(now time.Time) bool {
+	w := &t.window
+	return w.running.n >= 2 && now.Sub(w.opened) > 10*minWindow &&
+		w.runningLevel(now) > t.level.value+1+2*math.Sqrt(t.noise)
+}
+
+// adjust sets the limit from a window that is over.
+func (t *tuner) adjust(now time.Time) {
+	w := &t.window
+	elapsed := now.Sub(w.opened).Seconds()
+	t.usage = w.slotSeconds / elapsed
+	if w.arrivals > 0 {
+		t.pressure += (w.full/w.arrivals - t.pressure) * min(elapsed/0.5, w.arrivals/16, 1)
+	}
+	if w.timeouts >= w.levels.n { // or a stall, which has neither
+		t.streak, t.baseline.cut = 0, cut{}
+		t.setLimit(min(t.limit, float64(max(w.peak, 1))) / 2)
+		return
+	}
+
+	seen := t.measure(elapsed)
+	t.learnUnloaded(seen)
+	excess := seen.value - t.baseline.value - t.margin() - t.tolerance()
+	// Trust a small sample in part, but wholly in what is too large to be noise.
+	trust := pTrust / (pTrust + seen.variance)
+	sure := math.Copysign(max(math.Abs(excess)-2.5*math.Sqrt(seen.variance), 0), excess)
+	step := pGain * (trust*excess + (1-trust)*sure)
+
+	switch {
+	case w.unenforced && t.level.value > t.baseline.value+t.margin():
+		// The level comes from the slots in use, not from the limit.
+		want := max(t.usage, 1) * math.Exp(t.baseline.value+t.margin()-t.level.value)
+		t.setLimit(t.limit + (want-t.limit)*trust/2)
+	case excess < 0:
+		t.grow(-step, trust)
+	case !t.cutsDoNotHelp():
+		t.streak = 0
+		t.setLimit(min(t.limit, float64(max(w.peak, 1))) * math.Exp(-min(step+sure/4, 1.2)))
+		if step > 0.15 {
+			t.settling = now.Add(duration(min(w.seconds/w.levels.n, 4*t.latency)))
+		}
+	}
+}
+
+// measure returns the window's level, and updates what follows from it.
+func (t *tuner) measure(elapsed float64) estimate {
+	s := &t.window.levels
+	if s.n > 1 {
+		spread := (s.squares - s.sum*s.mean()) / (s.n - 1)
+		t.noise = max(t.noise+(min(spread, 4*t.noise+0.1)-t.noise)*min((s.n-1)/64, 0.25), 0.003)
+	}
+	latency := t.window.seconds / s.n
+	t.latency += (latency - t.latency) * min(s.n/16, 0.5)
+	t.dip.latency.add(latency, max(4, 64/s.n))
+
+	seen := estimate{s.mean(), t.noise / s.n}
+	t.level.variance += 0.003
+	t.level.expect(seen)
+	t.level.blend(seen)
+	return seen
+}
+
+// tolerance is a further margin for an instance that turns nobody away: a cut
+// would then cost requests, and only perhaps gain speed.
+func (t *tuner) tolerance() float64 {
+	return 0.5 * max(1-max(2*t.pressure, 2*t.baseline.relief/t.margin()), 0)
+}
+
+// grow raises the limit by step, and faster while the backend shows no sign of load.
+func (t *tuner) grow(step, trust float64) {
+	t.baseline.cut = cut{}
+	if t.level.value < t.baseline.value+t.margin()/2 {
+		t.streak += trust
+	} else {
+		t.streak = 0
+	}
+	step = max(step, pStreak*(t.streak-pStreak0))
+	headroom := 3*float64(t.window.peak) + 8
+	t.setLimit(max(t.limit, min(t.limit*math.Exp(min(step, math.Ln2)), headroom)))
+}
+
+var (
+	pM0, pM1, pMmax, pSD = 0.08, 0.35, 0.55, 1.0
+	pTrust, pGain        = 0.02, 0.4
+	pStreak, pStreak0    = 0.15, 1.0
+	pDepth, pDrift       = 2.2, 0.0005
+)
