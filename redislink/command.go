@@ -2,10 +2,9 @@ package redislink
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -18,9 +17,50 @@ type Command struct {
 	Args []any
 	// Exempt sends the command even when the budget is spent.
 	Exempt bool
+	// Bulk marks a command whose reply may be larger than 32 KiB. One whose
+	// arguments are that large needs no mark. Bulk travels apart from other
+	// commands, may take 500ms longer than the timeout while the server answers
+	// those, and never makes it count as down.
+	Bulk bool
 
-	script *Script
-	probe  bool // sent even to a server that is down
+	script  *Script
+	purpose purpose
+}
+
+// purpose tells the link's own commands, which are sent even to a server that is down.
+type purpose uint8
+
+const (
+	work       purpose = iota
+	heartbeat          // it writes, and can bring a server back
+	inspection         // it says nothing of the server's health
+)
+
+// bytes estimates the size of the command and its reply.
+func (c Command) bytes() (n int) {
+	for _, arg := range c.Args {
+		switch arg := arg.(type) {
+		case string:
+			n += len(arg)
+		case []byte:
+			n += len(arg)
+		}
+	}
+	if c.Bulk {
+		n += 2 * bulkBytes
+	}
+	return n
+}
+
+// name is the same for all uses of one command or script.
+func (c Command) name() (name string) {
+	if c.script != nil {
+		return c.script.digest
+	}
+	if len(c.Args) > 0 {
+		name, _ = c.Args[0].(string)
+	}
+	return name
 }
 
 // Script is a Lua script, sent by its digest and by its source when Redis lacks it.
@@ -49,24 +89,7 @@ func (c Command) withSource() []any {
 	return slices.Concat([]any{"eval", c.script.source}, c.Args[2:])
 }
 
-// Scope is the context of one request. After one of its calls has timed out,
-// the others fail at once, so that Redis costs a request one timeout at most.
-type Scope struct {
-	context.Context
-	timedOut atomic.Bool
-}
-
-type scopeKey struct{}
-
-// Value implements context.Context.
-func (s *Scope) Value(key any) any {
-	if key == (scopeKey{}) {
-		return s
-	}
-	return s.Context.Value(key)
-}
-
-// Do sends c and waits for its reply, for the link's timeout at most.
+// Do sends c and waits for its reply, for the link's timeout at most (but see Bulk).
 // Cancelling ctx does not end the wait: a command once sent takes effect anyway.
 func (l *Link) Do(ctx context.Context, c Command) *redis.Cmd {
 	return l.DoAll(ctx, c)[0]
@@ -77,7 +100,7 @@ func (l *Link) Do(ctx context.Context, c Command) *redis.Cmd {
 func (l *Link) DoAll(ctx context.Context, commands ...Command) []*redis.Cmd {
 	scope, _ := ctx.Value(scopeKey{}).(*Scope)
 	replies := make([]*redis.Cmd, len(commands))
-	trip, affordable := newTrip(l.timeout, len(commands)), l.afford(commands, scope)
+	trip, affordable := newTrip(l, len(commands)), l.afford(commands, scope)
 	for i, c := range commands {
 		switch server := l.serverFor(c, scope); {
 		case server == nil:
@@ -93,9 +116,7 @@ func (l *Link) DoAll(ctx context.Context, commands ...Command) []*redis.Cmd {
 	}
 	trip.start()
 
-	if !trip.wait(l.timeout) && scope != nil {
-		scope.timedOut.Store(true)
-	}
+	scope.waited(trip, trip.wait())
 	for i := range trip.calls {
 		if replies[i] == nil {
 			replies[i] = l.settle(&trip.calls[i])
@@ -107,7 +128,7 @@ func (l *Link) DoAll(ctx context.Context, commands ...Command) []*redis.Cmd {
 // serverFor returns nil if c must not be sent.
 func (l *Link) serverFor(c Command, scope *Scope) *server {
 	server := l.servers.forKey(c.Key)
-	if server == nil || server.down.Load() && !c.probe || scope != nil && scope.timedOut.Load() {
+	if server == nil || server.down.Load() && c.purpose == work || !scope.allows(c) {
 		return nil
 	}
 	return server
@@ -134,98 +155,43 @@ func (l *Link) settle(c *call) *redis.Cmd {
 	if c.answered.Load() {
 		err = c.cmd.Err()
 	}
-	// A heartbeat has written nothing, whatever its error.
-	if err == nil || !c.command.probe && !isOutage(err) {
-		c.server.succeeded(c.command.probe)
+	server, v := c.lane.server, classify(err, c.command.script)
+	switch {
+	case c.command.purpose == inspection:
+		return failed(err)
+	case c.command.purpose == heartbeat && err == nil:
+		server.heartbeatSucceeded(c.ended - c.trip.began)
 		return c.cmd
+	case c.command.purpose == heartbeat || v == outage: // a heartbeat has written nothing, whatever its error
+		c.blame(err)
+	case v == answer:
+		server.succeeded()
+		l.refusals.accepted(c)
+		return c.cmd
+	default:
+		l.refusals.refused(c, err, v)
 	}
 	l.failures.Add(1)
-	if !slices.Contains(c.trip.blamed, c.server) {
-		c.trip.blamed = append(c.trip.blamed, c.server)
-		c.server.failed(c.command.probe, err)
+	if v == scriptError && c.command.purpose == work {
+		return c.cmd
 	}
 	return failed(fmt.Errorf("%w: %w", ErrUnavailable, err))
+}
+
+// blame holds a failure against the call's server, unless it was only late, and
+// that is explained: it is bulk, or the server went on answering others in time.
+func (c *call) blame(err error) {
+	t, server := c.trip, c.lane.server
+	othersAnswered := server.repliedInTime.Load() > int64(t.began+t.link.timeout/4)
+	if !isReply(err) && c.lane == &server.bulk || errors.Is(err, errTimeout) && othersAnswered || slices.Contains(t.blamed, server) {
+		return
+	}
+	t.blamed = append(t.blamed, server)
+	server.failed(c.command.purpose == heartbeat, err)
 }
 
 func failed(err error) *redis.Cmd {
 	cmd := redis.NewCmd(context.Background())
 	cmd.SetErr(err)
 	return cmd
-}
-
-// trip is the calls that one caller waits for together.
-type trip struct {
-	calls    []call
-	deadline time.Time
-	pending  atomic.Int32
-	done     chan struct{}
-	blamed   []*server // one late round trip is one failure, however many calls it held
-}
-
-func newTrip(timeout time.Duration, calls int) *trip {
-	return &trip{calls: make([]call, calls), deadline: time.Now().Add(timeout)}
-}
-
-// start hands each server all of its calls at once, so that they share a round trip.
-func (t *trip) start() {
-	if t.pending.Load() == 0 {
-		return
-	}
-	t.done = make(chan struct{})
-	for i := range t.calls {
-		if c := &t.calls[i]; c.server != nil && !c.queued {
-			c.server.enqueue(t.calls[i:])
-		}
-	}
-}
-
-// wait reports whether every call was answered in time.
-func (t *trip) wait(timeout time.Duration) bool {
-	if t.done == nil {
-		return true
-	}
-	timer := time.NewTimer(timeout)
-	defer timer.Stop()
-	select {
-	case <-t.done:
-		return true
-	case <-timer.C:
-	}
-	// Waking late means that this process was starved, and the reply is
-	// probably in the socket already. That is no reason to distrust Redis.
-	if time.Since(t.deadline) > timeout/10 {
-		timer.Reset(timeout / 2)
-		select {
-		case <-t.done:
-		case <-timer.C:
-		}
-	}
-	return t.pending.Load() == 0
-}
-
-// call is one command on its way. Its sender owns cmd until answered is set.
-type call struct {
-	trip     *trip
-	server   *server
-	command  Command
-	cmd      *redis.Cmd
-	queued   bool
-	answered atomic.Bool
-}
-
-func (c *call) prepare(t *trip, s *server, command Command) {
-	c.trip, c.server, c.command = t, s, command
-	t.pending.Add(1)
-}
-
-func (c *call) finish() {
-	c.answered.Store(true)
-	if c.trip.pending.Add(-1) == 0 {
-		close(c.trip.done)
-	}
-}
-
-func (c *call) abandon(err error) {
-	c.cmd = failed(err)
-	c.finish()
 }

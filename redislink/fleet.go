@@ -2,12 +2,12 @@ package redislink
 
 import (
 	"context"
+	"crypto/rand"
 	"sync/atomic"
 	"time"
 )
 
 const (
-	beatEvery = 200 * time.Millisecond
 	// memberFor is how long an instance counts after its last heartbeat.
 	memberFor = 3 * time.Second
 	// After an outage the instances rejoin one by one, so a smaller count is
@@ -17,24 +17,38 @@ const (
 	dropGuessAfter = 500 * time.Millisecond
 )
 
-// Both scripts write first, because a full Redis refuses only a script's first
-// write. Both end with an echo, by which the bus knows that it still hears.
-// An ACL may forbid the echo, which must not cost the use of keys.
-var (
-	joinScript = NewScript(`
+// process tells this process's links from all others. It never changes.
+var process = rand.Text()[:16]
+
+// joinScript renews a link's place in the fleet, KEYS[1], and returns the fleet's
+// size and Redis's words against the echo, if any.
+//
+// KEYS[2] lists the links of one process, as g or l and an id. While a gateway is
+// among them, only gateways are in the fleet.
+var joinScript = NewScript(`
+local fleet, links, probe = KEYS[1], KEYS[2], KEYS[3]
+local life, channel, proof, kind, id = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+redis.call('SET', probe, '', 'PX', life) -- first, because a full Redis refuses only a script's first write
+redis.call('GET', probe)
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-redis.call('ZADD', KEYS[1], now, ARGV[1])
-redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - ARGV[2])
-redis.call('PEXPIRE', KEYS[1], ARGV[2])
-redis.pcall('PUBLISH', ARGV[3], '')
-return redis.call('ZCARD', KEYS[1])`)
+local function renew(key, member)
+  redis.call('ZADD', key, now, member)
+  redis.call('ZREMRANGEBYSCORE', key, '-inf', now - life)
+  redis.call('PEXPIRE', key, life)
+end
+renew(fleet, id)
+renew(links, kind .. id)
 
-	probeScript = NewScript(`
-redis.call('SET', KEYS[1], '', 'PX', ARGV[1])
-redis.pcall('PUBLISH', ARGV[2], '')
-return 1`)
-)
+local plain, gateway = {}, false
+for _, link in ipairs(redis.call('ZRANGE', links, 0, -1)) do
+  if string.sub(link, 1, 1) == 'g' then gateway = true else plain[#plain + 1] = string.sub(link, 2) end
+end
+if gateway and #plain > 0 then redis.call('ZREM', fleet, unpack(plain)) end
+
+-- An ACL may forbid the echo, which must not cost the use of keys.
+local echo = channel ~= '' and redis.pcall('PUBLISH', channel, proof)
+return {redis.call('ZCARD', fleet), type(echo) == 'table' and echo.err or ''}`)
 
 // fleet is the number of live instances. Only the heartbeat changes it.
 type fleet struct {
@@ -65,55 +79,16 @@ func (f *fleet) observe(count int64) bool {
 
 func (l *Link) fleetKey() string { return l.Key("{fleet}") }
 
-func (l *Link) heartbeat() {
-	tick := time.NewTicker(beatEvery)
-	defer tick.Stop()
-	for {
-		l.servers.refresh(l.life)
-		l.beat()
-		select {
-		case <-tick.C:
-		case <-l.beatSoon:
-		case <-l.life.Done():
-			return
-		}
-	}
-}
+func (l *Link) processKey() string { return l.Key("{fleet}:v1:process:" + process) }
 
-func (l *Link) beatNow() {
-	select {
-	case l.beatSoon <- struct{}{}:
-	default:
-	}
-}
-
-// beat writes to every server in use.
-func (l *Link) beat() {
-	home := l.servers.forKey(l.fleetKey())
-	beats := []Command{joinScript.Command([]string{l.fleetKey()}, l.id, memberFor.Milliseconds(), l.bus.echo)}
-	for _, s := range l.servers.all() {
-		if s != home {
-			beats = append(beats, probeScript.Command([]string{s.probeKey}, memberFor.Milliseconds(), l.bus.echo))
-		}
-	}
-	for i := range beats {
-		beats[i].Exempt, beats[i].probe = true, true
-	}
-
-	count, err := l.DoAll(l.life, beats...)[0].Int64()
-	if err != nil {
-		l.fleet.smallerSince = time.Time{}
-		return
-	}
-	if l.fleet.observe(count) {
-		l.budget.divide(int(count))
-		l.log.Info("fleet size changed", "instances", count)
-	}
-	if !l.bus.hearing.Load() {
-		l.bus.epoch.Add(1) // others can broadcast, and we would not know
-	}
+// join echoes on the channel, unless that is empty.
+func (l *Link) join(channel string) Command {
+	keys := []string{l.fleetKey(), l.processKey(), l.Key("{fleet}:v1:probe")}
+	return joinScript.Command(keys, memberFor.Milliseconds(), channel, l.proof(), l.kind, l.id)
 }
 
 func (l *Link) leaveFleet() {
-	l.Do(context.Background(), Command{Key: l.fleetKey(), Args: []any{"zrem", l.fleetKey(), l.id}, Exempt: true})
+	l.DoAll(context.Background(),
+		Command{Key: l.fleetKey(), Args: []any{"zrem", l.fleetKey(), l.id}, Exempt: true},
+		Command{Key: l.fleetKey(), Args: []any{"zrem", l.processKey(), l.kind + l.id}, Exempt: true})
 }

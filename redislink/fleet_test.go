@@ -51,6 +51,41 @@ func TestFleetSizeFollowsItsMembers(t *testing.T) {
 	}
 }
 
+func TestProcessCountsOnceBesideAGateway(t *testing.T) {
+	t.Parallel()
+	eachServer(t, func(t *testing.T, s redistest.Server) {
+		client := redistest.Client(t, s.Addr())
+		// This is how instances of every version count.
+		members := func() int64 { return client.ZCard(t.Context(), "shop:{fleet}").Val() }
+		awaitMembers := func(want int64) {
+			t.Helper()
+			redistest.Eventually(t, "the fleet has its members", func() bool { return members() == want })
+		}
+		early := connect(t, client, redislink.Config{})
+		gateway := connect(t, client, redislink.Config{Gateway: true})
+		late := connect(t, redistest.Client(t, s.Addr()), redislink.Config{})
+		throughout(t, 500*ms, "the process counts once", func() bool {
+			return members() == 1 && early.FleetSize() == 1 && gateway.FleetSize() == 1 && late.FleetSize() == 1
+		})
+		early.awaitBroadcast(key, "still apart", late)
+
+		second := connect(t, client, redislink.Config{Gateway: true})
+		early.awaitFleet(2)
+		second.Close()
+		awaitMembers(1)
+		gateway.Close()
+		awaitMembers(2)
+		redistest.CheckKeys(t, client, "shop:")
+	})
+}
+
+func TestGatewayInAnotherProcessDoesNotStandForALink(t *testing.T) {
+	t.Parallel()
+	s := redistest.Mini(t)
+	startChild(t, s.Addr())
+	connect(t, redistest.Client(t, s.Addr()), redislink.Config{}).awaitFleet(2)
+}
+
 func TestBroadcastsReachTheirTopicInTheirFleet(t *testing.T) {
 	t.Parallel()
 	eachServer(t, func(t *testing.T, s redistest.Server) {

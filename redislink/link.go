@@ -20,7 +20,7 @@ import (
 
 var (
 	// ErrUnavailable means that Redis gave no usable answer: it is down, slow,
-	// read-only or full. After a timeout the command may still have run.
+	// read-only or full, or forbids the command. After a timeout the command may still have run.
 	ErrUnavailable = errors.New("redis is unavailable")
 	// ErrOverBudget means that a command was not sent, because of
 	// Config.MaxRate. It matches ErrUnavailable too.
@@ -39,6 +39,9 @@ type Config struct {
 	MaxRate float64
 	// Logger receives changes of health and fleet size. Default: nothing is logged.
 	Logger *slog.Logger
+	// Gateway marks a gateway's own link, and only package gateway needs it. The
+	// other links of its process and prefix then do not add to the fleet's size.
+	Gateway bool
 }
 
 // A Link sends commands to one Redis, Sentinel group or Cluster. Concurrent
@@ -49,6 +52,8 @@ type Config struct {
 type Link struct {
 	prefix  string
 	id      string
+	kind    string // g for a gateway's link, and l for any other
+	started time.Time
 	timeout time.Duration
 	log     *slog.Logger
 
@@ -56,13 +61,15 @@ type Link struct {
 	fleet    *fleet
 	bus      *bus
 	budget   *budget
+	refusals refusals
 	beatSoon chan struct{}
 
 	calls, failures atomic.Uint64
 
 	life      context.Context
 	stop      context.CancelFunc
-	loops     sync.WaitGroup
+	beating   sync.WaitGroup
+	feeds     sync.WaitGroup
 	closeOnce sync.Once
 }
 
@@ -70,8 +77,8 @@ type Link struct {
 // Sentinel) or a *redis.ClusterClient, and stays the caller's to close. It
 // waits briefly for the first heartbeat, and succeeds even if Redis is down.
 //
-// To a Cluster the link opens connections of its own, with the client's
-// options but without the hooks added to it.
+// The link's commands do not pass through the client's hooks. To a Cluster it
+// opens connections of its own, with the client's options.
 func New(client redis.UniversalClient, cfg Config) (*Link, error) {
 	switch {
 	case strings.ContainsAny(cfg.Prefix, "{}"):
@@ -86,11 +93,17 @@ func New(client redis.UniversalClient, cfg Config) (*Link, error) {
 	l := &Link{
 		prefix:   cmp.Or(cfg.Prefix, "snowshed"),
 		id:       rand.Text()[:16],
+		kind:     "l",
+		started:  time.Now(),
 		timeout:  cmp.Or(cfg.Timeout, 50*time.Millisecond),
 		log:      cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
 		fleet:    newFleet(max(cfg.Instances, 1)),
 		beatSoon: make(chan struct{}, 1),
 	}
+	if cfg.Gateway {
+		l.kind = "g"
+	}
+	l.refusals.log = l.log
 	var err error
 	if l.servers, err = newTopology(l, client); err != nil {
 		return nil, err
@@ -98,8 +111,7 @@ func New(client redis.UniversalClient, cfg Config) (*Link, error) {
 	l.budget = newBudget(cfg.MaxRate, l.FleetSize())
 	l.bus = newBus(l)
 	l.life, l.stop = context.WithCancel(context.Background())
-	l.loops.Go(l.heartbeat)
-	l.loops.Go(l.bus.listen)
+	l.beating.Go((&heart{Link: l}).run)
 
 	select {
 	case <-l.bus.firstHeard:
@@ -112,9 +124,10 @@ func New(client redis.UniversalClient, cfg Config) (*Link, error) {
 func (l *Link) Close() {
 	l.closeOnce.Do(func() {
 		l.stop()
-		l.loops.Wait()
+		l.beating.Wait()
 		l.leaveFleet()
 		l.servers.close()
+		l.feeds.Wait()
 	})
 }
 
@@ -135,7 +148,8 @@ func (l *Link) Healthy(key string) bool {
 
 // Status is the link's view of Redis at one moment.
 type Status struct {
-	// Healthy says that every server in use answers and takes writes.
+	// Healthy says that every server in use answers and takes writes, and
+	// that no command is being refused.
 	Healthy bool `json:"healthy"`
 	// Hearing says that the fleet's broadcasts arrive.
 	Hearing   bool `json:"hearing"`
@@ -143,24 +157,31 @@ type Status struct {
 	// Calls counts the commands sent, and Failures those with no usable answer.
 	Calls    uint64 `json:"calls"`
 	Failures uint64 `json:"failures"`
+	// Refusal is Redis's own words while it keeps refusing some or all of our commands.
+	Refusal string `json:"refusal,omitempty"`
 }
 
 // Status reports on Redis without calling it.
 func (l *Link) Status() Status {
 	known := l.servers.all()
-	healthy := len(known) > 0
+	refusal := l.refusals.lasting()
+	healthy := len(known) > 0 && refusal == ""
 	for _, s := range known {
-		healthy = healthy && !s.down.Load()
+		healthy, refusal = healthy && !s.down.Load(), cmp.Or(s.whyDown(), refusal)
 	}
 	return Status{
 		Healthy:   healthy,
-		Hearing:   l.bus.hearing.Load(),
+		Hearing:   l.bus.hearing(),
 		FleetSize: l.FleetSize(),
 		Calls:     l.calls.Load(),
 		Failures:  l.failures.Load(),
+		Refusal:   cmp.Or(refusal, l.bus.refusal()),
 	}
 }
 
 // patience bounds the work on a socket that a caller has given up on. It is
 // longer than the timeout so that a slow handshake can still yield a connection.
 func (l *Link) patience() time.Duration { return max(l.timeout, 500*time.Millisecond) }
+
+// now is the time since the link started, by the monotonic clock.
+func (l *Link) now() time.Duration { return time.Since(l.started) }

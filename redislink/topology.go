@@ -43,10 +43,11 @@ type topology struct {
 
 func newTopology(l *Link, client redis.UniversalClient) (*topology, error) {
 	t := &topology{link: l, masters: map[*redis.Client]*server{}}
+	t.life, t.stop = context.WithCancel(context.Background())
 	switch c := client.(type) {
 	case *redis.Client:
 		if c != nil {
-			t.single = t.newServer(c, l.fleetKey())
+			t.single = newServer(t.life, l, c, l.fleetKey())
 			t.masters[c] = t.single
 		}
 	case *redis.ClusterClient:
@@ -55,9 +56,9 @@ func newTopology(l *Link, client redis.UniversalClient) (*topology, error) {
 		}
 	}
 	if t.single == nil && t.cluster == nil {
+		t.stop()
 		return nil, fmt.Errorf("redislink: the client is a %T; pass a non-nil *redis.Client or *redis.ClusterClient", client)
 	}
-	t.life, t.stop = context.WithCancel(context.Background())
 	return t, nil
 }
 
@@ -70,14 +71,6 @@ func impatientCopy(cluster *redis.ClusterClient, patience time.Duration) *redis.
 	opt.ContextTimeoutEnabled, opt.DialerRetries, opt.MaxRetries = true, 1, -1
 	opt.ReadOnly, opt.RouteByLatency, opt.RouteRandomly = false, false, false
 	return redis.NewClusterClient(&opt)
-}
-
-func (t *topology) newServer(node *redis.Client, probeKey string) *server {
-	return &server{
-		link:     t.link,
-		client:   node.WithTimeout(t.link.patience()), // shares the node's pool and hooks
-		probeKey: probeKey,
-	}
 }
 
 func (t *topology) probeKey(n int) string { return t.link.Key("probe:" + strconv.Itoa(n)) }
@@ -116,7 +109,8 @@ func (t *topology) forKey(key string) *server {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if found && t.masters[node] == nil && !t.closed {
-		t.masters[node] = t.newServer(node, probeKey)
+		t.masters[node] = newServer(t.life, t.link, node, probeKey)
+		t.link.beatNow()
 	}
 	return t.masters[node]
 }
@@ -134,7 +128,7 @@ func (t *topology) refresh(ctx context.Context) {
 		return
 	}
 	if !t.mapped.Load() {
-		ctx, cancel := context.WithTimeout(ctx, 4*t.link.patience())
+		ctx, cancel := context.WithTimeout(ctx, 4*t.link.patience()+signInAllowance)
 		defer cancel()
 		_, err := t.cluster.MasterForKey(ctx, t.link.fleetKey())
 		t.mapped.Store(err == nil || errors.Is(err, redis.ErrClusterTopologyUnhealthy))
@@ -156,7 +150,7 @@ func (t *topology) refresh(ctx context.Context) {
 
 func (t *topology) forget(s *server) {
 	s.close()
-	t.link.log.Info("redis shard has moved", "from", s.client.Options().Addr)
+	t.link.log.Info("redis shard has moved", "from", s.addr())
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	maps.DeleteFunc(t.masters, func(_ *redis.Client, known *server) bool { return known == s })

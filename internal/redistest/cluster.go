@@ -25,10 +25,10 @@ type ClusterGroup struct {
 	nodes []*redis.Client // the masters, then the replicas
 }
 
-// Cluster starts three masters.
-func Cluster(t testing.TB) *ClusterGroup {
+// Cluster starts three masters, and passes args to each.
+func Cluster(t testing.TB, args ...string) *ClusterGroup {
 	t.Helper()
-	return startCluster(t, 0)
+	return startCluster(t, 0, args...)
 }
 
 // ClusterWithReplicas starts three masters, each with a replica that can take over.
@@ -37,14 +37,16 @@ func ClusterWithReplicas(t testing.TB) *ClusterGroup {
 	return startCluster(t, shardCount)
 }
 
-func startCluster(t testing.TB, replicas int) *ClusterGroup {
+func startCluster(t testing.TB, replicas int, args ...string) *ClusterGroup {
 	t.Helper()
 	ctx := context.Background()
 	g := &ClusterGroup{t: t}
 	for i := range shardCount + replicas {
-		s := Real(t, "--cluster-enabled", "yes", "--cluster-node-timeout", "1000",
+		s := Real(t, append([]string{
+			"--cluster-enabled", "yes", "--cluster-node-timeout", "1000",
 			"--cluster-require-full-coverage", "no", "--cluster-replica-validity-factor", "0",
-			"--repl-diskless-sync-delay", "0", "--repl-ping-replica-period", "1")
+			"--repl-diskless-sync-delay", "0", "--repl-ping-replica-period", "1",
+		}, args...)...)
 		node := Client(t, s.Addr())
 		must(t, node.Do(ctx, "CLUSTER", "SET-CONFIG-EPOCH", i+1).Err())
 		if i < shardCount {

@@ -3,6 +3,7 @@ package redistest
 import (
 	"bytes"
 	"context"
+	"math"
 	"net"
 	"sync"
 	"testing"
@@ -22,6 +23,8 @@ type Proxy struct {
 	mu       sync.Mutex // guards what the connections read
 	upstream string
 	delay    time.Duration
+	perByte  float64       // nanoseconds
+	busyTill time.Time     // when the replies so far will have passed a throttled link
 	resume   chan struct{} // non-nil while hung
 }
 
@@ -66,9 +69,31 @@ func (p *Proxy) Slow(d time.Duration) {
 	p.delay = d
 }
 
-// Mend ends Cut, Hang and Slow.
+// Throttle lets the replies on all connections share a link of that many bytes a second.
+func (p *Proxy) Throttle(bytesPerSecond float64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.perByte = float64(time.Second) / bytesPerSecond
+}
+
+// takeTurn returns when n more bytes will have passed the link, or zero if it is not throttled.
+func (p *Proxy) takeTurn(n int) time.Time {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.perByte == 0 {
+		return time.Time{}
+	}
+	if now := time.Now(); p.busyTill.Before(now) {
+		p.busyTill = now
+	}
+	p.busyTill = p.busyTill.Add(time.Duration(p.perByte * float64(n)))
+	return p.busyTill
+}
+
+// Mend ends Cut, Hang, Slow and Throttle.
 func (p *Proxy) Mend() {
 	p.Slow(0)
+	p.Throttle(math.Inf(1))
 	p.release()
 
 	p.faults.Lock()
@@ -167,7 +192,7 @@ func (p *Proxy) forward(ctx context.Context, to, from net.Conn, replies bool) {
 		}
 	})
 	for next := range inTransit {
-		if !p.await(ctx, next.due) {
+		if !p.await(ctx, next.due) || replies && !p.await(ctx, p.takeTurn(len(next.data))) {
 			return
 		}
 		if _, err := to.Write(next.data); err != nil {

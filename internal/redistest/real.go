@@ -18,10 +18,11 @@ var starting sync.Mutex
 
 // RealServer is a redis-server process that keeps no data on disk.
 type RealServer struct {
-	t    testing.TB
-	addr string
-	dir  string
-	args []string
+	t      testing.TB
+	binary string
+	addr   string
+	dir    string
+	args   []string
 
 	mu     sync.Mutex
 	cmd    *exec.Cmd // nil while killed
@@ -30,6 +31,7 @@ type RealServer struct {
 
 // Real starts redis-server with args, such as "--maxmemory", "2mb". Without one
 // on the PATH it skips the test, or fails it if SNOWSHED_REQUIRE_REDIS is 1.
+// SNOWSHED_REDIS_SERVER names another binary, such as a valkey-server.
 func Real(t testing.TB, args ...string) *RealServer {
 	t.Helper()
 	return startReal(t, FreeAddr(t), "", args...)
@@ -37,13 +39,7 @@ func Real(t testing.TB, args ...string) *RealServer {
 
 func startReal(t testing.TB, addr, config string, args ...string) *RealServer {
 	t.Helper()
-	if _, err := exec.LookPath("redis-server"); err != nil {
-		if os.Getenv("SNOWSHED_REQUIRE_REDIS") == "1" {
-			t.Fatalf("SNOWSHED_REQUIRE_REDIS is set: %v", err)
-		}
-		t.Skip("redis-server is not on the PATH")
-	}
-	s := &RealServer{t: t, addr: addr, dir: t.TempDir()}
+	s := &RealServer{t: t, binary: binary(t), addr: addr, dir: t.TempDir()}
 	configFile := filepath.Join(s.dir, "redis.conf")
 	must(t, os.WriteFile(configFile, []byte(config), 0o600))
 	s.args = append([]string{
@@ -109,7 +105,7 @@ func (s *RealServer) start() error {
 	if err := os.Remove(filepath.Join(s.dir, "dump.rdb")); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	cmd := exec.Command("redis-server", s.args...)
+	cmd := exec.Command(s.binary, s.args...)
 	dieWithParent(cmd)
 	starting.Lock()
 	err := cmd.Start()

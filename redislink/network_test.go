@@ -1,0 +1,156 @@
+package redislink_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/snowshed/snowshed/internal/redistest"
+	"github.com/snowshed/snowshed/redislink"
+)
+
+func clientWith(t *testing.T, options redis.Options) *redis.Client {
+	client := redis.NewClient(&options)
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func bulkGet(key string) redislink.Command {
+	c := get(key)
+	c.Bulk = true
+	return c
+}
+
+func TestBulkSparesSmallCalls(t *testing.T) {
+	t.Parallel()
+	s := redistest.Real(t)
+	proxy := redistest.NewProxy(t, s.Addr())
+	const timeout = 300 * ms
+	in := connect(t, redistest.Client(t, proxy.Addr()), redislink.Config{Timeout: timeout})
+	body := strings.Repeat("x", 100_000)
+	must(t, in.do(redislink.Command{Key: key, Args: []any{"set", key, body}}).Err())
+	proxy.Throttle(8 * float64(len(body)) / (1.3 * timeout.Seconds()))
+
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	for range 8 {
+		readers.Go(func() {
+			for range 3 {
+				if got, err := in.do(bulkGet(key)).Text(); got != body {
+					t.Errorf("a large read: %v", err)
+				}
+			}
+		})
+	}
+	throughout(t, time.Second, "small calls succeed", func() bool { return in.do(count("shop:small")).Err() == nil && in.Healthy(key) })
+}
+
+func TestBulkDoesNotWaitLongerForAHungServer(t *testing.T) {
+	t.Parallel()
+	s := redistest.Mini(t)
+	const timeout = 50 * ms
+	in := connect(t, redistest.Client(t, s.Addr()), redislink.Config{Timeout: timeout})
+	s.Freeze()
+	within(t, 8*timeout, "a large read", func() {
+		if err := in.do(bulkGet(key)).Err(); !errors.Is(err, redislink.ErrUnavailable) {
+			t.Errorf("got %v, want ErrUnavailable", err)
+		}
+	})
+}
+
+func TestRoundTripsNearTheTimeoutDoNotMakeItFlap(t *testing.T) {
+	t.Parallel()
+	proxy := redistest.NewProxy(t, redistest.Real(t).Addr())
+	in := connect(t, redistest.Client(t, proxy.Addr()), redislink.Config{Timeout: 50 * ms})
+	before := in.log.count("redis is unavailable")
+	proxy.Slow(45 * ms)
+	var callers sync.WaitGroup
+	for range 20 {
+		callers.Go(func() { throughout(t, 4*time.Second, "calls return", func() bool { return in.do(count(key)) != nil }) })
+	}
+	callers.Wait()
+	if downs := in.log.count("redis is unavailable") - before; downs > 2 {
+		t.Errorf("it went down %d times in 4s", downs)
+	}
+	proxy.Mend()
+	within(t, recovery, "recovery", in.awaitUp)
+}
+
+func TestRequestDoesNotWaitForManySlowCalls(t *testing.T) {
+	t.Parallel()
+	proxy := redistest.NewProxy(t, redistest.Real(t).Addr())
+	const timeout = time.Second
+	in := connect(t, redistest.Client(t, proxy.Addr()), redislink.Config{Timeout: timeout})
+	request := &redislink.Scope{Context: t.Context()}
+	for range 50 {
+		must(t, in.Do(request, count(key)).Err())
+	}
+	proxy.Slow(timeout * 8 / 10)
+	within(t, 2500*ms, "ten slow calls", func() {
+		for range 10 {
+			in.Do(request, count(key))
+		}
+	})
+}
+
+func TestSlowCredentialsProviderConnects(t *testing.T) {
+	t.Parallel()
+	s := redistest.Real(t, "--requirepass", "token")
+	in := connect(t, clientWith(t, redis.Options{
+		Addr: s.Addr(), ContextTimeoutEnabled: true,
+		CredentialsProviderContext: func(ctx context.Context) (user, password string, err error) {
+			select {
+			case <-time.After(700 * ms):
+			case <-ctx.Done():
+			}
+			return "", "token", ctx.Err()
+		},
+	}), redislink.Config{Timeout: brief})
+	in.awaitWrite(key)
+	in.awaitBroadcast(key, "signed in", in)
+}
+
+// tracer counts the commands that name a key of ours, as a tracing hook would see them.
+type tracer struct{ seen atomic.Int32 }
+
+func (*tracer) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (h *tracer) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		h.see(cmd)
+		return next(ctx, cmd)
+	}
+}
+
+func (h *tracer) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		h.see(cmds...)
+		return next(ctx, cmds)
+	}
+}
+
+func (h *tracer) see(cmds ...redis.Cmder) {
+	for _, cmd := range cmds {
+		if strings.Contains(cmd.String(), "shop:") {
+			h.seen.Add(1)
+		}
+	}
+}
+
+func TestClientsHooksSeeOnlyTheApplicationsCommands(t *testing.T) {
+	t.Parallel()
+	client, hook := redistest.Client(t, redistest.Mini(t).Addr()), new(tracer)
+	client.AddHook(hook)
+	in := connect(t, client, redislink.Config{})
+	in.awaitWrite(key)
+	must(t, client.Get(t.Context(), key).Err())
+	if seen := hook.seen.Load(); seen != 1 {
+		t.Errorf("the hook saw %d commands, want only the application's one", seen)
+	}
+}
