@@ -198,6 +198,28 @@ func TestAnotherGroupKeepsItsEntries(t *testing.T) {
 	})
 }
 
+func TestDeletedPendingEntryDoesNotStopTrimming(t *testing.T) {
+	t.Parallel()
+	client := redistest.Client(t, redistest.Real(t).Addr())
+	feed(t, client, "tag", "deleted")
+	for _, group := range []string{"snowshed", "audit"} {
+		client.XGroupCreate(t.Context(), key, group, "0")
+		client.XReadGroup(t.Context(), &redis.XReadGroupArgs{Group: group, Consumer: "dead", Streams: []string{key, ">"}, Block: -1})
+	}
+	client.XTrimMaxLen(t.Context(), key, 0)
+	feed(t, client, "tag", "a")
+	client.XGroupSetID(t.Context(), key, "audit", "$")
+
+	var r recorder
+	start(t, client, &r)
+	r.await(t, "tag a")
+	awaitLength(t, client, 0)
+	redistest.Eventually(t, "nothing of ours is pending", func() bool {
+		pending, err := client.XPending(t.Context(), key, "snowshed").Result()
+		return err == nil && pending.Count == 0
+	})
+}
+
 func TestOnlyIdleConsumersWithNothingPendingAreRemoved(t *testing.T) {
 	each(t, func(t *testing.T, _ redistest.Server, client *redis.Client) {
 		link, err := redislink.New(client, redislink.Config{Prefix: "test", Timeout: 2 * time.Second})

@@ -22,6 +22,7 @@ local function named(flat)
   for i = 1, #flat, 2 do t[flat[i]] = flat[i + 1] end
   return t
 end
+local function exists(id) return redis.call('XRANGE', stream, id, id)[1] ~= nil end
 `
 
 // A missing group is made at the stream's start, so that entries added before
@@ -40,9 +41,19 @@ if not reply or not reply[1] then return {} end
 return reply[1][2]
 `)
 
+// Redis 6.2 claims a deleted entry, returns nil in its place, and leaves it pending.
 var reclaimScript = redislink.NewScript(prelude + `
 local reply = redis.call('XAUTOCLAIM', stream, group, consumer, ARGV[4], ARGV[5], 'COUNT', ARGV[6])
-return {reply[1], reply[2]}
+local claimed = {}
+for _, entry in ipairs(reply[2]) do
+  if entry then claimed[#claimed + 1] = entry end
+end
+if #claimed < #reply[2] then
+  for _, pending in ipairs(redis.call('XPENDING', stream, group, ARGV[5], '+', 10 * ARGV[6], consumer)) do
+    if not exists(pending[1]) then redis.call('XACK', stream, group, pending[1]) end
+  end
+end
+return {reply[1], claimed}
 `)
 
 // Trimming stops at the oldest entry that any group, ours or not, still needs.
@@ -60,15 +71,17 @@ local function sortable(id)
   local ms, seq = string.match(id, '(%d+)-(%d+)')
   return string.rep('0', 20 - #ms) .. ms .. string.rep('0', 20 - #seq) .. seq
 end
+local function oldestNeeded(g)
+  local pending = g.pending > 0 and redis.call('XPENDING', stream, g.name, '-', '+', 100) or {}
+  for i, p in ipairs(pending) do
+    if i == 100 or exists(p[1]) then return p[1] end
+  end
+  local unread = redis.call('XRANGE', stream, '(' .. g['last-delivered-id'], '+', 'COUNT', 1)[1]
+  return unread and unread[1]
+end
 local keep
 for _, flat in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
-  local g, needs = named(flat), nil
-  if g.pending > 0 then
-    needs = redis.call('XPENDING', stream, g.name)[2]
-  else
-    local unread = redis.call('XRANGE', stream, '(' .. g['last-delivered-id'], '+', 'COUNT', 1)[1]
-    needs = unread and unread[1]
-  end
+  local needs = oldestNeeded(named(flat))
   if needs and (not keep or sortable(needs) < sortable(keep)) then keep = needs end
 end
 local strategy, threshold = 'MAXLEN', 0
@@ -95,7 +108,7 @@ type stream struct {
 
 func (s stream) run(ctx context.Context, script *redislink.Script, args ...any) *redis.Cmd {
 	call := script.Command([]string{s.key}, append([]any{s.group, s.consumer, keyLifetime.Milliseconds()}, args...)...)
-	call.Exempt = true
+	call.Exempt, call.Bulk = true, script == readScript || script == reclaimScript
 	return s.link.Do(ctx, call)
 }
 
