@@ -1,91 +1,122 @@
 package queue
 
-import "math"
+import (
+	"math"
+	"time"
+)
 
 // baseline is the level of a backend that is not overloaded. Latency alone
 // cannot tell an overload from queries that have become slower, so the baseline
 // rises only on evidence: fewer calls at once were no quicker.
 type baseline struct {
 	estimate
-	relief float64 // how much dips have lowered the level lately
-	dips   int     // how many in a row have left the baseline about where it was
-	cut    cut
+	checked bool    // a dip has failed to lower it much since it was last guessed
+	relief  float64 // how much dips have lowered the level lately
+	// safeLimit is a limit at which dips were seen to help. Dips that other
+	// instances do not join never help, and must not raise the baseline without end.
+	safeLimit float64
+	proven    float64 // its value after the last experiment
+	cuts      cuts
 }
 
-// cut follows a run of cuts of the limit.
-type cut struct {
-	windows      int
-	from         float64 // the limit before the first
-	usage        float64 // and the level, at the last comparison
-	level        estimate
-	helpedBefore bool
+// cuts follows a run of cuts of the limit.
+type cuts struct {
+	began     time.Time
+	from      float64 // the limit before the first
+	trusted   bool    // the baseline was, then
+	windows   int
+	peak      estimate // the highest level since
+	peakAt    time.Time
+	peakUsage float64
 }
 
 // learnUnloaded refines the baseline from a window in which the limit held nobody back.
 func (t *tuner) learnUnloaded(seen estimate) {
 	b := &t.baseline
-	if t.pressure > 0.2 || t.window.unenforced && t.pressure > 0 {
-		return
+	if bound := t.level.value + pLow*math.Sqrt(t.level.variance); bound < b.value-0.1 {
+		b.estimate = estimate{t.level.value + math.Sqrt(t.level.variance), max(b.variance, t.level.variance)}
 	}
-	if seen.value < b.value {
-		b.expect(seen)
-	}
-	if seen.value < b.value+t.margin()+2*math.Sqrt(seen.variance) {
+	// The bound keeps the baseline from following an overload that builds up slowly.
+	if t.window.full == 0 && t.pressure < 0.2 && t.level.value < b.proven+t.margin()+t.noise/4 && b.relief < t.margin()/3 {
 		b.blend(seen)
+		b.safeLimit = t.limit
+		b.checked = b.checked || t.now.Sub(t.born) > dipEvery && t.pressure < 0.01
 	}
+	b.proven = min(b.proven, b.value+0.1)
 }
 
-// cutsDoNotHelp reports whether the level has stayed up though far fewer calls
-// run. It then raises the baseline, and takes the cuts back.
-func (t *tuner) cutsDoNotHelp() bool {
-	b, c := &t.baseline, &t.baseline.cut
-	usage := min(t.usage, t.limit)
+// queriesGotSlower reports whether the level has jumped and then stayed where it
+// was, though the limit has been cut by more than any overload would need. It
+// then raises the baseline and takes the cuts back.
+func (t *tuner) queriesGotSlower() bool {
+	b, c := &t.baseline, &t.baseline.cuts
+	margin := t.margin()
+	excess := t.level.value - b.value - margin
+	if c.from == 0 {
+		*c = cuts{began: t.now, from: min(t.limit, float64(t.window.peak)), trusted: b.checked}
+	}
+	doubt := math.Sqrt(c.peak.variance + t.level.variance)
+	if c.windows == 0 || t.level.value > c.peak.value+doubt {
+		c.peak, c.peakAt, c.peakUsage, c.windows = t.level, t.now, max(t.usage, min(t.limit, 1)), 0
+	}
 	c.windows++
-	if c.windows == 1 {
-		c.from = min(t.limit, float64(t.window.peak))
-	}
-	if c.windows <= 2 { // the first window has calls from before the change too
-		c.usage, c.level = usage, t.level
+	quicker, fewer := c.peak.value-t.level.value, math.Log(c.peakUsage/max(t.usage, minLimit))
+	switch {
+	case !c.trusted, excess < pExcess+doubt, fewer < pOver, quicker+doubt > pFewer*fewer:
 		return false
+	case c.windows < 4, t.now.Sub(c.peakAt).Seconds() < max(pFlatT, pFlatN*t.latency):
+		return false // other instances need time to make their cuts too
 	}
-	fewer := math.Log(c.usage / usage)
-	quicker := c.level.value - t.level.value
-	doubt := math.Sqrt(c.level.variance + t.level.variance)
-	if t.limit > minLimit && !(fewer >= max(0.6, 4*doubt)) {
-		return false
-	}
-	if quicker > 0.3*fewer || quicker < -0.2-2*doubt {
-		c.usage, c.level = usage, t.level
-		return false
-	}
-	// Other instances may be what keeps the level up. Leave the rest to the next dip.
-	b.variance = max(b.variance, 0.02)
-	t.setLimit(max(t.limit, c.from))
-	b.value = max(b.value, t.level.value-t.margin()*0.7)
-	b.dips, b.cut = 0, cut{}
+	b.variance = max(b.variance, 0.01)
+	t.setLimit(max(t.limit, c.from*pBack))
+	b.value = t.level.value - t.margin()*pRoom
+	b.proven, b.checked, b.cuts = b.value, false, cuts{}
 	return true
 }
 
-// learnFromDip takes in the level seen during a dip, and the one before it.
-func (t *tuner) learnFromDip(seen, before estimate, tookPart bool) {
+// yieldIfStarved lets the baseline drift up once the limit can hardly fall further.
+func (t *tuner) yieldIfStarved(elapsed float64) {
+	b := &t.baseline
+	if (t.limit == minLimit || t.limit < pStarve*t.recentLimit) && t.now.Sub(b.cuts.began).Seconds() > pYieldAfter {
+		b.value += max(t.level.value-b.value-t.margin()*pYieldM, 0) * min(elapsed/pYield, 0.5)
+	}
+}
+
+// learnFromDip takes in the level seen during a dip.
+func (t *tuner) learnFromDip(seen estimate, d *dip) {
 	b := &t.baseline
 	margin := t.margin()
-	relief := before.value - seen.value
-	b.relief += (relief - b.relief) * 0.5 * 0.01 / (0.01 + seen.variance + before.variance)
-	b.dips++
-
-	switch {
-	case seen.value < b.value:
-		variance := b.variance
-		if b.expect(seen); b.variance > variance {
-			b.dips = 0
-		}
-	case !tookPart:
-		return
-	default:
-		seen.value = min(seen.value, b.value+margin+2*math.Sqrt(seen.variance))
-	}
-	b.variance += pDrift
+	relief, doubt := d.before.value-seen.value, seen.variance+d.before.variance
 	seen.variance += 0.001
-	b.blend(seen)
+	if d.regular {
+		b.relief += (relief - b.relief) * 0.5 * 0.01 / (0.01 + doubt)
+		if d.tookPart {
+			b.variance += pDrift
+		}
+		if b.relief > margin*2/3 || b.safeLimit == 0 {
+			b.safeLimit = t.limit
+		}
+		b.safeLimit += min(t.limit-b.safeLimit, 0) / 4
+	}
+
+	if seen.value < b.value {
+		far := b.value-seen.value > 0.1+pFar*math.Sqrt(seen.variance)
+		if far {
+			b.variance = max(b.variance, 4*seen.variance)
+		}
+		b.checked = !far && (b.checked || d.tookPart)
+		b.blend(seen)
+		if far && d.tookPart {
+			t.setLimit(max(d.low, t.limit*math.Exp(min(b.value+margin-d.before.value, 0))))
+		}
+		return
+	}
+	b.checked = b.checked || d.tookPart
+	// A dip that begins while the level is far from its target shows little.
+	steady := d.before.value < b.value+margin+pSteady+2*math.Sqrt(d.before.variance)
+	if d.regular && d.tookPart && steady && t.limit <= pSafe*b.safeLimit {
+		seen.value = min(seen.value, b.value+margin+math.Sqrt(seen.variance))
+		b.blend(seen)
+		b.proven = b.value
+	}
 }

@@ -21,7 +21,10 @@ type dip struct {
 	latency average   // of calls, in seconds, over a long time
 
 	limit    float64 // above 0 while this instance dips
+	low      float64 // what limit was
 	tookPart bool
+	windows  int      // since the last one
+	regular  bool     // it is one that every busy instance makes
 	before   estimate // the level
 
 	from, to  time.Time // calls that begin between these run mostly within the dip
@@ -46,38 +49,54 @@ func (t *tuner) advanceDip(now time.Time) {
 	if !d.due.IsZero() && !now.Before(d.due) {
 		d.due = time.Time{}
 		if n := d.levels.n; n > 0 {
-			t.learnFromDip(estimate{d.levels.mean(), t.noise / n}, d.before, d.tookPart)
+			t.learnFromDip(estimate{d.levels.mean(), t.noise / n}, d)
 		}
 	}
 	if now.Before(d.next) {
 		return
 	}
 	wall := time.Duration(now.UnixNano())
-	d.next = now.Add(dipEvery - wall%dipEvery)
-
-	scale, latency := time.Duration(1), duration(d.latency.value)
-	for scale < maxDipScale && scale*dipLength < 3*latency {
-		scale *= 2
-	}
-	late, length := wall%(scale*dipEvery), scale*dipLength
-	if late >= length || !d.due.IsZero() || d.latency.count == 0 {
+	d.next = now.Add(dipEvery/4 - wall%(dipEvery/4))
+	if !d.due.IsZero() || d.latency.count == 0 {
 		return
 	}
-	began := now.Add(-late)
+	scale, latency := time.Duration(1), duration(d.latency.value*math.Exp(t.baseline.value+0.25))
+	for scale < maxDipScale && scale*dipLength < 2*latency {
+		scale *= 2
+	}
+	switch late, length := wall%(scale*dipEvery/4), scale*dipLength; {
+	case late >= length, d.windows < 2 && wall%(scale*dipEvery) != late, d.windows == 0:
+	case !t.baseline.checked && t.needsDip():
+		t.beginDip(now.Add(-late), length, latency, pDeep, wall%(scale*dipEvery) == late)
+	case wall%(scale*dipEvery) == late:
+		t.beginDip(now.Add(-late), length, latency, math.Exp(-pDepth*t.margin()), true)
+	}
+}
+
+func (t *tuner) beginDip(began time.Time, length, latency time.Duration, depth float64, regular bool) {
+	d := &t.dip
 	d.id++
+	d.regular, d.tookPart = regular, t.needsDip()
 	d.from, d.ends = began.Add(latency*2/3), began.Add(length)
-	d.to, d.due = d.ends.Add(-latency*2/3), d.ends.Add(min(4*latency, length))
+	d.to, d.due = d.ends.Add(-latency/2), d.ends.Add(min(3*latency, length))
 	d.levels, d.before = sample{}, t.level
-	if d.tookPart = t.needsDip(); d.tookPart {
-		d.limit = t.limit * math.Exp(-pDepth*t.margin())
+	if d.tookPart {
+		d.limit = max(t.limit*depth, minLimit/2)
+		d.low, d.windows = d.limit, 0
 	}
 }
 
 // needsDip reports whether this instance may be what keeps the backend busy.
 func (t *tuner) needsDip() bool {
-	if t.pressure < 0.3 || t.window.unenforced {
+	atCeiling := t.limit == t.ceiling
+	switch {
+	case t.pressure < 0.3, t.window.unenforced:
 		return false
+	case t.starting:
+		return atCeiling && !t.baseline.checked
+	case t.level.value > t.baseline.value+t.margin()/3:
+		return true
 	}
-	belowCapacity := t.baseline.dips >= 2 && t.level.value < t.baseline.value+t.margin()/3
-	return t.limit < t.ceiling || !belowCapacity
+	// The limit is still growing, or cannot.
+	return atCeiling && !t.baseline.checked || !atCeiling && t.baseline.checked
 }

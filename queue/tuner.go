@@ -9,9 +9,9 @@ import (
 const (
 	// minLimit is below 1 because there may be more instances than the backend
 	// has use for. A part of a slot is a slot that rests between calls.
-	minLimit = 1.0 / 8
+	minLimit = 1.0 / 16
 	maxLimit = 1 << 16
-	maxRest  = time.Second
+	maxRest  = 2 * time.Second
 	// minWindow and the mean latency are the least time between two changes of the limit.
 	minWindow = 25 * time.Millisecond
 )
@@ -22,16 +22,20 @@ const (
 type tuner struct {
 	limit, ceiling float64
 	credit         float64 // slot seconds; below 0, the part of a slot rests
-	now            time.Time
+	born, now      time.Time
 
-	window   window
-	settling time.Time // calls that end before this ran under another limit
-	level    estimate
-	noise    float64 // the variance of one call's level
-	latency  float64 // the mean, in seconds
-	usage    float64 // the mean number of slots in use
-	pressure float64 // the part of recent arrivals that found no slot
-	streak   float64 // how many windows in a row have shown room to grow
+	window                window
+	settling              time.Time // calls that end before this ran under another limit
+	level                 estimate
+	noise                 float64 // the variance of one call's level
+	noiseCalls            float64
+	regrowTo, recentLimit float64
+	starting              bool          // it has seen no overload yet
+	timeout               time.Duration // of the last call that timed out
+	latency               float64       // the mean, in seconds
+	usage                 float64       // the mean number of slots in use
+	pressure              float64       // the part of recent arrivals that found no slot
+	streak                float64       // how many windows in a row have shown room to grow
 
 	lastQuick time.Time // when a call last ended without being slowed
 	lastMove  time.Time // when a call last began or ended
@@ -44,11 +48,12 @@ type tuner struct {
 type ticket struct {
 	window, dip uint32 // their ids, if the call counts in them
 	offset      float32
+	first       bool // it is among its route's first calls
 	quiet       bool // it began while an unenforced limit had few calls
 }
 
 func newTuner(now time.Time, active int, cfg Config) *tuner {
-	t := &tuner{limit: 4, now: now, lastMove: now, noise: 0.25, streak: 4}
+	t := &tuner{limit: pStart, born: now, now: now, lastMove: now, noise: 0.25, noiseCalls: 4, starting: true}
 	if cfg.Size == 0 {
 		t.limit = 8 // what does not fit is refused, not delayed
 	}
@@ -96,6 +101,9 @@ func (t *tuner) advance(now time.Time, active int) {
 	t.credit = min(max(t.credit, -part*maxRest.Seconds()), part*2*recheckEvery.Seconds())
 
 	t.advanceDip(now)
+	if t.window.timeouts >= max(t.window.levels.n, 2) && t.dip.limit > 0 {
+		t.dip.limit, t.dip.due = 0, time.Time{}
+	}
 	if t.dip.limit > 0 || now.Before(t.settling) {
 		return
 	}
@@ -105,7 +113,7 @@ func (t *tuner) advance(now time.Time, active int) {
 	if t.windowIsOver(now) {
 		t.adjust(now)
 		t.window.reopen(now)
-	} else if t.window.full > 0 && now.Sub(t.lastMove).Seconds() > max(1, 4*t.latency) {
+	} else if t.window.full > 0 && float64(active) >= t.limit && now.Sub(t.lastMove).Seconds() > max(1, 4*t.latency, 2*t.timeout.Seconds()) {
 		// Calls that never end hold every slot. One more will tell whether the backend is to blame.
 		t.setLimit(max(t.limit, float64(active+1)))
 		t.lastMove = now
@@ -133,6 +141,11 @@ func (t *tuner) begin(r *route, now time.Time, active int) (tk ticket) {
 		w.running.began += now.Sub(w.opened).Seconds()
 		w.running.offsets += float64(tk.offset)
 	}
+	// The first to begin, not to end: those would be the quickest.
+	if !r.mature && r.calls+r.firstRunning < t.firstCalls() {
+		tk.first = true
+		r.firstRunning++
+	}
 	tk.dip = t.dip.admit(now)
 	tk.quiet = t.window.unenforced && float64(active) <= max(1, min(t.usage, t.limit)/2)
 	return tk
@@ -150,23 +163,22 @@ func (t *tuner) leave(tk *ticket, began time.Time) {
 }
 
 func (t *tuner) end(tk ticket, r *route, took time.Duration, outcome Outcome, now time.Time) {
-	if outcome != Completed && outcome != TimedOut {
-		return
+	known := r.calls > 0
+	if tk.first {
+		t.endFirstCall(r, took, outcome)
 	}
 	level := logLatency(took) - r.offset
 	switch {
 	case outcome == TimedOut && now.Sub(t.lastQuick) > took/4:
 		t.window.timeouts++
+		t.timeout = took
+		t.credit /= 2
 		return
-	case outcome == TimedOut && r.calls < newRouteCalls:
+	case !known, outcome != Completed && outcome != TimedOut:
 		return
 	case outcome == TimedOut:
 		// Other calls are quick, so this one may be slow for reasons of its own.
 		level = min(level+math.Ln2, t.level.value+1)
-	case r.calls < newRouteCalls:
-		r.calls++
-		r.offset += (level - t.newRouteLevel()) / r.calls
-		level = logLatency(took) - r.offset
 	}
 	if outcome == Completed && level < t.baseline.value+t.margin() {
 		t.lastQuick = now
@@ -181,68 +193,100 @@ func (t *tuner) end(tk ticket, r *route, took time.Duration, outcome Outcome, no
 	t.window.add(r, level, took)
 }
 
-// newRouteLevel is the level at which a new route's calls are taken to run.
-func (t *tuner) newRouteLevel() float64 {
-	if t.pressure < 0.5 || t.streak > 0 {
-		return t.baseline.value
+// firstCalls is how many calls set a route's first offset.
+func (t *tuner) firstCalls() float64 { return min(max(32*t.noise, newRouteCalls), 64) }
+
+func (t *tuner) endFirstCall(r *route, took time.Duration, outcome Outcome) {
+	r.firstRunning--
+	if outcome != Completed {
+		return
 	}
-	return t.level.value
+	load := max(t.level.value-t.baseline.value-math.Sqrt(t.level.variance+t.baseline.variance), 0)
+	r.calls++
+	r.offset += (logLatency(took) - t.baseline.value - load - r.offset) / r.calls
+	r.mature = r.mature || r.calls >= t.firstCalls()
 }
 
 // margin is how far the level may rise above the baseline. It is wider for a
 // small limit, so that instances which share a backend tend to equal limits.
 func (t *tuner) margin() float64 {
-	return min(pM0+pM1/math.Sqrt(t.limit), pMmax) + min(pSD*math.Sqrt(t.baseline.variance), 0.3)
+	return marginFor(t.limit) + min(pSD*math.Sqrt(t.baseline.variance), 0.45)
 }
+
+func marginFor(limit float64) float64 { return min(pM0+pM1/math.Sqrt(limit), pMmax) }
 
 func (t *tuner) windowIsOver(now time.Time) bool {
 	w := &t.window
 	elapsed := now.Sub(w.opened).Seconds()
-	if elapsed < max(minWindow.Seconds(), t.latency) {
+	if elapsed < max(minWindow.Seconds(), t.latency) || t.starting && elapsed*w.levels.n < w.seconds {
 		return false
 	}
 	ended := w.levels.n + w.timeouts
-	return ended >= 4 || ended > 0 && elapsed > max(0.25, 2*t.latency) || t.stalled(now)
+	if t.starting && ended < t.noise/pStartN && elapsed < 1 {
+		return t.stalled(now)
+	}
+	return ended >= min(4, max(2, t.limit)) || ended > 0 && elapsed > max(0.25, 2*t.latency) || t.stalled(now)
 }
 
 // stalled reports whether the running calls are far older than their routes' calls usually get.
 func (t *tuner) stalled(now time.Time) bool {
 	w := &t.window
 	return w.running.n >= 2 && now.Sub(w.opened) > 10*minWindow &&
-		w.runningLevel(now) > t.level.value+1+2*math.Sqrt(t.noise)
+		w.runningLevel(now) > t.level.value+0.7+t.noise+3*math.Sqrt(t.noise/w.running.n)
 }
 
 // adjust sets the limit from a window that is over.
 func (t *tuner) adjust(now time.Time) {
 	w := &t.window
 	elapsed := now.Sub(w.opened).Seconds()
+	t.dip.windows++
+	t.recentLimit = max(min(t.limit, float64(w.peak)), t.recentLimit*math.Exp(-elapsed/15))
 	t.usage = w.slotSeconds / elapsed
 	if w.arrivals > 0 {
 		t.pressure += (w.full/w.arrivals - t.pressure) * min(elapsed/0.5, w.arrivals/16, 1)
 	}
 	if w.timeouts >= w.levels.n { // or a stall, which has neither
-		t.streak, t.baseline.cut = 0, cut{}
+		t.starting, t.streak, t.baseline.cuts = false, 0, cuts{}
+		t.regrowTo = max(t.regrowTo, min(t.limit, t.baseline.safeLimit)/2)
 		t.setLimit(min(t.limit, float64(max(w.peak, 1))) / 2)
 		return
 	}
 
 	seen := t.measure(elapsed)
+	if t.starting && t.pressure > 0.2 {
+		t.baseline.variance = max(t.baseline.variance, t.noise/min(t.noiseCalls+4, t.firstCalls()))
+	}
 	t.learnUnloaded(seen)
 	excess := seen.value - t.baseline.value - t.margin() - t.tolerance()
 	// Trust a small sample in part, but wholly in what is too large to be noise.
-	trust := pTrust / (pTrust + seen.variance)
+	drift := pTrust * max(1, elapsed/pSlow)
+	trust := drift / (drift + seen.variance)
 	sure := math.Copysign(max(math.Abs(excess)-2.5*math.Sqrt(seen.variance), 0), excess)
 	step := pGain * (trust*excess + (1-trust)*sure)
 
+	if t.starting && (seen.value > t.baseline.value+t.margin()+pExit*math.Sqrt(seen.variance) || t.level.value > t.baseline.value+t.margin()+pExit*math.Sqrt(t.level.variance)) {
+		t.starting, t.baseline.safeLimit = false, t.limit
+	}
 	switch {
+	case t.limit < t.regrowTo && seen.value < t.baseline.value+t.margin():
+		t.setLimit(min(max(2*t.limit, 1), t.regrowTo))
+		if t.limit == t.regrowTo {
+			t.regrowTo = 0
+		}
+	case t.starting && !w.unenforced:
+		t.grow(math.Ln2, trust)
 	case w.unenforced && t.level.value > t.baseline.value+t.margin():
 		// The level comes from the slots in use, not from the limit.
 		want := max(t.usage, 1) * math.Exp(t.baseline.value+t.margin()-t.level.value)
 		t.setLimit(t.limit + (want-t.limit)*trust/2)
 	case excess < 0:
 		t.grow(-step, trust)
-	case !t.cutsDoNotHelp():
+	case t.pressure < 0.1 && (sure == 0 || w.peak < 4):
+		// One slow window is no reason to give up the headroom.
+	case !t.queriesGotSlower():
+		t.yieldIfStarved(elapsed)
 		t.streak = 0
+		t.regrowTo *= 0.8
 		t.setLimit(min(t.limit, float64(max(w.peak, 1))) * math.Exp(-min(step+sure/4, 1.2)))
 		if step > 0.15 {
 			t.settling = now.Add(duration(min(w.seconds/w.levels.n, 4*t.latency)))
@@ -255,14 +299,16 @@ func (t *tuner) measure(elapsed float64) estimate {
 	s := &t.window.levels
 	if s.n > 1 {
 		spread := (s.squares - s.sum*s.mean()) / (s.n - 1)
-		t.noise = max(t.noise+(min(spread, 4*t.noise+0.1)-t.noise)*min((s.n-1)/64, 0.25), 0.003)
+		n := min(s.n-1, 32)
+		t.noiseCalls = min(t.noiseCalls+n, 128)
+		t.noise = max(t.noise+(min(spread, 8*t.noise+0.1)-t.noise)*n/t.noiseCalls, 0.003)
 	}
 	latency := t.window.seconds / s.n
-	t.latency += (latency - t.latency) * min(s.n/16, 0.5)
-	t.dip.latency.add(latency, max(4, 64/s.n))
+	t.latency += (latency - t.latency) * max(min(s.n/16, 0.5), s.n/(t.noiseCalls-3+s.n))
+	t.dip.latency.add(latency/math.Exp(s.mean()), max(8, 128/s.n))
 
 	seen := estimate{s.mean(), t.noise / s.n}
-	t.level.variance += 0.003
+	t.level.variance += pLevel
 	t.level.expect(seen)
 	t.level.blend(seen)
 	return seen
@@ -276,7 +322,9 @@ func (t *tuner) tolerance() float64 {
 
 // grow raises the limit by step, and faster while the backend shows no sign of load.
 func (t *tuner) grow(step, trust float64) {
-	t.baseline.cut = cut{}
+	if t.level.value < t.baseline.value+t.margin() {
+		t.baseline.cuts = cuts{}
+	}
 	if t.level.value < t.baseline.value+t.margin()/2 {
 		t.streak += trust
 	} else {
@@ -288,8 +336,12 @@ func (t *tuner) grow(step, trust float64) {
 }
 
 var (
-	pM0, pM1, pMmax, pSD = 0.08, 0.35, 0.55, 1.0
-	pTrust, pGain        = 0.02, 0.4
-	pStreak, pStreak0    = 0.15, 1.0
-	pDepth, pDrift       = 2.2, 0.0005
+	pM0, pM1, pMmax, pSD                                             = 0.08, 0.35, 0.5, 1.0
+	pTrust, pGain                                                    = 0.05, 0.4
+	pStreak, pStreak0                                                = 0.15, 1.0
+	pFewer, pOver, pExcess, pBack, pRoom, pFar, pSafe, pLevel, pDeep = 0.35, 0.7, 0.1, 1.0, 0.7, 1.5, 1.3, 0.002, 0.3
+	pFlatT, pFlatN, pStart, pExit, pLow                              = 0.5, 5.0, 2.0, 0.5, 2.5
+	pStarve, pYield, pSlow                                           = 0.5, 4.0, 0.2
+	pYieldAfter, pYieldM, pSteady, pStartN                           = 2.0, 0.9, 0.15, 0.1
+	pDepth, pDrift                                                   = 2.2, 0.0005
 )

@@ -25,6 +25,8 @@ func logLatency(d time.Duration) float64 { return math.Log((d + latencySlack).Se
 // routeLatency is the tuner's part of a route.
 type routeLatency struct {
 	offset, calls float64
+	firstRunning  float64 // calls that will set the first offset, and have not ended
+	mature        bool
 	inWindow      sample
 	nextInWindow  *route
 }
@@ -53,7 +55,7 @@ func (e *estimate) blend(m estimate) {
 // expect widens e if m is too far from it to be noise, so that blend follows m.
 func (e *estimate) expect(m estimate) {
 	gap := m.value - e.value
-	e.variance += max(gap*gap-6*(e.variance+m.variance), 0)
+	e.variance += max(gap*gap-9*(e.variance+m.variance), 0)
 }
 
 // window is what the tuner has seen since it last set the limit.
@@ -94,7 +96,7 @@ func (w *window) runningLevel(now time.Time) float64 {
 // differed from the rest, so a change that all routes share stays in the level.
 func (w *window) reopen(now time.Time) {
 	for r := w.routes; r != nil; r = r.nextInWindow {
-		if n := r.inWindow.n; r.calls >= newRouteCalls {
+		if n := r.inWindow.n; r.mature {
 			r.calls = min(r.calls+n, offsetSpan)
 			r.offset += (r.inWindow.mean() - w.levels.mean()) * min(n/r.calls, 0.5)
 		}
