@@ -42,3 +42,27 @@ func BenchmarkFleet(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkBusyKey times one request of each kind, from one goroutine, with Redis.
+func BenchmarkBusyKey(b *testing.B) {
+	l := newFleet(b, redistest.Real(b).Addr(), 1, Limit{Rate: perHour(1)})[0].limiter
+	generous := perSecond(100_000_000)
+	plain := newRule(b, l, Limit{Name: "plain", Series: "s", Rate: generous})
+	b.Run("plain", func(b *testing.B) {
+		b.ReportAllocs()
+		for ctx := b.Context(); b.Loop(); {
+			plain.Allow(ctx, "k")
+		}
+	})
+	for name, limit := range map[string]Limit{
+		"cost": {Rate: generous}, "quota": {Quota: Quota{maxQuota, Month}}, "concurrency": {Concurrency: 100},
+	} {
+		r := newRule(b, l, limit)
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				spend(r, "k", 2, 1)
+			}
+		})
+	}
+}

@@ -19,7 +19,6 @@ const (
 // unless they take it themselves.
 type bucket struct {
 	rule     *Rule
-	id       uint64
 	redisKey string
 
 	mu sync.Mutex
@@ -28,51 +27,60 @@ type bucket struct {
 	// since Redis last answered, so a bucket that looks empty is empty.
 	level float64
 	at    time.Duration
-	// shareCost is what one request takes from level under a share, which is
+	// shareCost is what one token takes from level under a share, which is
 	// 1/share. It is zero while Redis knows everything that level does.
 	shareCost float64
 
-	lease  lease
-	demand demand
-	calls  calls
-	line   *list.List // of *waiter; nil until somebody waits
-	timer  *time.Timer
+	// overlap is the part of level that refilled while leased tokens were still
+	// unspent. Spending both would exceed the burst, so a share starts without it.
+	overlap float64
+	// leaseWeight is 1/share: the fleet holds about this many leased tokens for each of ours.
+	leaseWeight float32
+	mustCarry   bool // what the key spent at earlier rates is still to be looked up in Redis
+
+	lease   lease
+	demand  demand
+	calls   calls
+	line    *line    // nil until somebody waits
+	account *account // nil until the key needs more than plain tokens
+	timer   *time.Timer
 }
 
 // request is one caller's claim on a bucket.
 type request struct {
 	now      time.Duration
 	patience time.Duration
+	cost     int
 	onOutage Outage
+	reserves bool // it will be settled
 }
 
-func newBucket(r *Rule, id uint64, key string, now time.Duration) *bucket {
-	b := &bucket{rule: r, id: id, level: r.burst, at: now}
+func newBucket(r *Rule, key string, now time.Duration) *bucket {
+	b := &bucket{rule: r, level: r.burst, at: now}
 	b.demand.since = now
-	b.calls.done.L = &b.mu
+	b.calls.done.L, b.calls.answeredAt = &b.mu, now
 	if r.limiter.link != nil {
 		b.redisKey = r.redisKey(key)
+		b.mustCarry = r.series != nil
 	}
 	return b
 }
 
 // take decides a request, or gives it a place in line.
 func (b *bucket) take(ctx context.Context, req request) (Decision, *list.Element) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
 	b.advance(req.now)
-	b.demand.count(b.at)
+	b.demand.count(b.at, req.cost)
 
 	for failed := false; ; failed = !b.fetch(ctx, req) {
-		if b.lease.ready > 0 {
-			b.lease.ready--
+		if b.lease.ready >= req.cost && b.waiting() == 0 {
+			b.lease.ready -= req.cost
 			return b.allowed(), nil
 		}
 		from := b.source(failed)
 		if from == fromOutage && req.onOutage == Allow {
-			return Decision{Allowed: true, Remaining: b.rule.limit.Burst - 1, Reset: b.rule.timeFor(1)}, nil
+			return Decision{Allowed: true, Remaining: b.rule.limit.Burst - req.cost, Reset: b.rule.timeFor(1)}, nil
 		}
-		if b.lease.pending > b.waiting() {
+		if b.spare() >= req.cost {
 			return b.join(req)
 		}
 		switch {
@@ -86,48 +94,28 @@ func (b *bucket) take(ctx context.Context, req request) (Decision, *list.Element
 		case from == fromRation:
 			return b.takeRationed(ctx, req)
 		case !b.worthAsking(req):
-			return b.refused(), nil
+			return b.refused(req.cost), nil
 		}
 	}
 }
 
-// source is what a decision rests on when the lease has no token.
-type source int
-
-const (
-	fromRedis  source = iota
-	fromMemory        // there is no Redis
-	fromOutage        // Redis is away
-	fromRation        // the link's budget of calls is spent, or Redis is only just back
-)
-
 func (b *bucket) source(callFailed bool) source {
-	l := b.rule.limiter
-	switch {
-	case l.link == nil:
-		return fromMemory
-	case !l.link.Healthy(b.redisKey):
-		b.calls.settledAt = b.at + settleFor
-		return fromOutage
-	case int64(b.at) < l.rationedUntil.Load(), b.settling():
-		return fromRation
-	case callFailed:
-		return fromOutage
-	}
-	return fromRedis
+	return b.calls.source(b.rule.limiter, b.redisKey, b.at, callFailed, b.settling())
 }
 
-// takeLocally spends from the mirror.
+// takeLocally spends from the mirror what the lease lacks.
 func (b *bucket) takeLocally(req request) (Decision, *list.Element) {
-	turn := b.untilToken()
+	lacking := req.cost - b.spare()
+	turn := b.untilTokens(lacking)
 	if turn > req.patience {
-		return b.refused(), nil
+		return b.refused(req.cost), nil
 	}
-	b.level -= b.cost()
-	if turn == 0 && b.waiting() == 0 {
+	b.level -= float64(lacking) * b.cost()
+	if turn == 0 && b.waiting() == 0 && b.lease.pending == 0 {
+		b.lease.ready = 0
 		return b.allowed(), nil
 	}
-	b.lease.add(1, b.at+turn)
+	b.lease.add(lacking, b.at+turn)
 	return b.join(req)
 }
 
@@ -149,10 +137,20 @@ func (b *bucket) advance(now time.Duration) {
 	r := b.rule
 	if now > b.at {
 		gain := r.tokensIn(now - b.at)
-		if level := b.level + gain; level <= r.burst {
-			b.level = level
+		uncapped := b.level + gain
+		if uncapped <= r.burst {
+			b.level = uncapped
 		} else {
-			b.level = min(level, b.ceiling(now, gain))
+			b.level = min(uncapped, b.ceiling(now, gain))
+		}
+		if b.shareCost == 0 {
+			b.overlap -= uncapped - b.level
+			if over := b.level + float64(b.lease.ready)*float64(b.leaseWeight) - r.burst; over > b.overlap {
+				b.overlap = over
+			}
+			if b.overlap < 0 {
+				b.overlap = 0
+			}
 		}
 		b.at = now
 	}
@@ -160,14 +158,19 @@ func (b *bucket) advance(now time.Duration) {
 		b.lease.ripen(b.at, r)
 	}
 	b.serveLine()
-	b.lease.ready = min(b.lease.ready, r.limit.Burst+1)
+	if b.waiting() == 0 {
+		b.lease.ready = min(b.lease.ready, r.limit.Burst+1)
+	}
 	if r.limiter.link == nil && b.lease.ready > 0 && b.lease.pending == 0 {
 		b.level = min(r.burst, b.level+float64(b.lease.ready))
 		b.lease.ready = 0
 	}
+	if b.account != nil {
+		b.account.capRefunds(r.burst - b.level - float64(b.lease.ready))
+	}
 }
 
-// cost is what one request takes from the mirror.
+// cost is what one token takes from the mirror.
 func (b *bucket) cost() float64 {
 	if b.shareCost > 1 {
 		return b.shareCost
@@ -175,22 +178,23 @@ func (b *bucket) cost() float64 {
 	return 1
 }
 
-// untilToken is the time until the mirror can pay for a request. A full bucket
-// always can, which gives every share a burst of at least one.
-func (b *bucket) untilToken() time.Duration {
-	missing := min(b.cost(), b.rule.burst) - b.level
+// untilTokens is the time until the mirror can pay for count tokens. A full
+// bucket always can, which gives every share a burst of at least one request.
+func (b *bucket) untilTokens(count int) time.Duration {
+	missing := min(float64(count)*b.cost(), b.rule.burst) - b.level
 	if missing < crumb {
 		return 0
 	}
 	return b.rule.timeFor(missing)
 }
 
-// untilTurn is the time until there is a token for a newcomer.
-func (b *bucket) untilTurn() time.Duration {
-	if spare := b.lease.pending - b.waiting(); spare > 0 {
-		return b.lease.due(spare, b.rule) - b.at
+// untilTurn is the time until there are count tokens for a newcomer.
+func (b *bucket) untilTurn(count int) time.Duration {
+	spare := b.spare()
+	if spare >= count {
+		return b.lease.due(spare-count+1, b.rule) - b.at
 	}
-	return b.untilToken()
+	return b.untilTokens(count - spare)
 }
 
 func (b *bucket) allowed() Decision {
@@ -200,17 +204,21 @@ func (b *bucket) allowed() Decision {
 	}
 	d := Decision{Allowed: true, Remaining: min(int(whole)+b.lease.ready, b.rule.limit.Burst-1)}
 	if whole == 0 {
-		d.Reset = max(1, b.untilTurn())
+		d.Reset = max(1, b.untilTurn(b.lease.ready+1))
 	} else {
 		d.Reset = b.rule.timeFor((whole+1)*cost - b.level)
 	}
 	return d
 }
 
-func (b *bucket) refused() Decision {
-	retry := max(1, b.untilTurn())
+func (b *bucket) refused(cost int) Decision {
+	retry := max(1, b.untilTurn(cost))
 	b.demand.contendedUntil = b.at + retry + leaseLife
-	return Decision{RetryAfter: retry, Reset: retry}
+	d := Decision{RetryAfter: retry, Reset: retry}
+	if cost > 1 && b.waiting() == 0 {
+		d.Remaining = min(cost-1, int(max(0, b.level)/b.cost()+crumb)+b.lease.ready)
+	}
+	return d
 }
 
 // schedule sets the timer for the line's next token, or else for the lease's end.
@@ -219,8 +227,8 @@ func (b *bucket) schedule() {
 	var when time.Duration
 	switch {
 	case b.waiting() > 0:
-		when = b.lease.firstDue(b.rule)
-	case b.lease.size() > 0 && l.link != nil:
+		when = b.lease.due(b.lease.size()-b.first().cost+1, b.rule)
+	case l.link != nil && (b.lease.size() > 0 || b.account.unsent()):
 		when = b.lease.expires
 	default:
 		return
@@ -239,16 +247,18 @@ func (b *bucket) wake() {
 	defer b.mu.Unlock()
 	l := b.rule.limiter
 	b.advance(l.now())
-	if l.link != nil && b.lease.size() > 0 && b.waiting() == 0 && b.at >= b.lease.expires {
+	if l.link != nil && b.waiting() == 0 && b.at >= b.lease.expires {
 		b.endLease()
 	}
 	b.schedule()
 }
 
-func (b *bucket) stopTimer() {
+// close stops the timer, and tells Redis of a debt that it has not heard of.
+func (b *bucket) close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.timer != nil {
 		b.timer.Stop()
 	}
+	b.report(context.Background())
 }

@@ -67,24 +67,19 @@ func (l *lease) due(n int, r *Rule) time.Duration {
 	return 0
 }
 
-func (l *lease) firstDue(r *Rule) time.Duration {
-	first := l.runs[0]
-	return first.last - time.Duration(float64(first.count-1)*r.interval)
-}
-
 // demand counts a bucket's requests on this instance.
 type demand struct {
 	since             time.Duration // the start of the current span
-	current, previous int
-	unreported        int // not yet added to the fleet's traffic
+	current, previous int32
+	unreported        int // tokens not yet added to the fleet's traffic
 	// contendedUntil is a little after the retry time of the last refusal.
 	contendedUntil time.Duration
 }
 
-func (d *demand) count(now time.Duration) {
+func (d *demand) count(now time.Duration, cost int) {
 	d.roll(now)
 	d.current++
-	d.unreported++
+	d.unreported += cost
 }
 
 func (d *demand) roll(now time.Duration) {
@@ -100,9 +95,9 @@ func (d *demand) roll(now time.Duration) {
 func (d *demand) expected() int {
 	sudden := max(0, (d.current-suddenRequests)/2)
 	if d.previous < steadyRequests {
-		return sudden
+		return int(sudden)
 	}
-	return max(sudden, d.previous)
+	return int(max(sudden, d.previous))
 }
 
 // batch says how many tokens to ask Redis for, and how far below empty they
@@ -111,14 +106,17 @@ func (d *demand) expected() int {
 func (b *bucket) batch(req request) (count int, overdraft float64) {
 	r := b.rule
 	overdraft = r.tokensIn(req.patience)
-	needed := min(float64(b.calls.callers), math.Floor(b.level+overdraft+crumb))
+	spare, cost := float64(b.spare()), float64(req.cost)
+	// Whole requests only: part of a cost would serve nobody.
+	affordable := math.Floor((spare+b.level+overdraft+crumb)/cost) * cost
+	needed := min(float64(b.calls.wanted), affordable) - spare
 	// A hung Redis runs the calls that timed out when it wakes, so keep them small.
 	if needed < 1 || b.calls.failed {
 		return int(max(0, needed)), overdraft
 	}
 
 	fleet := float64(max(1, r.limiter.link.FleetSize()))
-	expected, refill := float64(b.demand.expected()), r.tokensIn(leaseSpan)
+	expected, refill := float64(b.demand.expected())*max(cost, b.account.usualCost()), r.tokensIn(leaseSpan)
 	contended := b.at < b.demand.contendedUntil || expected > 0 && b.waiting() > 0
 	room := b.level / max(4, fleet+1)
 	if contended {

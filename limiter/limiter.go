@@ -1,4 +1,5 @@
-// Package limiter keeps token buckets that a fleet shares through Redis.
+// Package limiter keeps token buckets, quotas, limits on concurrency, bans and
+// blocks that a fleet shares through Redis.
 //
 // A busy bucket leases tokens from Redis in small batches and spends them in
 // memory. Each instance also mirrors what Redis last said about a bucket, so
@@ -15,6 +16,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/snowshed/snowshed/internal/denylist"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -28,7 +32,8 @@ const (
 type Config struct {
 	// Link is the way to Redis. Default: none, and every bucket is in memory.
 	Link *redislink.Link
-	// MaxKeys bounds the per-key buckets held in memory. Default 100000.
+	// MaxKeys bounds the per-key buckets held in memory, and likewise the quotas'
+	// counters, the counts of requests in flight, and the bans. Default 100000.
 	MaxKeys int
 	// MaxWaiters bounds the callers waiting in all lines together. Default 10000.
 	MaxWaiters int
@@ -43,7 +48,17 @@ type Limiter struct {
 	ruleSeed, keySeed maphash.Seed
 
 	// Global buckets have a table of their own, so that clients cannot crowd them out.
-	keyed, global *table
+	keyed, global *table[*bucket]
+	counters      *table[*counter]
+	slots         *table[*slots]
+	// A flood of bans cannot displace a block, which is in a list of its own.
+	bans, blocks *denylist.List
+	// series and waits hold what rules have in common, by a hash of its name.
+	series *xsync.Map[uint64, *series]
+	waits  *xsync.Map[uint64, *atomic.Int64]
+	// behind says that some entry holds spending that Redis has not heard of.
+	behind atomic.Bool
+	resets *resets
 
 	waiters   atomic.Int64
 	hasGlobal atomic.Bool
@@ -65,19 +80,33 @@ func New(cfg Config) (*Limiter, error) {
 	if cfg.MaxWaiters < 0 {
 		return nil, fmt.Errorf("limiter: MaxWaiters must not be negative, got %d", cfg.MaxWaiters)
 	}
+	maxKeys := cmp.Or(cfg.MaxKeys, defaultMaxKeys)
 	l := &Limiter{
 		link:       cfg.Link,
 		maxWaiters: int64(cmp.Or(cfg.MaxWaiters, defaultMaxWaiters)),
 		started:    time.Now(),
 		ruleSeed:   maphash.MakeSeed(),
 		keySeed:    maphash.MakeSeed(),
-		keyed:      newTable(cmp.Or(cfg.MaxKeys, defaultMaxKeys)),
-		global:     newTable(maxGlobalBuckets),
+		keyed:      newTable[*bucket](maxKeys),
+		global:     newTable[*bucket](maxGlobalBuckets),
+		counters:   newTable[*counter](maxKeys),
+		slots:      newTable[*slots](maxKeys),
+		bans:       denylist.New(denylist.Config{Link: cfg.Link, Key: keyspace + "{bans}", Size: maxKeys, Evict: true}),
+		blocks:     denylist.New(denylist.Config{Link: cfg.Link, Key: keyspace + "{blocks}", Size: maxBlocks}),
+		series:     xsync.NewMap[uint64, *series](),
+		waits:      xsync.NewMap[uint64, *atomic.Int64](),
+		resets:     new(resets),
 		closed:     make(chan struct{}),
 	}
 	l.traffic.Store(new(map[string]traffic))
 	if l.link != nil {
 		l.background.Go(l.followTraffic)
+		unsubscribe := l.link.Subscribe(resetTopic, l.resets.hear)
+		l.background.Go(func() {
+			defer unsubscribe()
+			l.keepRedisCurrent()
+		})
+		l.blocks.Follow()
 	}
 	return l, nil
 }
@@ -87,8 +116,12 @@ func New(cfg Config) (*Limiter, error) {
 func (l *Limiter) Close() {
 	l.closeOnce.Do(func() { close(l.closed) })
 	l.background.Wait()
-	l.keyed.each((*bucket).stopTimer)
-	l.global.each((*bucket).stopTimer)
+	l.keyed.each((*bucket).close)
+	l.global.each((*bucket).close)
+	l.counters.each((*counter).close)
+	l.slots.each((*slots).close)
+	l.bans.Close()
+	l.blocks.Close()
 }
 
 func (l *Limiter) isClosed() bool {
@@ -98,6 +131,17 @@ func (l *Limiter) isClosed() bool {
 	default:
 		return false
 	}
+}
+
+// epoch changes whenever Redis may hold something that this instance's mirrors do not expect.
+func (l *Limiter) epoch() uint64 { return l.link.Epoch() + l.resets.heard.Load() }
+
+// fleet is the number of instances that share the limits.
+func (l *Limiter) fleet() int {
+	if l.link == nil {
+		return 1
+	}
+	return max(1, l.link.FleetSize())
 }
 
 // now is the package's clock: every instant is a time since the limiter started.

@@ -5,9 +5,16 @@ import (
 	"context"
 )
 
-// waiter is a caller in line. The lease holds a pending token for each one, but
+// line holds the callers that wait for a bucket's tokens.
+type line struct {
+	list.List     // of *waiter
+	claimed   int // the sum of their costs
+}
+
+// waiter is a caller in line. The lease holds pending tokens for each one, but
 // no token is anyone's own: the next to ripen goes to the first in line.
 type waiter struct {
+	cost     int
 	served   chan struct{}
 	decision Decision // Allowed once served
 }
@@ -19,27 +26,38 @@ func (b *bucket) waiting() int {
 	return b.line.Len()
 }
 
-// join lines a request up for the lease's first spare token, if it ripens in time.
+// spare is the number of leased tokens, ripe or not, that no waiter has claimed.
+func (b *bucket) spare() int {
+	if b.line == nil {
+		return b.lease.size()
+	}
+	return b.lease.size() - b.line.claimed
+}
+
+func (b *bucket) first() *waiter { return b.line.Front().Value.(*waiter) }
+
+// join lines a request up for the lease's first spare tokens, if they ripen in time.
 func (b *bucket) join(req request) (Decision, *list.Element) {
-	if req.patience == 0 || b.untilTurn() > req.patience {
-		return b.refused(), nil
+	if req.patience == 0 || b.untilTurn(req.cost) > req.patience {
+		return b.refused(req.cost), nil
 	}
 	if l := b.rule.limiter; l.waiters.Add(1) > l.maxWaiters {
 		l.waiters.Add(-1)
-		return b.refused(), nil
+		return b.refused(req.cost), nil
 	}
 	if b.line == nil {
-		b.line = list.New()
+		b.line = new(line)
 	}
-	place := b.line.PushBack(&waiter{served: make(chan struct{})})
+	b.line.claimed += req.cost
+	place := b.line.PushBack(&waiter{cost: req.cost, served: make(chan struct{})})
 	b.schedule()
 	return Decision{}, place
 }
 
 func (b *bucket) serveLine() {
-	for b.lease.ready > 0 && b.waiting() > 0 {
-		b.lease.ready--
+	for b.waiting() > 0 && b.lease.ready >= b.first().cost {
 		w := b.leave(b.line.Front())
+		b.lease.ready -= w.cost
 		w.decision = b.allowed()
 		close(w.served)
 	}
@@ -47,7 +65,9 @@ func (b *bucket) serveLine() {
 
 func (b *bucket) leave(place *list.Element) *waiter {
 	b.rule.limiter.waiters.Add(-1)
-	return b.line.Remove(place).(*waiter)
+	w := b.line.Remove(place).(*waiter)
+	b.line.claimed -= w.cost
+	return w
 }
 
 // await blocks, without the lock, until the waiter at place is served or gives up.
@@ -66,5 +86,7 @@ func (b *bucket) await(ctx context.Context, place *list.Element) Decision {
 		return w.decision
 	}
 	b.leave(place)
-	return b.refused()
+	b.serveLine() // those behind may cost less
+	b.schedule()
+	return b.refused(w.cost)
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/go-redis/redis_rate/v10"
@@ -20,15 +21,23 @@ const (
 	redisRounding = 2 * time.Microsecond
 )
 
-// redisKey hashes the client's key, which may be a credential, and of any size.
-func (r *Rule) redisKey(key string) string {
-	suffix := "global"
-	if !r.limit.Global {
-		sum := sha256.Sum256([]byte(key))
-		suffix = hex.EncodeToString(sum[:16])
-	}
+func (r *Rule) redisKey(key string) string { return r.keyEnding(r.suffix(key)) }
+
+// keyEnding returns the Redis key of the bucket whose client has the given suffix.
+func (r *Rule) keyEnding(suffix string) string {
 	return r.limiter.link.Key(keyspace + r.id + ":" + suffix)
 }
+
+// suffix ends a client's Redis keys. It is a hash, since key may be a credential, and of any size.
+func (r *Rule) suffix(key string) string {
+	if r.limit.Global {
+		return "global"
+	}
+	sum := sha256.Sum256([]byte(key))
+	return hex.EncodeToString(sum[:16])
+}
+
+func suffixOf(redisKey string) string { return redisKey[strings.LastIndexByte(redisKey, ':')+1:] }
 
 // answer is what Redis made of a charge.
 type answer struct {

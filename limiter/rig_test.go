@@ -64,17 +64,22 @@ func newFleetWith(t testing.TB, addr string, cfg redislink.Config, limit Limit) 
 	t.Helper()
 	var f fleet
 	for range cfg.Instances {
-		client := redis.NewClient(&redis.Options{Addr: addr, DialerRetries: 1, DialerRetryTimeout: ms})
-		t.Cleanup(func() { _ = client.Close() })
-		link, err := redislink.New(client, cfg)
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(link.Close)
-		f = append(f, newRule(t, newLimiter(t, Config{Link: link}), limit))
+		f = append(f, newInstance(t, addr, cfg, limit))
 	}
 	f.awaitHealth(t, true)
 	return f
+}
+
+func newInstance(t testing.TB, addr string, cfg redislink.Config, limit Limit) *Rule {
+	t.Helper()
+	client := redis.NewClient(&redis.Options{Addr: addr, DialerRetries: 1, DialerRetryTimeout: ms})
+	t.Cleanup(func() { _ = client.Close() })
+	link, err := redislink.New(client, cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(link.Close)
+	return newRule(t, newLimiter(t, Config{Link: link}), limit)
 }
 
 func (f fleet) awaitHealth(t testing.TB, healthy bool) {

@@ -3,49 +3,38 @@ package limiter
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"math"
 	"net/url"
+	"sync/atomic"
 	"time"
+
+	"github.com/puzpuzpuz/xsync/v4"
 )
 
-// maxRefill bounds the time that an empty bucket takes to fill, and any wait,
-// well inside a time.Duration.
-const maxRefill = 100 * 365 * day
-
-// Limit describes a token bucket for each key.
-type Limit struct {
-	// Name tells limits apart. Those with equal Name, Rate, Burst and Global share their buckets.
-	Name string
-	// Rate is how fast tokens come. Required.
-	Rate Rate
-	// Burst is how many tokens a bucket holds. Default: the rate's count.
-	Burst int
-	// Wait is how long [Rule.Wait] may wait for a token. Default: not at all.
-	Wait time.Duration
-	// OnOutage is what happens while Redis cannot be reached. Default Share.
-	OnOutage Outage
-	// Global makes one bucket for all keys, whose outage shares follow each
-	// instance's traffic. Default: a bucket for each key, shared evenly.
-	Global bool
-}
-
-// Decision is the answer to one request for a token.
+// Decision is the answer to one request for tokens.
 type Decision struct {
-	// Allowed reports whether a token was granted.
+	// Allowed reports whether the tokens were granted.
 	Allowed bool
-	// Remaining is how many more requests would be allowed at once.
+	// Remaining is how many more tokens would be granted at once.
 	Remaining int
-	// RetryAfter is the time until a refused caller can have a token, and 0 if Allowed.
+	// RetryAfter is the time until a refused caller can have its tokens, and 0 if Allowed.
 	RetryAfter time.Duration
-	// Reset is the time until the bucket gains its next token.
+	// Reset is the time until the bucket gains its next token, or the quota starts afresh.
 	Reset time.Duration
 	// Waited is the time spent in line.
 	Waited time.Duration
+	// Banned says that the key is refused for a ban, which ends after RetryAfter.
+	Banned bool
 }
 
 // Rule applies one Limit. It is safe for concurrent use.
+//
+// Allow and Wait take one token. Reserve takes any number, and lets the caller
+// settle the real cost afterwards. Under a limit on concurrency a token is a
+// slot, which Return or Settle must free.
 type Rule struct {
 	limiter  *Limiter
 	limit    Limit
@@ -54,6 +43,13 @@ type Rule struct {
 	pace     float64 // tokens a nanosecond
 	id       string  // the part of a Redis key that names the rule
 	idHash   uint64
+	// tableHash is the rule's part of an entry's id. All the rates of a series have the same.
+	tableHash uint64
+
+	series *series
+	usual  *Rule // for a rate of one caller's own: the rule that the others have
+	// longestWait is the longest Wait of the rules that share the buckets.
+	longestWait *atomic.Int64
 }
 
 // Rule checks limit and returns the means to apply it. Buckets belong to the
@@ -63,88 +59,182 @@ func (l *Limiter) Rule(limit Limit) (*Rule, error) {
 	if err := limit.Validate(); err != nil {
 		return nil, fmt.Errorf("limiter: %w", err)
 	}
-	if limit.Global {
-		l.hasGlobal.Store(true)
+	r := &Rule{limiter: l, limit: limit}
+	switch name := url.QueryEscape(limit.Name); {
+	case limit.Concurrency > 0:
+		r.id = name
+	case limit.Quota.Count > 0:
+		r.id = name + ":" + limit.Quota.Per.String()
+	default:
+		r.setRate(limit.Rate, limit.Burst)
+		r.longestWait = shared(l.waits, maphash.String(l.ruleSeed, name))
+		for old := r.longestWait.Load(); old < int64(limit.Wait); old = r.longestWait.Load() {
+			r.longestWait.CompareAndSwap(old, int64(limit.Wait))
+		}
+		if limit.Global {
+			l.hasGlobal.Store(true)
+		}
+		if limit.Ban > 0 {
+			l.bans.Follow()
+		}
 	}
-	// A bucket in Redis stores time, not tokens, so another rate needs another key.
-	id := fmt.Sprintf("%s:%s:%d", url.QueryEscape(limit.Name), limit.Rate, limit.Burst)
-	return &Rule{
-		limiter:  l,
-		limit:    limit,
-		burst:    float64(limit.Burst),
-		interval: float64(limit.Rate.Per) / float64(limit.Rate.Count),
-		pace:     float64(limit.Rate.Count) / float64(limit.Rate.Per),
-		id:       id,
-		idHash:   maphash.String(l.ruleSeed, id),
-	}, nil
+	r.tableHash = maphash.String(l.ruleSeed, r.id)
+	if limit.Series != "" && limit.Rate.Count > 0 {
+		r.tableHash = maphash.String(l.ruleSeed, r.seriesName())
+		r.series = shared(l.series, r.tableHash)
+	}
+	return r, nil
 }
 
-// Validate returns the error for which Rule would refuse l.
-func (l Limit) Validate() error {
-	l.Burst = cmp.Or(l.Burst, l.Rate.Count)
-	if err := l.Rate.validate(); err != nil {
-		return fmt.Errorf("invalid Rate: %w", err)
+// shared returns what the rules with one hash have in common. A program that
+// makes up names without end only makes its older rules keep theirs apart.
+func shared[T any](all *xsync.Map[uint64, *T], hash uint64) *T {
+	const maxNames = 1 << 16
+	if all.Size() >= maxNames {
+		all.Clear()
 	}
-	switch {
-	case l.Burst < 1 || l.Burst > maxCount:
-		return fmt.Errorf("invalid Burst: must be from 1 to %d, got %d", maxCount, l.Burst)
-	case float64(l.Burst)/float64(l.Rate.Count)*float64(l.Rate.Per) > float64(maxRefill):
-		return fmt.Errorf("invalid Burst: %d tokens take over 100 years to refill at %s", l.Burst, l.Rate)
-	case l.Wait < 0 || l.Wait > maxPer:
-		return fmt.Errorf("invalid Wait: must be from 0 to 366 days, got %s", l.Wait)
-	case l.OnOutage < Share || l.OnOutage > Deny:
-		return fmt.Errorf("invalid OnOutage: must be Share, Allow or Deny, got %s", l.OnOutage)
+	value, _ := all.LoadOrStore(hash, new(T))
+	return value
+}
+
+func (r *Rule) setRate(rate Rate, burst int) {
+	r.limit.Rate, r.limit.Burst, r.burst = rate, burst, float64(burst)
+	r.interval = float64(rate.Per) / float64(rate.Count)
+	r.pace = float64(rate.Count) / float64(rate.Per)
+	// A bucket in Redis stores time, not tokens, so another rate needs another key.
+	r.id = fmt.Sprintf("%s:%s:%d", url.QueryEscape(r.limit.Name), rate, burst)
+	r.idHash = maphash.String(r.limiter.ruleSeed, r.id)
+}
+
+// At returns the rule for keys that have a rate of their own, while the others
+// keep r's. What such a key has spent stays spent when its rate changes. The
+// burst defaults to the rate's count. r's Limit needs a Rate and a Series.
+func (r *Rule) At(rate Rate, burst int) (*Rule, error) {
+	if r.series == nil {
+		return nil, errors.New("limiter: At needs a Limit with a Rate and a Series")
 	}
-	return nil
+	limit := r.limit
+	limit.Rate, limit.Burst = rate, cmp.Or(burst, rate.Count)
+	if err := limit.Validate(); err != nil {
+		return nil, fmt.Errorf("limiter: %w", err)
+	}
+	own := r.at(rate, limit.Burst)
+	own.usual = cmp.Or(r.usual, r)
+	return own, nil
+}
+
+func (r *Rule) at(rate Rate, burst int) *Rule {
+	other := *r
+	other.setRate(rate, burst)
+	return &other
 }
 
 // Allow takes a token from key's bucket if one is there. It never waits in
 // line, and waits for Redis only as long as the link's timeout allows.
 func (r *Rule) Allow(ctx context.Context, key string) Decision {
-	return r.decide(ctx, key, 0)
+	var res Reservation
+	r.decide(ctx, key, request{cost: 1}, &res)
+	return res.Decision
 }
 
 // Wait is Allow with a line: callers get tokens in the order they came. One
 // whose turn would come after Limit.Wait or after ctx's deadline is refused at
 // once, and one whose ctx ends leaves the line, refused.
 func (r *Rule) Wait(ctx context.Context, key string) Decision {
+	var res Reservation
+	r.decide(ctx, key, request{cost: 1, patience: r.patience(ctx)}, &res)
+	return res.Decision
+}
+
+// patience is how long a caller may wait in line.
+func (r *Rule) patience(ctx context.Context) time.Duration {
 	l, patience := r.limiter, r.limit.Wait
 	if patience == 0 || ctx.Err() != nil || l.waiters.Load() >= l.maxWaiters || l.isClosed() {
-		return r.Allow(ctx, key)
+		return 0
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = max(0, min(patience, time.Until(deadline)))
 	}
-	return r.decide(ctx, key, patience)
+	return patience
 }
 
-// Return puts back a token that was granted for key and not used.
+// Return puts back a token that Allow or Wait granted for key and that was not used.
 func (r *Rule) Return(key string) {
-	now := r.limiter.now()
-	r.bucket(key, now).putBack(now)
+	switch now := r.limiter.now(); {
+	case r.limit.Concurrency > 0:
+		r.slotsOf(key, now).release(context.Background(), 1)
+	case r.limit.Quota.Count > 0:
+		r.counterOf(key, now).settle(context.Background(), 0, 1, 0)
+	default:
+		r.bucket(key, now).putBack(now)
+	}
 }
 
-func (r *Rule) decide(ctx context.Context, key string, patience time.Duration) Decision {
-	now := r.limiter.now()
-	b := r.bucket(key, now)
-	decision, place := b.take(ctx, request{now: now, patience: patience, onOutage: r.limit.OnOutage})
-	if place != nil {
-		decision = b.await(ctx, place)
-		decision.Waited = r.limiter.now() - now
+func (r *Rule) decide(ctx context.Context, key string, req request, res *Reservation) {
+	req.now, req.onOutage = r.limiter.now(), r.limit.OnOutage
+	switch {
+	case r.limit.Concurrency > 0:
+		res.slots = r.slotsOf(key, req.now)
+		res.Decision = res.slots.take(ctx, r, req)
+	case r.limit.Quota.Count > 0:
+		res.Decision, res.period = r.counterOf(key, req.now).take(ctx, r, req)
+	case r.limit.Ban > 0:
+		r.decideOrBan(ctx, key, req, res)
+	default:
+		r.decideRate(ctx, key, req, res)
 	}
-	return decision
+}
+
+func (r *Rule) decideRate(ctx context.Context, key string, req request, res *Reservation) {
+	b := r.bucket(key, req.now)
+	b.mu.Lock()
+	if req.reserves {
+		b.openAccount().reserving = true
+	}
+	decision, place := b.take(ctx, req)
+	if place != nil {
+		b.mu.Unlock()
+		decision = b.await(ctx, place)
+		decision.Waited = r.limiter.now() - req.now
+		b.mu.Lock()
+	}
+	if decision.Allowed && b.account != nil {
+		b.noteGrant(req, res, r.limit.Ban > 0)
+	}
+	b.mu.Unlock()
+	res.Decision, res.bucket, res.at = decision, b, req.now
+}
+
+// entryID is where key's entry is in its table.
+func (r *Rule) entryID(key string) uint64 {
+	if r.limit.Global {
+		return r.tableHash
+	}
+	return r.tableHash + maphash.String(r.limiter.keySeed, key)
+}
+
+func (r *Rule) buckets() *table[*bucket] {
+	if r.limit.Global {
+		return r.limiter.global
+	}
+	return r.limiter.keyed
 }
 
 func (r *Rule) bucket(key string, now time.Duration) *bucket {
-	l := r.limiter
-	buckets, id := l.global, r.idHash
-	if !r.limit.Global {
-		buckets, id = l.keyed, id+maphash.String(l.keySeed, key)
+	buckets, id := r.buckets(), r.entryID(key)
+	for {
+		b, ok := buckets.find(id)
+		if ok && b.rule.idHash == r.idHash {
+			return b
+		}
+		r.noteUse(now)
+		if !ok {
+			return buckets.add(id, newBucket(r, key, now), now)
+		}
+		if next := b.successor(r, key, now); buckets.replace(id, b, next) {
+			return next
+		}
 	}
-	if b, ok := buckets.find(id); ok {
-		return b
-	}
-	return buckets.add(newBucket(r, id, key, now), now)
 }
 
 // tokensIn is how many tokens a bucket gains in d.

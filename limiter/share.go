@@ -37,7 +37,11 @@ func (r *Rule) share() float64 {
 func (b *bucket) useShare() {
 	r, entering := b.rule, b.shareCost == 0
 	b.shareCost = 1 / r.share()
-	if !entering || b.at >= b.demand.contendedUntil {
+	if !entering {
+		return
+	}
+	b.level, b.overlap = b.level-b.overlap, 0
+	if b.at >= b.demand.contendedUntil {
 		return
 	}
 	b.level -= b.reservedByOthers()
@@ -77,7 +81,7 @@ func (b *bucket) takeRationed(ctx context.Context, req request) (Decision, *list
 		return decision, nil
 	}
 	ahead := r.tokensIn(leaseLife)
-	c.unpaid = min(c.unpaid+1, int(r.burst+ahead))
+	c.unpaid = int32(min(float64(c.unpaid)+float64(req.cost), r.burst+ahead))
 	if !c.inFlight && (c.last == 0 || b.at-c.last >= callPause) {
 		owed := c.unpaid
 		if _, ok := b.call(ctx, float64(owed), float64(owed)+ahead); ok {

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"strconv"
 	"testing"
+	"time"
 )
 
 var floodSize = flag.Int("flood", 50_000, "how many distinct clients flood the limiter")
@@ -31,5 +32,34 @@ func TestAFloodOfClientsLeavesTheHeapBounded(t *testing.T) {
 	}
 	if admitted(r, "exhausted", 1) > 0 {
 		t.Error("the flood freed an exhausted client")
+	}
+}
+
+func TestAFloodOfBannedOrCountedClientsLeavesTheHeapBounded(t *testing.T) {
+	for name, c := range map[string]struct {
+		limit       Limit
+		bytesPerKey int
+	}{
+		"banned": {Limit{Rate: perHour(1), Ban: time.Hour}, 600},
+		"quota":  {Limit{Quota: Quota{1, Month}}, 450},
+	} {
+		maxKeys, before := *floodSize/10, liveHeap()
+		l := newLimiter(t, Config{MaxKeys: maxKeys})
+		r := newRule(t, l, c.limit)
+		if _, err := l.Block(t.Context(), Block{"ip", "blocked", time.Minute}); err != nil {
+			t.Fatal(err)
+		}
+		for i := range *floodSize {
+			spend(r, strconv.Itoa(i), 1, 1)
+			spend(r, strconv.Itoa(i), 1, 1)
+		}
+		grown := liveHeap() - before
+		t.Logf("%s: %d clients in a table of %d grew the heap by %.1f MiB", name, *floodSize, maxKeys, float64(grown)/(1<<20))
+		if most := int64(maxKeys * c.bytesPerKey); grown > most {
+			t.Errorf("%s: the heap grew by %d bytes, want at most %d", name, grown, most)
+		}
+		if l.Blocked("ip", "blocked") == 0 || c.limit.Ban > 0 && r.banLeft(strconv.Itoa(*floodSize-1)) == 0 {
+			t.Errorf("%s: the flood washed out a block, or the newest ban", name)
+		}
 	}
 }

@@ -2,63 +2,55 @@ package limiter
 
 import (
 	"context"
-	"errors"
-	"sync"
 	"time"
-
-	"github.com/snowshed/snowshed/redislink"
 )
 
-const (
-	// mirrorLag is how far the mirror may trail Redis through latency alone.
-	mirrorLag = 20 * time.Millisecond
-	// callPause spaces the calls of a bucket that is running on its share.
-	callPause = 100 * time.Millisecond
-	// rationFor is how long limits keep to their shares after the link refused
-	// a call for its budget. Switching call by call would admit both amounts.
-	rationFor = 2 * time.Second
-)
+// mirrorLag is how far the mirror may trail Redis through latency alone.
+const mirrorLag = 20 * time.Millisecond
 
-// calls keeps a bucket to one Redis call at a time, whose result all share.
+// calls is a bucket's dealings with Redis.
 type calls struct {
-	done     sync.Cond
-	finished uint32
-	inFlight bool
-	failed   bool // the outcome of the last call
-	callers  int  // requests that need a token from Redis
-	last     time.Duration
-	epoch    uint64 // the link's, at the last call
-	granted  int    // the size of the last batch
-	// settledAt is when the rest of the fleet should have found Redis again too.
-	settledAt time.Duration
-	// unpaid counts the requests admitted under rationing that Redis has not heard of.
-	unpaid int
+	flight
+	answeredAt time.Duration // when the mirror last took Redis's level
+	granted    int32         // the size of the last batch
+	// unpaid counts the tokens spent under rationing that Redis has not heard of.
+	unpaid int32
 }
 
-// worthAsking reports whether Redis could grant req a token, or has been away
-// and may lack this bucket's debt.
+// worthAsking reports whether Redis could grant req its tokens, or may know
+// something else than the mirror does.
 func (b *bucket) worthAsking(req request) bool {
-	if b.level+b.rule.tokensIn(req.patience)+crumb >= 1 {
+	if b.level+b.rule.tokensIn(req.patience)+crumb >= float64(req.cost-b.spare()) {
 		return true
 	}
-	wasAway := b.shareCost > 0 || b.calls.epoch != b.rule.limiter.link.Epoch()
-	return wasAway && b.at-b.calls.last >= callPause
+	if b.account.reserves() && b.calls.recheckDue(b.at) {
+		return true // what emptied the bucket may have been refunded since
+	}
+	wasAway := b.shareCost > 0 || b.calls.epoch != b.rule.limiter.epoch()
+	return wasAway && (b.calls.last == 0 || b.at-b.calls.last >= callPause)
 }
 
 // fetch asks Redis for a batch, or waits for the call under way. It reports
 // whether Redis answered.
 func (b *bucket) fetch(ctx context.Context, req request) bool {
 	c := &b.calls
-	c.callers++
-	defer func() { c.callers-- }()
-	if c.inFlight {
-		for seen := c.finished; c.finished == seen; {
-			c.done.Wait()
+	c.wanted += req.cost
+	defer func() { c.wanted -= req.cost }()
+	switch {
+	case c.inFlight:
+		return c.await()
+	case b.mustCarry:
+		if !b.carry(ctx) {
+			return false
 		}
-		return !c.failed
+	case b.account.unsent() && b.shareCost == 0:
+		if !b.send(ctx) {
+			return false
+		}
 	}
 
 	count, overdraft := b.batch(req)
+	since, expected := c.answeredAt, b.level
 	answer, ok := b.call(ctx, float64(count), overdraft)
 	if !ok {
 		return false
@@ -66,13 +58,17 @@ func (b *bucket) fetch(ctx context.Context, req request) bool {
 	if !answer.granted {
 		count = 0
 	}
-	missing := b.reconcile(answer.level, float64(count))
+	c.note(count > 0)
+	if b.tooDeep(answer.level, expected-float64(count)) {
+		return b.repair(ctx, answer.level)
+	}
+	apart := b.shareCost > 0
+	missing := b.reconcile(answer.level-b.account.unsentTokens(), float64(count))
 	if count > 0 {
-		b.grant(count)
+		b.grant(count, req.cost)
 	}
 	if missing > 0 {
-		// The overdraft makes Redis refuse if another instance restored the debt first.
-		b.call(ctx, missing, missing/2-b.level)
+		b.restore(ctx, since, apart)
 	}
 	return true
 }
@@ -82,11 +78,8 @@ func (b *bucket) fetch(ctx context.Context, req request) bool {
 func (b *bucket) reconcile(level, charged float64) float64 {
 	r := b.rule
 	apart := b.shareCost > 0
-	if apart {
-		// A share of a tiny burst overdraws the mirror; the client owes only the burst.
-		b.level = max(0, min(b.level, r.burst))
-		b.shareCost, b.calls.unpaid = 0, 0
-	}
+	b.leaveShare()
+	b.calls.answeredAt = b.at
 	b.level -= charged
 	missing, lag := level-b.level, r.tokensIn(mirrorLag)
 	// A smaller gap in a bucket that Redis still has is another instance's refund.
@@ -100,6 +93,19 @@ func (b *bucket) reconcile(level, charged float64) float64 {
 	return level - b.level
 }
 
+// leaveShare makes the mirror count single tokens again.
+func (b *bucket) leaveShare() {
+	if b.shareCost == 0 {
+		return
+	}
+	// A share overdraws the mirror; the client owes only the burst and its real debt.
+	b.level = max(-b.debt(), min(b.level, b.rule.burst))
+	b.shareCost, b.calls.unpaid = 0, 0
+	if b.account != nil {
+		b.account.owed = 0 // the mirror holds it, and is written back whole
+	}
+}
+
 // reservedByOthers estimates what the mirror of a flooded bucket misses: on
 // average, half of the other instances have reserved a batch behind ours.
 func (b *bucket) reservedByOthers() float64 {
@@ -111,8 +117,12 @@ func (b *bucket) reservedByOthers() float64 {
 }
 
 // grant adds tokens that Redis has just been charged for to the lease.
-func (b *bucket) grant(count int) {
-	b.calls.granted = count
+// The caller is about to spend cost of them.
+func (b *bucket) grant(count, cost int) {
+	b.calls.granted = int32(min(count, maxCount))
+	if count > cost {
+		b.leaseWeight = float32(1 / b.rule.share())
+	}
 	if b.level > -crumb && b.lease.pending == 0 {
 		b.lease.ready += count
 		b.lease.expires = b.at + leaseLife
@@ -120,7 +130,7 @@ func (b *bucket) grant(count int) {
 		b.lease.add(count, b.at+b.rule.timeFor(-b.level))
 	}
 	b.advance(b.at)
-	if b.lease.size() > 1 || b.lease.pending > 0 {
+	if b.lease.size() > cost || b.lease.pending > 0 {
 		b.schedule()
 	}
 }
@@ -132,9 +142,15 @@ func (b *bucket) endLease() {
 		b.lease.expires = b.at + callPause
 		return
 	}
+	if b.account.reserves() {
+		b.refund(min(float64(b.lease.size())*b.cost(), r.burst-b.level))
+		b.lease, b.overlap = lease{expires: b.at + leaseLife}, 0
+		b.report(context.Background())
+		return
+	}
 	// redis_rate drops a refund that would fill the bucket, so stop just short.
 	refund := min(float64(b.lease.size())*b.cost(), r.burst-b.level-r.tokensIn(mirrorLag))
-	b.lease = lease{}
+	b.lease, b.overlap = lease{}, 0
 	if refund <= 0 {
 		return
 	}
@@ -145,19 +161,17 @@ func (b *bucket) endLease() {
 }
 
 // call charges the bucket in Redis. It releases the lock meanwhile.
-func (b *bucket) call(ctx context.Context, tokens, overdraft float64) (answer, bool) {
-	l, c := b.rule.limiter, &b.calls
-	c.inFlight, c.epoch = true, l.link.Epoch()
-	b.mu.Unlock()
-	got, err := b.rule.charge(ctx, b.redisKey, tokens, overdraft)
-	b.mu.Lock()
+func (b *bucket) call(ctx context.Context, tokens, overdraft float64) (got answer, ok bool) {
+	ok = b.run(func() (err error) {
+		got, err = b.rule.charge(ctx, b.redisKey, tokens, overdraft)
+		return err
+	})
+	return got, ok
+}
 
-	b.advance(l.now())
-	if errors.Is(err, redislink.ErrOverBudget) {
-		l.rationedUntil.Store(int64(b.at + rationFor))
-	}
-	c.inFlight, c.failed, c.last = false, err != nil, b.at
-	c.finished++
-	c.done.Broadcast()
-	return got, err == nil
+// run makes the bucket's one call to Redis. It releases the lock meanwhile.
+func (b *bucket) run(call func() error) bool {
+	ok := b.calls.run(b.rule.limiter, call)
+	b.advance(b.calls.last)
+	return ok
 }

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -81,7 +82,12 @@ func New(cfg Config) *Set {
 		return s
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	unsubscribe := cfg.Link.Subscribe(topic, func(string) { s.checkSoon() })
+	unsubscribe := cfg.Link.Subscribe(topic, func(notice string) {
+		// The limiter shares the topic. Its notices hold a colon, and versions do not.
+		if !strings.Contains(notice, ":") {
+			s.checkSoon()
+		}
+	})
 	s.exchange(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { s.follow(ctx) })

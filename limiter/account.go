@@ -1,0 +1,213 @@
+package limiter
+
+import (
+	"context"
+	"math"
+	"time"
+)
+
+// maxDebt bounds the time that a debt takes to repay.
+const maxDebt = maxPer
+
+// account is the part of a bucket that plain requests do not need.
+type account struct {
+	reserving bool // Reserve has been called
+	reserved  int  // tokens not yet settled
+	// refundable is how much of the mirror's deficit those tokens still explain.
+	// What has refilled since cannot be refunded as well.
+	refundable float64
+	// decay is minus the logarithm of what has been left of refundable, over all
+	// the times that it shrank. Each reservation's own part shrinks in proportion.
+	decay float64
+	usual float64 // the recent real cost of a request
+	// owed is the debt, or if negative the refund, that is in the mirror and not yet in Redis.
+	owed float64
+	// debtEnds is when the key's real debt is repaid. Under a share the mirror overstates it.
+	debtEnds time.Duration
+
+	// countedUntil is when a bucket that paid only for settled requests would be full.
+	countedUntil  time.Duration
+	countedAsOf   uint32 // the call that last read it
+	unsentCounted int
+	refusedAt     time.Duration
+	refusedTokens int // since the last grant
+
+	// earlier is what the key had spent at its last rate, if this bucket cannot hold it all.
+	earlier *spending
+}
+
+func (b *bucket) openAccount() *account {
+	if b.account == nil {
+		b.account = new(account)
+	}
+	return b.account
+}
+
+func (a *account) reserves() bool { return a != nil && a.reserving }
+
+func (a *account) open() bool { return a != nil && a.reserved > 0 || a.unsent() }
+
+func (a *account) unsent() bool { return a != nil && (a.owed != 0 || a.unsentCounted > 0) }
+
+func (a *account) unsentTokens() float64 {
+	if a == nil {
+		return 0
+	}
+	return a.owed
+}
+
+func (a *account) usualCost() float64 {
+	if a == nil {
+		return 0
+	}
+	return a.usual
+}
+
+// capRefunds shrinks the open reservations to what the bucket lacks.
+func (a *account) capRefunds(deficit float64) {
+	if a.refundable > max(deficit, 0)+crumb {
+		a.decay -= math.Log(max(deficit/a.refundable, crumb*crumb))
+		a.refundable = max(deficit, 0)
+	}
+}
+
+// debt is how many tokens the key really is below empty.
+func (b *bucket) debt() float64 {
+	if b.account == nil {
+		return 0
+	}
+	return b.rule.tokensIn(max(0, b.account.debtEnds-b.at))
+}
+
+// noteGrant records a request that has its tokens.
+func (b *bucket) noteGrant(req request, res *Reservation, bans bool) {
+	a := b.account
+	res.weight, res.decay = b.cost(), a.decay
+	a.refusedTokens = 0
+	switch {
+	case req.reserves:
+		a.reserved += req.cost
+		a.refundable += float64(req.cost) * b.cost()
+	case bans && a.reserving:
+		b.count(req.cost)
+		b.schedule()
+	}
+}
+
+// settle takes the lock. It reports whether the key has now earned a ban.
+func (b *bucket) settle(ctx context.Context, res *Reservation, cost int, bans bool) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	a, l := b.openAccount(), b.rule.limiter
+	a.reserving = true
+	b.advance(l.now())
+	a.reserved = max(0, a.reserved-res.cost)
+	a.usual += (float64(cost) - a.usual) / 8
+	if bans {
+		b.count(cost)
+	}
+	if b.source(false) == fromOutage && b.rule.limit.OnOutage != Allow {
+		b.useShare()
+	}
+
+	refundable := min(a.refundable, float64(res.cost)*res.weight*math.Exp(min(0, res.decay-a.decay)))
+	if a.refundable -= refundable; a.reserved == 0 {
+		a.refundable, a.decay = 0, 0
+	}
+	keep := b.keepsLease(math.Abs(float64(cost - res.cost)))
+	if cost > res.cost {
+		b.overdraw(cost - res.cost)
+	} else {
+		back := min(float64(res.cost-cost)*res.weight, refundable)
+		if keep {
+			b.lease.ready += int(back)
+			back -= math.Floor(back)
+		}
+		b.refund(back)
+	}
+
+	b.advance(b.at)
+	if !keep {
+		b.report(ctx)
+	}
+	if b.lease.expires <= b.at {
+		b.lease.expires = b.at + leaseLife
+	}
+	b.schedule()
+	// Requests that were refused while this one ran could not be judged then.
+	return bans && cost > 0 && a.refusedAt > res.at && b.countedOut(res.cost)
+}
+
+// keepsLease reports whether the key is busy, and the fleet can spare tokens for a while.
+func (b *bucket) keepsLease(tokens float64) bool {
+	b.demand.roll(b.at)
+	if b.rule.limiter.link == nil || b.shareCost > 0 || b.demand.expected() == 0 {
+		return false
+	}
+	held := (tokens + float64(b.lease.ready) + math.Abs(b.account.owed)) * float64(b.rule.limiter.fleet())
+	return held <= max((b.level-exactTokens)/4, b.rule.tokensIn(leaseSpan))
+}
+
+// refund adds to the mirror, and to Redis at the next report.
+func (b *bucket) refund(amount float64) {
+	if amount < crumb {
+		return
+	}
+	b.level += amount
+	b.account.debtEnds = min(b.account.debtEnds, b.at+b.rule.timeFor(-b.level))
+	if b.rule.limiter.link != nil && b.shareCost == 0 {
+		b.account.owed -= amount
+	}
+}
+
+// overdraw takes tokens that the bucket may not have.
+func (b *bucket) overdraw(tokens int) {
+	r, a := b.rule, b.account
+	leased := max(0, min(tokens, b.lease.ready, b.spare()))
+	b.lease.ready -= leased
+	rest := float64(tokens - leased)
+	if rest == 0 {
+		return
+	}
+	floor, real := -r.tokensIn(maxDebt), b.level
+	if b.shareCost > 1 {
+		real = max(b.level, -b.debt())
+	}
+	a.debtEnds = b.at + r.timeFor(-max(floor, real-rest))
+	before := b.level
+	b.level = min(before, max(floor, before-rest*b.cost()))
+	if r.limiter.link != nil {
+		a.owed += min(rest, before-b.level)
+	}
+	if b.level < 0 && b.waiting() == 0 && b.lease.pending > 0 {
+		// Tokens reserved ahead would let the key go on in spite of its debt.
+		unripe := float64(b.lease.pending)
+		b.lease.pending, b.lease.runs = 0, nil
+		b.refund(unripe * b.cost())
+	}
+}
+
+// report tells Redis of debts and refunds, or leaves them for when it is back.
+func (b *bucket) report(ctx context.Context) {
+	if !b.account.unsent() {
+		return
+	}
+	if b.source(false) == fromRedis && b.calls.free() && b.account.unsent() {
+		b.refresh(ctx)
+	}
+	if b.account.unsent() {
+		b.rule.limiter.behind.Store(true)
+	}
+}
+
+// refresh brings Redis and the mirror into agreement. No call may be in flight.
+func (b *bucket) refresh(ctx context.Context) bool {
+	if b.mustCarry && !b.carry(ctx) {
+		return false
+	}
+	if b.shareCost == 0 {
+		return b.send(ctx)
+	}
+	b.leaveShare()
+	return b.restore(ctx, b.calls.answeredAt, true)
+}

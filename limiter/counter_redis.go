@@ -1,0 +1,84 @@
+package limiter
+
+import (
+	"context"
+	"crypto/rand"
+	_ "embed"
+	"fmt"
+	"time"
+
+	"github.com/snowshed/snowshed/redislink"
+)
+
+const (
+	callIDSize = 10
+	// maxDoubtful is how many unanswered calls a counter remembers. Redis remembers as many.
+	maxDoubtful = 8
+	// counterGrace keeps a period's count in Redis for instances whose clocks are behind.
+	counterGrace = time.Hour
+)
+
+var (
+	//go:embed counter.lua
+	counterSource string
+	counterScript = redislink.NewScript(counterSource)
+)
+
+// command runs counter.lua. It expects mu to be held, as all methods in this file do.
+func (c *counter) command(operation, id string, args ...any) redislink.Command {
+	life := time.Until(time.Unix(0, c.ends)) + counterGrace
+	return counterScript.Command([]string{c.redisKey}, append([]any{operation, id, max(1, life.Milliseconds())}, args...)...)
+}
+
+func newCallID() string { return rand.Text()[:callIDSize] }
+
+// exchange settles the balance with Redis, and leases from least to most tokens
+// if the quota has them. It releases the lock meanwhile.
+func (c *counter) exchange(ctx context.Context, quota, least, most int) bool {
+	l, id, period := c.rule.limiter, newCallID(), c.first
+	call := c.command("exchange", id, c.generation, c.taken, c.returned, -c.balance, least, most, quota, c.doubtful)
+	c.sending, c.balance = c.balance, 0
+
+	var generation string
+	var taken, returned, granted int
+	ok := c.calls.run(l, func() error {
+		reply, err := l.link.Do(ctx, call).StringSlice()
+		if err != nil {
+			return err
+		}
+		if len(reply) != 4 {
+			return fmt.Errorf("limiter: unexpected reply %q", reply)
+		}
+		generation = reply[0]
+		_, err = fmt.Sscan(reply[1]+" "+reply[2]+" "+reply[3], &taken, &returned, &granted)
+		return err
+	})
+	if period != c.first {
+		return ok
+	}
+	if !ok {
+		c.balance, c.sending = c.balance+c.sending, 0
+		c.doubtful = c.doubtful[:min(len(c.doubtful), (maxDoubtful-1)*(callIDSize+1))] + id + " "
+		l.behind.Store(true)
+		return false
+	}
+	c.generation, c.taken, c.returned = generation, taken, returned
+	c.balance, c.sending, c.doubtful = c.balance+granted, 0, ""
+	if c.calls.last >= c.calls.settledAt {
+		c.agreed, c.alone = taken-returned, 0
+	}
+	if most > 0 {
+		c.calls.note(granted > 0)
+	}
+	return true
+}
+
+// report gives Redis the balance, or leaves it for when Redis is back.
+func (c *counter) report(ctx context.Context) {
+	if c.unsent() && c.rule.limiter.link.Healthy(c.redisKey) && c.calls.free() && c.unsent() {
+		c.exchange(ctx, 0, 0, 0)
+	}
+	if c.unsent() {
+		c.rule.limiter.behind.Store(true)
+	}
+}
