@@ -1,0 +1,166 @@
+package journal
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"time"
+)
+
+const (
+	leaseFor   = 4 * time.Second
+	renewEvery = time.Second
+	// A lease ends here this long before it does in Redis.
+	leaseMargin = 500 * time.Millisecond
+
+	maxJobBytes = 2 << 20
+	maxReadPage = 128
+	settlePage  = 64
+
+	// The oldest receipts of a journal go early beyond these.
+	maxReceipts    = 200_000
+	maxAnswerBytes = 128 << 20
+)
+
+// claimed is a run under a lease.
+type claimed struct {
+	key       string
+	run       Run
+	positions []string
+	// expired counts the entries at its front that have waited too long.
+	expired  int
+	missing  bool
+	failures failures
+	ending   *ending
+}
+
+// ending is how a lease ends. See lua/settle.lua.
+type ending struct {
+	verb         string
+	length       int
+	delay        time.Duration
+	note, detail string
+	answer       []byte
+}
+
+// claim returns nil if nothing is due, or Redis is away.
+func (j *Journal) claim(l *lane) *job {
+	j.mu.Lock()
+	maxKeys := j.cfg.Batch
+	if l.probing {
+		maxKeys = 1
+	}
+	j.mu.Unlock()
+
+	b := &job{Journal: j, lane: l, token: rand.Text(), began: time.Now()}
+	r, _ := array(j.run(claimScript, l.name, b.token, leaseFor.Milliseconds(), j.cfg.Batch, maxKeys, maxJobBytes))
+	b.redisTime, b.keysInLane = time.UnixMilli(r.number(0)), int(r.number(1))
+	for i := range r.array(2) {
+		fields := r.array(2).array(i)
+		c := &claimed{key: fields.text(0), failures: parseFailures(fields.text(1))}
+		for at := 2; at < len(fields); at += 3 {
+			if c.expired == len(c.run) && b.redisTime.Sub(timeOf(fields.text(at))).Milliseconds() > fields.number(at+2) {
+				c.expired++
+			}
+			c.positions, c.run = append(c.positions, fields.text(at)), append(c.run, Stored{ID: fields.text(at + 1)})
+		}
+		b.runs = append(b.runs, c)
+	}
+	if len(b.runs) == 0 {
+		return nil
+	}
+	b.renewed.Store(&b.began)
+	return b
+}
+
+// read fetches the entries' data in pages, so that no call holds Redis up.
+func (b *job) read(ctx context.Context) bool {
+	type wanted struct {
+		*claimed
+		index int
+	}
+	var left []wanted
+	for _, c := range b.runs {
+		for i := range c.run {
+			left = append(left, wanted{c, i})
+		}
+	}
+	for len(left) > 0 {
+		b.mu.Lock()
+		page := b.lane.readPage
+		b.mu.Unlock()
+		args := []any{b.lane.name}
+		for _, w := range left[:min(page, len(left))] {
+			args = append(args, w.positions[w.index], w.run[w.index].ID)
+		}
+		found, err := array(b.run(readScript, args...))
+		b.mu.Lock()
+		if b.lane.readPage = min(page+1, maxReadPage); err != nil {
+			b.lane.readPage = max(page/4, 1)
+		}
+		b.mu.Unlock()
+		if err != nil && (page == 1 || !sleep(ctx, busyPoll/2)) {
+			return false
+		}
+		for i, item := range found {
+			data, ok := item.(string)
+			left[i].run[left[i].index].Data, left[i].missing = []byte(data), left[i].missing || !ok
+		}
+		left = left[len(found):]
+	}
+	return true
+}
+
+// keepLease renews the lease until ctx ends, and calls lost if it cannot.
+func (b *job) keepLease(ctx context.Context, lost func()) {
+	args := []any{b.lane.name, b.token, leaseFor.Milliseconds()}
+	for _, c := range b.runs {
+		args = append(args, c.key)
+	}
+	for pause := renewEvery; sleep(ctx, pause); {
+		sent := time.Now()
+		held, err := b.run(renewScript, args...).Bool()
+		switch pause = renewEvery; {
+		case held:
+			b.renewed.Store(&sent)
+		case err == nil || !b.holdsLease():
+			lost()
+			return
+		default:
+			pause = busyPoll
+		}
+	}
+}
+
+// holdsLease is false in a process that was paused for longer than its lease.
+func (b *job) holdsLease() bool { return time.Since(*b.renewed.Load()) < leaseFor-leaseMargin }
+
+// settle records the endings. It outwaits an outage of Redis, since a result
+// that is not recorded means a second call.
+func (b *job) settle() {
+	b.mu.Lock()
+	answerBytes := int64(maxAnswerBytes)
+	if b.server.maxMemory > 0 {
+		answerBytes = min(answerBytes, b.server.maxMemory/8)
+	}
+	b.mu.Unlock()
+	for page := range slices.Chunk(b.runs, settlePage) {
+		args := []any{b.lane.name, b.token, b.cfg.Every.Milliseconds(), maxReceipts, answerBytes}
+		for _, c := range page {
+			e := c.ending
+			args = append(args, c.key, e.verb, e.length, e.delay.Milliseconds(), e.note, e.detail, e.answer)
+		}
+		for try := 1; ; try++ {
+			err := b.run(settleScript, args...).Err()
+			if !unavailable(err) {
+				if err != nil {
+					b.logRarely("cannot record a result in the journal", "error", err)
+				}
+				break
+			}
+			if !sleep(b.stopping, busyPoll/4) && try >= appendTries {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,69 @@
+-- Ends the lease of each run that the token still holds, so it is safe to repeat.
+local lane, token, every, now = ARGV[1], ARGV[2], tonumber(ARGV[3]), clock()
+local maxReceipts, maxAnswerBytes = tonumber(ARGV[4]), tonumber(ARGV[5])
+
+local function extend(key, keep)
+  if call('PTTL', key) < keep then call('PEXPIRE', key, whole(keep)) end
+end
+
+-- Each item of answers starts with the bytes stored up to it, so the two ends give the total.
+local function keepAnswer(e, answer)
+  local answers = base .. 'answers'
+  local total = tonumber(string.match(call('LINDEX', answers, -1) or '0', '^%d+')) + #answer
+  call('SET', base .. 'answer:' .. e.id, answer, 'PX', whole(e.keep))
+  local count = call('RPUSH', answers, whole(total) .. ' ' .. e.id)
+  extend(answers, e.keep)
+  for _ = 1, 64 do
+    local before, id = string.match(call('LINDEX', answers, 0), '^(%d+) (.*)$')
+    if count <= maxReceipts and total - before <= maxAnswerBytes then break end
+    call('LPOP', answers)
+    call('DEL', base .. 'answer:' .. id)
+    count = count - 1
+  end
+end
+
+local function applied(entries, answer)
+  local names, scored = {}, {}
+  for i, e in ipairs(entries) do
+    names[i], scored[2 * i - 1], scored[2 * i] = e.id, whole(now + e.keep), e.id
+  end
+  call('HDEL', ids, unpack(names))
+  account(entries, -1)
+  if answer == '' then
+    call('ZADD', base .. 'applied', unpack(scored))
+    call('ZREMRANGEBYRANK', base .. 'applied', 0, -maxReceipts - 1)
+    extend(base .. 'applied', entries[1].keep)
+  end
+end
+
+local function setAside(key, entries, items, reason, detail)
+  for _, e in ipairs(entries) do
+    call('HSET', held, e.id, readData(lane, e.at, e.id) or '')
+    call('HSET', ids, e.id, '!')
+  end
+  call('XADD', aside, '*', 'lane', lane, 'key', key, 'reason', reason, 'detail', detail, 'items', table.concat(items, '\n'))
+  call('PERSIST', aside)
+  add(usage, 'aside ' .. lane, #entries)
+end
+
+for i = 6, #ARGV, 7 do
+  local key, verb, length, delay, note, detail, answer = unpack(ARGV, i, i + 6)
+  local queue = base .. 'queue:' .. key
+  if head(key) == token then
+    if verb == 'release' then
+      call('HSET', heads, key, ' ' .. length .. ' ' .. note)
+      call('ZADD', base .. 'due:' .. lane, whole(now + delay), key)
+    else
+      local items, entries = call('LRANGE', queue, 0, length - 1), {}
+      for n, item in ipairs(items) do entries[n] = parse(item) end
+      call('LTRIM', queue, length, -1)
+      advance(key, lane, every)
+      if #entries > 0 then
+        if verb == 'applied' then applied(entries, answer) else setAside(key, entries, items, note, detail) end
+        if answer ~= '' then keepAnswer(entries[1], answer) end
+        erase(entries)
+      end
+    end
+  end
+end
+return 1

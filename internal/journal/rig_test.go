@@ -1,0 +1,131 @@
+package journal
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/snowshed/snowshed/internal/redistest"
+	"github.com/snowshed/snowshed/redislink"
+)
+
+func TestMain(m *testing.M) { redistest.Main(m) }
+
+var roomy = Terms{Max: 1000, KeepFor: time.Hour}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// backend records the data that it applies, and decides with answer.
+type backend struct {
+	mu      sync.Mutex
+	answer  func(ctx context.Context, data string) Result
+	applied []string
+	calls   int
+}
+
+func (b *backend) set(answer func(ctx context.Context, data string) Result) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.answer = answer
+}
+
+func always(v Verdict) func(context.Context, string) Result {
+	return func(context.Context, string) Result { return Result{Verdict: v} }
+}
+
+func (b *backend) apply(ctx context.Context, _ string, runs []Run) Result {
+	b.mu.Lock()
+	answer := b.answer
+	b.calls++
+	b.mu.Unlock()
+	var all []string
+	result := Result{Verdict: Applied}
+	for _, entry := range slices.Concat(runs...) {
+		all = append(all, string(entry.Data))
+		if answer != nil {
+			if result = answer(ctx, string(entry.Data)); result.Verdict != Applied {
+				return result
+			}
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.applied = append(b.applied, all...)
+	return result
+}
+
+func (b *backend) seen() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.applied)
+}
+
+func (b *backend) await(t *testing.T, want ...string) {
+	t.Helper()
+	redistest.Eventually(t, "the writes are applied", func() bool { return len(b.seen()) >= len(want) })
+	if got := b.seen(); !slices.Equal(got, want) {
+		t.Fatalf("applied %q, want %q", got, want)
+	}
+}
+
+type instance struct {
+	*Journal
+	t *testing.T
+}
+
+// open starts an instance that offers the lanes "a" and "b", and waits long for Redis.
+func open(t *testing.T, client redis.UniversalClient, b *backend, edits ...func(*Config, *redislink.Config)) instance {
+	t.Helper()
+	cfg := Config{Name: "test", Apply: b.apply, Workers: func(string) int { return 4 }, Offers: func() []string { return []string{"a", "b"} }}
+	linkCfg := redislink.Config{Timeout: 2 * time.Second}
+	for _, edit := range edits {
+		edit(&cfg, &linkCfg)
+	}
+	link, err := redislink.New(client, linkCfg)
+	must(t, err)
+	t.Cleanup(link.Close)
+	cfg.Link = link
+	j := Open(cfg)
+	t.Cleanup(func() {
+		ctx, cancel := context.WithCancel(context.Background())
+		cancel()
+		must(t, j.Shutdown(ctx))
+	})
+	redistest.Eventually(t, "Redis is reached", j.reachable)
+	return instance{j, t}
+}
+
+func idle(c *Config, _ *redislink.Config)      { c.Workers = func(string) int { return 0 } }
+func impatient(_ *Config, c *redislink.Config) { c.Timeout = 200 * time.Millisecond }
+
+func (i instance) add(lane, key, data string) (id string) {
+	i.t.Helper()
+	id = rand.Text()
+	must(i.t, i.Append(Entry{ID: id, Lane: lane, Key: key, Owner: "ann", Data: []byte(data)}, roomy))
+	return id
+}
+
+func (i instance) awaitState(id string, want State) {
+	i.t.Helper()
+	redistest.Eventually(i.t, "the entry is "+string(want), func() bool {
+		state, _, _ := i.Lookup(id)
+		return state == want
+	})
+}
+
+func (i instance) aside(lane string) []Record {
+	i.t.Helper()
+	list, err := i.Records(i.t.Context(), lane, "", 1000, func(data []byte) string { return string(data) })
+	must(i.t, err)
+	return list
+}
