@@ -1,0 +1,89 @@
+package deferred
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/snowshed/snowshed/gateway/internal/message"
+)
+
+// request is an HTTP request as the server got it.
+type request struct {
+	method, target, host, peer string
+	// path is the one that the gateway saw, which outer middleware may have rewritten.
+	path   string
+	secure bool
+	header http.Header
+	body   []byte
+}
+
+func capture(r *http.Request, body message.Body) request {
+	c := request{
+		method: r.Method, target: cmp.Or(r.RequestURI, r.URL.RequestURI()), host: r.Host, peer: r.RemoteAddr,
+		path: r.URL.EscapedPath(), secure: r.TLS != nil, header: r.Header.Clone(), body: body.Bytes,
+	}
+	if body.Decoded {
+		delete(c.header, "Content-Encoding")
+	}
+	return c
+}
+
+// build returns the request with which to replay c.
+func (c request) build(ctx context.Context) (*http.Request, error) {
+	u, err := url.ParseRequestURI(c.target)
+	if err != nil {
+		return nil, err
+	}
+	r := (&http.Request{
+		Method: c.method, URL: u, RequestURI: c.target, Host: c.host, RemoteAddr: c.peer, Header: c.header,
+		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Body: http.NoBody, ContentLength: int64(len(c.body)),
+	}).WithContext(ctx)
+	// Without Accept-Encoding the answer suits whoever fetches the receipt.
+	for _, name := range []string{"Accept-Encoding", "Connection", "Content-Length", "Expect", "Http2-Settings", "Upgrade"} {
+		delete(r.Header, name)
+	}
+	if len(c.body) > 0 {
+		r.Body = io.NopCloser(bytes.NewReader(c.body))
+		r.Header.Set("Content-Length", strconv.Itoa(len(c.body)))
+	}
+	if PrefersAsync(r) { // that has been honoured
+		others := slices.DeleteFunc(strings.Split(strings.Join(r.Header["Prefer"], ","), ","), isAsync)
+		if delete(r.Header, "Prefer"); len(others) > 0 {
+			r.Header.Set("Prefer", strings.TrimSpace(strings.Join(others, ",")))
+		}
+	}
+	if c.secure {
+		r.TLS = &tls.ConnectionState{HandshakeComplete: true, ServerName: (&url.URL{Host: c.host}).Hostname()}
+	}
+	return r, nil
+}
+
+// stored is the content of a journal entry.
+type stored struct {
+	token     string
+	identity  []byte
+	maxAnswer int
+	request   request
+}
+
+func (s stored) encode() []byte {
+	r := s.request
+	f := message.Fields{}.Add(s.token, string(s.identity), strconv.Itoa(s.maxAnswer), r.method, r.target, r.host, r.peer, r.path, strconv.FormatBool(r.secure))
+	return append(f.AddHeader(r.header), r.body...)
+}
+
+func decode(data []byte) stored {
+	f := message.Fields(data)
+	s := stored{token: f.Next(), identity: []byte(f.Next()), maxAnswer: f.NextInt()}
+	s.request = request{method: f.Next(), target: f.Next(), host: f.Next(), peer: f.Next(), path: f.Next(), secure: f.Next() == "true", header: f.NextHeader()}
+	s.request.body = f
+	return s
+}
