@@ -1,17 +1,25 @@
 package responsecache
 
 import (
-	"bytes"
+	"io"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/responsecache/internal/bodies"
 	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
 	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
 
 // cacheName is this cache's name in Cache-Status (RFC 9211).
 const cacheName = "snowshed"
+
+const degradedHeader = "Snowshed-Degraded"
+
+// refusedStatus is the Cache-Status of a request that got neither a copy nor a call of the backend.
+const refusedStatus = "detail=refused"
 
 // addStatus puts this cache after any that the response came through. An
 // empty status adds nothing.
@@ -78,31 +86,64 @@ func (h *head) copyHitTo(to http.Header, c store.Copy) {
 
 // markDegraded says why a stale copy stands in, and keeps it out of caches downstream.
 func markDegraded(h http.Header, why string) {
-	h.Set("Snowshed-Degraded", why)
+	h.Set(degradedHeader, why)
 	h.Set("Cache-Control", "no-store")
 	for _, name := range []string{"Expires", "Cdn-Cache-Control", "Surrogate-Control"} {
 		delete(h, name)
 	}
 }
 
-// send writes as much of the response as r asks for. Its headers are in w already.
-func (h *head) send(w http.ResponseWriter, r *http.Request, body []byte) (status int) {
-	if h.status == http.StatusOK {
-		if rfc9111.NotModified(r.Header, h.header) {
-			return sendNotModified(w)
-		}
-		if r.Method == http.MethodGet && len(r.Header["Range"]) > 0 {
-			modified, _ := http.ParseTime(h.header.Get("Last-Modified"))
-			delete(w.Header(), "Content-Length")
-			http.ServeContent(&relay{ResponseWriter: w, before: func(code int) { status = code }}, r, "", modified, bytes.NewReader(body))
-			return status
+// maxRanges is the most ranges that a request may ask for. With more it gets the whole body.
+const maxRanges = 16
+
+// send writes as much of e as the request asks for; the headers are in the
+// writer already. A caller must not use e afterwards, or a slow client would
+// keep it in memory.
+func (v *lookup) send(answer Answer, e *store.Entry) (_ Answer, err error) {
+	h := headOf(e)
+	switch answer.Status = h.status; {
+	case h.status == http.StatusOK && v.fields.has(hasCondition) && rfc9111.NotModified(v.r.Header, h.header):
+		answer.Status = sendNotModified(v.w)
+	case h.status == http.StatusOK && v.fields.has(hasRange) && v.mayAnswerRange(h):
+		answer.Status, err = sendRange(v.w, v.r, h, v.route.cache.bodies.Open(&e.Body))
+	default:
+		v.w.WriteHeader(h.status)
+		if v.r.Method != http.MethodHead && len(e.Body) > 0 {
+			err = v.route.cache.bodies.Send(v.w, &e.Body)
 		}
 	}
-	w.WriteHeader(h.status)
-	if r.Method != http.MethodHead && len(body) > 0 {
-		_, _ = w.Write(body) // a client that has left needs nothing more
+	answer.Sent = err != nil
+	return answer, err
+}
+
+func (v *lookup) mayAnswerRange(h *head) bool {
+	ranges := 1 + strings.Count(v.r.Header.Get("Range"), ",")
+	if h.encoding != "" && ranges > 1 { // Content-Encoding would describe the multipart body
+		return false
 	}
-	return h.status
+	return v.r.Method == http.MethodGet && ranges <= maxRanges && !v.compressedFurtherOut(h)
+}
+
+// compressedFurtherOut reports whether outer middleware may compress the
+// response, which a Content-Range would then not describe. Such middleware has
+// set Content-Encoding by now, or has put Accept-Encoding in Vary.
+func (v *lookup) compressedFurtherOut(h *head) bool {
+	header := v.w.Header()
+	if len(header["Content-Encoding"]) > len(h.header["Content-Encoding"]) {
+		return true
+	}
+	outer := header["Vary"][:max(len(header["Vary"])-len(h.header["Vary"]), 0)]
+	return rfc9111.AcceptsCompression(v.r.Header[acceptEncoding]) &&
+		slices.Contains(rfc9111.VaryNames(http.Header{"Vary": outer}), acceptEncoding)
+}
+
+func sendRange(w http.ResponseWriter, r *http.Request, h *head, body *bodies.Reader) (status int, err error) {
+	defer body.Close()
+	modified, _ := http.ParseTime(h.header.Get("Last-Modified"))
+	delete(w.Header(), "Content-Length")
+	out := &relay{ResponseWriter: w, before: func(code int) { status = code }}
+	http.ServeContent(out, r, "", modified, io.NewSectionReader(body, 0, body.Size()))
+	return status, body.Err()
 }
 
 func sendNotModified(w http.ResponseWriter) int {

@@ -8,34 +8,38 @@ import (
 	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
 )
 
-// screen returns whose copy r may have, "" meaning everyone's, or else the
+// ownerOf returns whose copy r may have, "" meaning everyone's, or else the
 // Cache-Status that says why it has none.
-func (p *Policy) screen(r *http.Request) (owner, bypass string) {
+func (p *Policy) ownerOf(r *http.Request, fields fieldSet) (owner, bypass string) {
 	switch {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		return "", "fwd=method"
 	case r.ContentLength != 0:
 		return "", "fwd=bypass; detail=request-body"
-	case len(r.Header["Upgrade"]) > 0 && r.Header.Get("Upgrade") != "h2c":
+	case fields.has(hasUpgrade) && r.Header.Get("Upgrade") != "h2c":
 		return "", "fwd=bypass; detail=upgrade"
-	case len(r.Header["If-Match"])+len(r.Header["If-Unmodified-Since"]) > 0:
+	case fields.has(hasPrecondition):
 		return "", "fwd=bypass; detail=precondition"
 	case p.Per != nil:
-		if owner = p.Per(r); owner == "" {
+		if owner = p.Per(r); owner == "" && (!p.ShareAnonymous || p.hasCredentials(r, fields)) {
 			return "", "fwd=bypass; detail=no-per-value"
 		}
-	case !p.Public && p.hasCredentials(r):
+	case !p.Public && p.hasCredentials(r, fields):
 		return "", "fwd=bypass; detail=credentials"
 	}
 	return owner, ""
 }
 
-func (p *Policy) hasCredentials(r *http.Request) bool {
-	for _, name := range p.CredentialHeaders {
+func (p *Policy) hasCredentials(r *http.Request, fields fieldSet) bool {
+	for _, name := range p.CredentialHeaders[len(standardCredentials):] {
 		if len(r.Header[name]) > 0 {
 			return true
 		}
 	}
+	return fields.has(hasCredential) || fields.has(hasCookie) && p.hasCredentialCookie(r) || p.Identified != nil && p.Identified(r)
+}
+
+func (p *Policy) hasCredentialCookie(r *http.Request) bool {
 	// Request.Cookie is no use here: it skips cookies that other parsers accept.
 	for _, line := range r.Header["Cookie"] {
 		for pair := range strings.FieldsFuncSeq(line, func(c rune) bool { return c == ';' || c == ',' }) {
@@ -45,7 +49,7 @@ func (p *Policy) hasCredentials(r *http.Request) bool {
 			}
 		}
 	}
-	return p.Identified != nil && p.Identified(r)
+	return false
 }
 
 func (p *Policy) isCredentialCookie(name string) bool {
@@ -56,11 +60,14 @@ func (p *Policy) isCredentialCookie(name string) bool {
 // markedPersonal reports whether outer middleware has made a response one
 // user's own, as CSRF middleware does with a token that the handler repeats.
 // A route that says who shares its copies knows better.
-func (p *Policy) markedPersonal(h http.Header) bool {
-	if p.Public || p.Per != nil {
+func (p *Policy) markedPersonal(owner string, h, outer http.Header) bool {
+	if p.Public || owner != "" {
 		return false
 	}
 	d := rfc9111.ParseDirectives(h)
+	if p.directives(h).Targeted { // the handler's own Cache-Control is for browsers
+		d = rfc9111.ParseDirectives(outer)
+	}
 	return d.Private || d.NoStore || slices.ContainsFunc(h["Set-Cookie"], func(cookie string) bool {
 		name, _, _ := strings.Cut(cookie, "=")
 		return p.isCredentialCookie(strings.TrimSpace(name))

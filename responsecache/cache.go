@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/responsecache/internal/bodies"
 	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
 
@@ -21,9 +22,10 @@ import (
 type Config struct {
 	// Link reaches Redis. Default: none, so the cache is this process's alone.
 	Link *redislink.Link
-	// MaxBytes bounds the level in memory. Default 64 MiB.
+	// MaxBytes bounds the level in memory. Default 64 MiB. Responses that are being
+	// buffered, or sent to slow clients, hold as much again, or 32 MiB if that is more.
 	MaxBytes int64
-	// Logger is told when the log of owed invalidations overflows, or a
+	// Logger is told when the log of pending invalidations overflows, or a
 	// background refresh panics. Default: nothing is logged.
 	Logger *slog.Logger
 }
@@ -33,6 +35,7 @@ type Config struct {
 // concurrent use.
 type Cache struct {
 	store      *store.Store
+	bodies     *bodies.Budget
 	replicaLag atomic.Int64
 }
 
@@ -41,14 +44,15 @@ func New(cfg Config) (*Cache, error) {
 	if cfg.MaxBytes < 0 {
 		return nil, errors.New("responsecache: MaxBytes is negative")
 	}
-	s, err := store.New(cfg.Link, cmp.Or(cfg.MaxBytes, 64<<20), cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)))
+	maxBytes := cmp.Or(cfg.MaxBytes, DefaultMaxBytes)
+	s, err := store.New(cfg.Link, maxBytes, cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)))
 	if err != nil {
 		return nil, err
 	}
-	return &Cache{store: s}, nil
+	return &Cache{store: s, bodies: bodies.NewBudget(maxBytes)}, nil
 }
 
-// Shutdown sends the invalidations that Redis is still owed, and stops the
+// Shutdown sends the invalidations that are still pending, and stops the
 // cache. Its error counts those that could not be sent.
 func (c *Cache) Shutdown(ctx context.Context) error { return c.store.Shutdown(ctx) }
 
@@ -120,7 +124,7 @@ type Stats struct {
 // Stats does not call Redis.
 func (c *Cache) Stats() Stats {
 	s := c.store.Stats()
-	return Stats{Entries: s.Entries, Bytes: s.Bytes, Owed: s.Owed}
+	return Stats{Entries: s.Entries, Bytes: s.Bytes, Owed: s.Pending}
 }
 
 func namedTags(names []string) []store.Tag {

@@ -22,7 +22,7 @@ const (
 	undecided captureMode = iota
 	buffering             // it may be stored; nothing has been sent
 	relaying              // it goes to the client as it comes
-	answered              // the client has had a 304
+	answered              // the client has had a 304, or the fill has ended
 	replacing             // it is a 5xx, and a stale copy will stand in
 )
 
@@ -43,8 +43,10 @@ type capture struct {
 	mode        captureMode
 	relaying    chan struct{}
 	status      int
-	terms       terms
+	storage     storage
 	body        []byte
+	reserved    int   // of the budget for buffers
+	lost        error // the client was too slow to get what had been buffered
 	revalidated bool
 	tags        tagList
 }
@@ -56,10 +58,10 @@ func (f *fill) newCapture(ctx context.Context, attempt *store.Attempt) *capture 
 	if attempt.Previous == nil {
 		return c
 	}
-	if f.visit != nil && f.visit.forwarded != forwardReason(true, false) {
-		f.visit.forwarded = "fwd=stale"
+	if f.lookup != nil && f.lookup.forwarded != forwardReason(true, false) {
+		f.lookup.forwarded = "fwd=stale"
 	}
-	if h := headOf(attempt.Previous); h.status == http.StatusOK && rfc9111.HasValidator(h.header) {
+	if h := headOf(attempt.Previous); h.mayRevalidate(f.request.Header) {
 		c.previous = h
 	}
 	return c
@@ -73,11 +75,15 @@ func (c *capture) Header() http.Header {
 }
 
 func (c *capture) WriteHeader(status int) {
-	if c.mode != undecided || httpx.IsInterim(status) {
+	if c.mode != undecided {
 		return
 	}
 	c.fill.forward()
-	c.fill.status, c.status, c.own = status, status, c.handlersOwn()
+	if httpx.IsInterim(status) {
+		c.sendInterim(status)
+		return
+	}
+	c.fill.status, c.status, c.own = status, status, c.handlerHeaders()
 	c.tags.addFrom(c.own)
 	if status == http.StatusNotModified && c.previous != nil {
 		c.status, c.own, c.revalidated = c.previous.status, rfc9111.Freshen(c.previous.header, c.own), true
@@ -86,33 +92,45 @@ func (c *capture) WriteHeader(status int) {
 	}
 
 	policy := &c.fill.route.policy
+	c.withdrawPrevious()
 	var storable bool
-	c.terms, storable = policy.judge(c.status, c.own, c.requested)
+	c.storage, storable = policy.storageFor(c.status, c.own, c.requested)
 	length, _ := strconv.ParseInt(c.own.Get("Content-Length"), 10, 64)
 	switch {
 	case status >= http.StatusInternalServerError && c.attempt.HasCopy:
 		c.mode = replacing
 	case c.readOnly:
 		c.relay("", false)
-	case !storable, policy.markedPersonal(c.header):
-		c.relay("not-storable", speaksForTheResource(c.status))
+	case !storable, policy.markedPersonal(c.fill.owner, c.header, c.outer):
+		c.relay("not-storable", isAboutTheURL(c.status))
 	case length > policy.MaxSize:
 		c.relay("too-large", true)
+	case !c.revalidated && !c.reserve(int(length)):
+		c.relay("no-room", false)
 	default:
 		c.mode = buffering
 	}
 }
 
-// speaksForTheResource tells an answer about the URL from one about this request.
-func speaksForTheResource(status int) bool {
-	if status == http.StatusNotModified {
-		return false
+// sendInterim passes on a 1xx response, whose headers must not reach the final one.
+func (c *capture) sendInterim(status int) {
+	f := c.fill
+	if f.lookup == nil || !f.request.ProtoAtLeast(1, 1) {
+		return
 	}
-	return status < http.StatusBadRequest || status == http.StatusNotFound || status == http.StatusGone
+	header := f.client.Header()
+	before := maps.Clone(header)
+	for name, values := range c.handlerHeaders() {
+		setField(header, name, values)
+	}
+	delete(header, tagsHeader)
+	f.client.WriteHeader(status)
+	clear(header)
+	maps.Copy(header, before)
 }
 
-// handlersOwn tells a value that the handler set from an equal outer one by its address.
-func (c *capture) handlersOwn() http.Header {
+// handlerHeaders tells a value that the handler set from an equal outer one by its address.
+func (c *capture) handlerHeaders() http.Header {
 	own := http.Header{}
 	for name, values := range c.header {
 		outer := c.outer[name]
@@ -139,7 +157,8 @@ func (c *capture) relay(why string, lasting bool) {
 	c.mode = relaying
 	f.sent.Store(true)
 	close(c.relaying)
-	if f.visit == nil {
+	body := c.takeBody()
+	if f.lookup == nil {
 		return
 	}
 
@@ -147,7 +166,7 @@ func (c *capture) relay(why string, lasting bool) {
 	for name, values := range c.own {
 		setField(header, name, values)
 	}
-	status := f.visit.forwarded + "; fwd-status=" + strconv.Itoa(f.status)
+	status := f.cacheStatus()
 	if why != "" {
 		status += "; detail=" + why
 	}
@@ -159,11 +178,10 @@ func (c *capture) relay(why string, lasting bool) {
 		sendNotModified(f.client)
 	case c.status != http.StatusSwitchingProtocols || why != "upgrade":
 		f.client.WriteHeader(c.status)
-		if len(c.body) > 0 {
-			_, _ = f.client.Write(c.body) // a failure shows in the next Write
+		if len(*body) > 0 {
+			c.lost = f.route.cache.bodies.Send(f.client, body)
 		}
 	}
-	c.body = nil
 }
 
 func (c *capture) Write(p []byte) (int, error) {
@@ -171,11 +189,18 @@ func (c *capture) Write(p []byte) (int, error) {
 	if c.revalidated {
 		return len(p), nil
 	}
-	if c.mode == buffering && int64(len(c.body)+len(p)) > c.fill.route.policy.MaxSize {
+	switch size := len(c.body) + len(p); {
+	case c.mode != buffering:
+	case int64(size) > c.fill.route.policy.MaxSize:
 		c.relay("too-large", true)
+	case !c.reserve(size):
+		c.relay("no-room", false)
 	}
 	switch c.mode {
 	case relaying:
+		if c.lost != nil {
+			return 0, c.lost
+		}
 		return c.fill.client.Write(p)
 	case buffering:
 		c.body = append(c.body, p...)
@@ -216,22 +241,4 @@ func (c *capture) trailers() http.Header {
 		}
 	}
 	return trailers
-}
-
-func (c *capture) forward()      { c.fill.forward() }
-func (c *capture) hasSent() bool { return c.fill.sent.Load() }
-
-func (c *capture) giveUp(err error) Answer {
-	f := c.fill
-	c.attempt.Fail(c.ctx, err)
-	if f.visit == nil {
-		return Answer{}
-	}
-	result, err := c.attempt.StandIn(err)
-	answer, _ := f.visit.respond(f, result, err)
-	if answer.Status != 0 {
-		_ = http.NewResponseController(f.client).Flush() // the server would wait for the handler
-	}
-	f.early = &answer
-	return answer
 }

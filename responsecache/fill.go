@@ -27,8 +27,10 @@ type fill struct {
 	client  http.ResponseWriter
 	request *http.Request
 	origin  Origin
-	gate    Gate   // asked only whether the response may be stored
-	visit   *visit // nil in the background
+	gate    Gate // asked only whether the response may be stored
+	owner   string
+	under   madeUnder
+	lookup  *lookup // nil in the background
 
 	status int         // the origin's
 	called atomic.Bool // the backend was called
@@ -38,10 +40,19 @@ type fill struct {
 
 func (f *fill) forward() { f.called.Store(true) }
 
+// cacheStatus describes a call that a client made.
+func (f *fill) cacheStatus() string {
+	if f.status == 0 {
+		return f.lookup.forwarded
+	}
+	return f.lookup.forwarded + "; fwd-status=" + strconv.Itoa(f.status)
+}
+
 // load asks the origin for the whole response, whatever the client asked for.
 func (f *fill) load(ctx context.Context, attempt *store.Attempt) (*store.Value, error) {
 	c := f.newCapture(ctx, attempt)
-	fillCtx, done := f.outlive(ctx, attempt, c.relaying)
+	defer c.release()
+	fillCtx, done := f.detachContext(ctx, attempt, c.relaying)
 	defer done()
 	r := f.request.WithContext(context.WithValue(fillCtx, tagListKey{}, &c.tags))
 	r.Header = r.Header.Clone()
@@ -73,10 +84,11 @@ func (f *fill) load(ctx context.Context, attempt *store.Attempt) (*store.Value, 
 
 // pass is the loader of a request whose answer is not stored.
 func (f *fill) pass(ctx context.Context, attempt *store.Attempt) (*store.Value, error) {
-	if f.visit.wishes.OnlyIfCached {
+	if f.lookup.directives.OnlyIfCached {
 		return nil, errNotCached
 	}
 	c := f.newCapture(ctx, attempt)
+	defer c.release()
 	c.readOnly, c.previous = true, nil
 	r := *f.request
 	r.Header = r.Header.Clone() // GiveUp reads the original while the handler runs
@@ -87,13 +99,13 @@ func (f *fill) pass(ctx context.Context, attempt *store.Attempt) (*store.Value, 
 	return f.finish(c)
 }
 
-// outlive returns a context that survives the client's hanging up, so that
+// detachContext returns a context that survives the client's hanging up, so that
 // impatient clients cannot keep a key from ever being filled. It ends with the
 // client after all once the response is that client's alone.
-func (f *fill) outlive(ctx context.Context, attempt *store.Attempt, relaying <-chan struct{}) (context.Context, func()) {
+func (f *fill) detachContext(ctx context.Context, attempt *store.Attempt, relaying <-chan struct{}) (context.Context, func()) {
 	fillCtx, cancel := context.WithCancel(context.WithoutCancel(f.request.Context()))
 	grace := f.route.policy.Patience
-	if f.visit == nil {
+	if f.lookup == nil {
 		grace = 0 // ctx ends at shutdown
 	}
 	stop := context.AfterFunc(ctx, func() {
@@ -105,7 +117,7 @@ func (f *fill) outlive(ctx context.Context, attempt *store.Attempt, relaying <-c
 		}
 	})
 	deadline := attempt.Deadline
-	if f.visit == nil {
+	if f.lookup == nil {
 		deadline = time.Now().Add(f.route.policy.Patience)
 	}
 	if own, ok := ctx.Deadline(); ok && (deadline.IsZero() || own.Before(deadline)) {
@@ -114,8 +126,8 @@ func (f *fill) outlive(ctx context.Context, attempt *store.Attempt, relaying <-c
 	if deadline.IsZero() {
 		return fillCtx, func() { stop(); cancel() }
 	}
-	hurried, release := context.WithDeadline(fillCtx, deadline)
-	return hurried, func() { stop(); release(); cancel() }
+	bounded, release := context.WithDeadline(fillCtx, deadline)
+	return bounded, func() { stop(); release(); cancel() }
 }
 
 // finish turns what was captured into a Value, or lets the client have it.
@@ -125,7 +137,7 @@ func (f *fill) finish(c *capture) (*store.Value, error) {
 		return nil, ErrServerError
 	case relaying:
 		maps.Copy(f.client.Header(), c.trailers())
-		return nil, nil
+		return nil, c.lost
 	case buffering:
 	default:
 		return nil, nil
@@ -133,19 +145,22 @@ func (f *fill) finish(c *capture) (*store.Value, error) {
 	if length, err := strconv.Atoi(c.own.Get("Content-Length")); err == nil && length != len(c.body) && c.status != http.StatusNoContent {
 		return nil, errCutOff
 	}
+	if isNotFound(c.status) {
+		c.tags.add(f.route.policy.NotFoundTags...)
+	}
 	tags, ok := c.tags.list()
-	head := encodeHead(c.status, c.own, f.request.Header, c.terms, len(c.body))
+	head := encodeHead(c.status, c.own, f.request.Header, c.storage, f.under, len(c.body))
 	if trailers := c.trailers(); !ok || len(head) > maxHead || trailers != nil {
 		maps.Copy(f.client.Header(), trailers) // first, or a short body would go unchunked
 		c.relay("not-storable", true)
-		return nil, nil
+		return nil, c.lost
 	}
 	if !f.gate.Storable(c.status, c.own, c.body) {
 		c.relay("not-storable", false)
-		return nil, nil
+		return nil, c.lost
 	}
-	if !c.revalidated {
+	if !c.revalidated && cap(c.body) > len(c.body) {
 		c.body = slices.Clone(c.body) // drops the buffer's spare room
 	}
-	return &store.Value{Head: head, Body: c.body, Life: c.terms.life, Tags: tags}, nil
+	return &store.Value{Head: head, Body: c.body, Life: c.storage.life, Tags: tags}, nil
 }

@@ -45,7 +45,7 @@ func (g openGate) Fetch(ctx context.Context, w http.ResponseWriter, r *http.Requ
 }
 
 // Reasoner is an error that names its own Snowshed-Degraded. Any other error
-// is named by its text.
+// is named by its text. It is for package gateway.
 type Reasoner interface {
 	error
 	DegradedReason() string
@@ -97,4 +97,23 @@ func (a Attempt) GiveUp(err error) Answer {
 		return Answer{}
 	}
 	return a.call.giveUp(err)
+}
+
+func (c *capture) forward()      { c.fill.forward() }
+func (c *capture) hasSent() bool { return c.fill.sent.Load() }
+
+func (c *capture) giveUp(err error) Answer {
+	f := c.fill
+	c.takeBody()
+	c.attempt.Fail(c.ctx, err)
+	if f.lookup == nil {
+		return Answer{}
+	}
+	result, err := c.attempt.StandIn(err)
+	answer, _ := f.lookup.respond(f, result, err)
+	if answer.Status != 0 {
+		_ = http.NewResponseController(f.client).Flush() // the server would wait for the handler
+	}
+	f.early = &answer
+	return answer
 }

@@ -32,6 +32,9 @@ func (g gate) Outranks(error) bool        { return g.outranks }
 func (g gate) Storable(_ int, _ http.Header, body []byte) bool { return string(body) != g.veto }
 
 func (g gate) Fetch(ctx context.Context, w http.ResponseWriter, r *http.Request, a attempt) error {
+	if g.refusal != nil {
+		return g.refusal
+	}
 	if g.fetch != nil {
 		return g.fetch(w, a)
 	}

@@ -2,8 +2,8 @@ package responsecache
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -14,11 +14,42 @@ import (
 // maxURLInKey is how much of a URL is kept as text; a longer one adds a digest.
 const maxURLInKey = 256
 
-// keyPrefix stands for the route and for all that decides who shares a copy.
-func keyPrefix(name string, p Policy) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %t %t %q %q %q %q",
-		name, p.Revision, p.Public, p.Per != nil, p.Query, p.IgnoreQuery, p.CredentialHeaders, p.CredentialCookies))
-	return "h" + string(sum[:12])
+// keying is what a route's name and policy put into its keys and copies.
+type keying struct {
+	// A prefix stands for the route and for all that decides who may see a
+	// copy. ownedPrefix is for the copies of one Per value.
+	sharedPrefix, ownedPrefix string
+	// legacyPrefix finds what the first release stored, whose keys have no
+	// scope. It is empty if that release had no such policy.
+	legacyPrefix string
+	// revision stands for the rest of what a fresh copy must have been made
+	// under, and queryRules for the part that picks parameters. Neither is 0.
+	revision, queryRules uint64
+}
+
+func newKeying(name string, p *Policy) keying {
+	digest := func(format string, args ...any) []byte {
+		sum := sha256.Sum256(fmt.Appendf(nil, format, args...))
+		return sum[:12]
+	}
+	sorted := func(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
+	audience := fmt.Sprintf("%q %q %t %t %q %q", name, p.Revision, p.Public, p.Per != nil, p.Vary, p.VaryCookies)
+	k := keying{ownedPrefix: "H" + string(digest("%s", audience))}
+	if k.sharedPrefix = k.ownedPrefix; !p.Public {
+		k.sharedPrefix = "H" + string(digest("%s %q %q", audience, sorted(p.CredentialHeaders), sorted(p.CredentialCookies)))
+	}
+	k.queryRules = binary.BigEndian.Uint64(digest("%q %q", sorted(p.Query), sorted(p.IgnoreQuery))) | 1
+	k.revision = binary.BigEndian.Uint64(digest("%d %q %t", k.queryRules, p.TagRevision, p.CDNCacheControl)) | 1
+
+	if len(p.Vary)+len(p.VaryCookies) == 0 {
+		revision := p.Revision
+		if p.TagRevision != "" { // the gateway used to join them so
+			revision += " " + p.TagRevision
+		}
+		k.legacyPrefix = "h" + string(digest("%q %q %t %t %q %q %q %q",
+			name, revision, p.Public, p.Per != nil, p.Query, p.IgnoreQuery, p.CredentialHeaders, p.CredentialCookies))
+	}
+	return k
 }
 
 // cacheKey locates a request's copy.
@@ -28,21 +59,33 @@ type cacheKey struct {
 	path, query string
 }
 
-func (rt *Route) key(r *http.Request, owner string) cacheKey {
-	k := cacheKey{path: r.URL.EscapedPath(), query: rt.policy.keptQuery(r.URL.RawQuery)}
+// keyFor returns the request's key, or with anySite that of a warm-up of its URL.
+func (v *lookup) keyFor(anySite bool) cacheKey {
+	prefix := v.route.sharedPrefix
+	if v.owner != "" {
+		prefix = v.route.ownedPrefix
+	}
+	var buffer [2 * maxScope]byte
+	return v.keyUnder(prefix, v.scope(buffer[:], anySite))
+}
+
+func (v *lookup) keyUnder(prefix string, scope []byte) cacheKey {
+	r := v.r
+	k := cacheKey{path: r.URL.EscapedPath(), query: v.route.policy.keptQuery(r.URL.RawQuery)}
 	mark := ""
 	if k.query != "" {
 		mark = "?"
 	}
-	k.text = rt.keyPrefix + strings.ToLower(r.Host) + k.path + mark + k.query
-	end := min(len(k.text), len(rt.keyPrefix)+maxURLInKey)
+	k.text = prefix + string(scope) + strings.ToLower(r.Host) + k.path + mark + k.query
+	start := len(prefix) + len(scope)
+	end := min(len(k.text), start+maxURLInKey)
 	// The digest follows a newline, which no URL holds. It also settles where
 	// the host ends, when the path does not show that.
-	if end < len(k.text) || owner != "" || !strings.HasPrefix(k.path, "/") || strings.Contains(r.Host, "/") {
-		sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %s%s", len(r.Host), len(k.text), k.text, owner))
+	if end < len(k.text) || v.owner != "" || !strings.HasPrefix(k.path, "/") || strings.Contains(r.Host, "/") {
+		sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %s%s", len(r.Host), len(k.text), k.text, v.owner))
 		k.text = k.text[:end] + "\n" + string(sum[:16])
 	}
-	k.url = k.text[len(rt.keyPrefix):end]
+	k.url = k.text[start:end]
 	return k
 }
 
@@ -55,6 +98,7 @@ func (rt *Route) storeQuery(k cacheKey, tags []string) store.Query {
 	}
 	return store.Query{
 		Key:       k.text,
+		Resource:  k.text,
 		Partition: partition,
 		Tags:      append(namedTags(tags), path, rt.tag.In(partition)),
 		Patience:  rt.policy.Patience,

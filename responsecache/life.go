@@ -54,23 +54,33 @@ func (l Lifetime) oldestFresh(b basis) time.Duration {
 	return longest
 }
 
-// terms are those on which a response is stored.
-type terms struct {
+// storage says for how long a response is stored.
+type storage struct {
 	life  store.Life
 	basis basis
 	age   time.Duration
 }
 
-// judge decides from its header whether a response is stored.
-func (p *Policy) judge(status int, h http.Header, requested time.Time) (t terms, ok bool) {
-	d, now := rfc9111.ParseDirectives(h), time.Now()
+// directives are those of a response that this cache obeys.
+func (p *Policy) directives(h http.Header) rfc9111.Directives {
+	if p.CDNCacheControl || p.TTL == 0 {
+		if d, ok := rfc9111.ParseTargeted(h); ok {
+			return d
+		}
+	}
+	return rfc9111.ParseDirectives(h)
+}
+
+// storageFor decides from its header whether a response is stored.
+func (p *Policy) storageFor(status int, h http.Header, requested time.Time) (t storage, ok bool) {
+	d, now := p.directives(h), time.Now()
 	if !rfc9111.Storable(status, h, d) || isPersonalOrEndless(h) {
 		return t, false
 	}
 	t.age = rfc9111.InitialAge(h, requested, now)
 
 	lifetime, stated := rfc9111.Lifetime(h, d, now)
-	negative := status == http.StatusNotFound || status == http.StatusGone
+	negative := isNotFound(status)
 	successful := status < http.StatusBadRequest && rfc9111.CacheableByDefault(status)
 	switch {
 	case negative && !stated && p.NegativeTTL > 0:
@@ -111,6 +121,8 @@ func applyStaleDirectives(life *store.Life, d rfc9111.Directives) {
 		life.IfError = min(d.StaleIfError.Duration, maxLife)
 	}
 }
+
+func isNotFound(status int) bool { return status == http.StatusNotFound || status == http.StatusGone }
 
 func isPersonalOrEndless(h http.Header) bool {
 	contentType := strings.ToLower(h.Get("Content-Type"))

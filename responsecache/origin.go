@@ -37,10 +37,10 @@ type Origin interface {
 	Detach() Origin
 }
 
-// Attempt tells an Origin what depends on its answer.
+// Attempt tells an Origin what depends on its answer. Its methods are for a Gate.
 type Attempt struct {
 	// HasCopy says that the client gets a stale copy if Fetch fails, so Fetch
-	// should fail sooner than wait.
+	// should fail instead of waiting.
 	HasCopy bool
 	// Stores says that the response may be stored, so Fetch should fail unless it is whole.
 	Stores bool

@@ -33,8 +33,8 @@ func (rt *Route) pass(ctx context.Context, w http.ResponseWriter, r *http.Reques
 		h := w.Header()
 		delete(h, tagsHeader)
 		addStatus(h, cacheStatus)
-		if !httpx.IsSafe(r.Method) {
-			rt.noteWrite(ctx, r, status, h)
+		if !httpx.IsSafe(r.Method) && status < http.StatusBadRequest {
+			rt.cache.Invalidate(ctx, Change{Paths: outdatedPaths(r, h)})
 		}
 	}}
 	attempt.call = call
@@ -42,20 +42,16 @@ func (rt *Route) pass(ctx context.Context, w http.ResponseWriter, r *http.Reques
 	switch {
 	case err == nil:
 		call.announce(http.StatusOK)
-	case call.forwarded.Load() && !call.hasSent() && !call.gaveUp:
+	case call.hasSent(), call.gaveUp:
+	case call.forwarded.Load():
 		addStatus(w.Header(), cacheStatus)
+	case cacheStatus != "":
+		addStatus(w.Header(), refusedStatus)
 	}
 	return Answer{Sent: err != nil && call.hasSent()}, err
 }
 
-// noteWrite invalidates the URL of a write that succeeded, and those that it
-// points to (RFC 9111, 4.4).
-func (rt *Route) noteWrite(ctx context.Context, r *http.Request, status int, response http.Header) {
-	if status < http.StatusBadRequest {
-		rt.cache.Invalidate(ctx, Change{Paths: outdatedPaths(r, response)})
-	}
-}
-
+// outdatedPaths are the path of a write, and those that its response points to (RFC 9111, 4.4).
 func outdatedPaths(r *http.Request, response http.Header) []string {
 	paths := []string{r.URL.EscapedPath()}
 	base := &url.URL{Host: r.Host, Path: r.URL.Path, RawPath: r.URL.RawPath}

@@ -45,9 +45,9 @@ func (w *relay) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 
 func (w *relay) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-// nobody is the client of a background refresh.
-type nobody http.Header
+// noClient is the client of a background refresh.
+type noClient http.Header
 
-func (n nobody) Header() http.Header       { return http.Header(n) }
-func (nobody) WriteHeader(int)             {}
-func (nobody) Write(p []byte) (int, error) { return len(p), nil }
+func (n noClient) Header() http.Header       { return http.Header(n) }
+func (noClient) WriteHeader(int)             {}
+func (noClient) Write(p []byte) (int, error) { return len(p), nil }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -14,17 +15,25 @@ import (
 // maxHead bounds the headers of a stored response.
 const maxHead = 64 << 10
 
-// head is a stored response without its body. Only stamps changes.
+// head is a stored response without its body. Only its atomics change.
 type head struct {
 	status  int
 	basis   basis
 	age     time.Duration // when it was stored
 	variant rfc9111.Variant
 	header  http.Header
+	madeUnder
+	// legacy says that the first release stored it. Its variant then includes
+	// Accept-Encoding as spelt, and its revision is that of its first reader.
+	legacy   bool
+	revision atomic.Uint64
 
 	fields []field // header again, quicker to walk
 	vary   []string
-	stamps atomic.Pointer[hitStamps]
+	// plainVary is vary without Accept-Encoding.
+	plainVary []string
+	encoding  string
+	stamps    atomic.Pointer[hitStamps]
 }
 
 type field struct {
@@ -32,8 +41,11 @@ type field struct {
 	values []string
 }
 
-// headRecord starts an encoded head. Each header follows as its name, its
-// number of values and those values, with a uvarint length before each text.
+// An encoded head is headVersion, a madeUnder and a headRecord; a legacy one
+// starts at the headRecord. Each header follows as its name, its number of
+// values and those values, with a uvarint length before each text.
+const headVersion = 0xf2 // no status starts with it
+
 type headRecord struct {
 	Status  uint16
 	Basis   basis
@@ -41,8 +53,20 @@ type headRecord struct {
 	Variant rfc9111.Variant
 }
 
+// madeUnder describes the policy and the request that a copy was made under.
+type madeUnder struct {
+	Revision uint64
+	// QueryRules is the route's, if they left a parameter out of the key, or else 0.
+	QueryRules uint64
+	// Accepted is the digest of Accept-Encoding, and Compressible says that it allowed compression.
+	Accepted     rfc9111.Variant
+	Compressible bool
+	// AnySite says that the request's site is not known.
+	AnySite bool
+}
+
 // encodeHead describes the response to request, whose body is size bytes long.
-func encodeHead(status int, header, request http.Header, t terms, size int) []byte {
+func encodeHead(status int, header, request http.Header, t storage, under madeUnder, size int) []byte {
 	header = header.Clone()
 	rfc9111.StripHopByHop(header)
 	delete(header, "Age")
@@ -53,8 +77,10 @@ func encodeHead(status int, header, request http.Header, t terms, size int) []by
 		header.Set("Content-Length", strconv.Itoa(size))
 	}
 
-	record := headRecord{uint16(status), t.basis, t.age, rfc9111.VariantOf(request, rfc9111.VaryNames(header))}
-	out, _ := binary.Append(nil, binary.BigEndian, record) // fails only for types of no fixed size
+	under.Accepted, under.Compressible = rfc9111.VariantOf(request, onlyEncoding), rfc9111.AcceptsCompression(request[acceptEncoding])
+	record := headRecord{uint16(status), t.basis, t.age, rfc9111.VariantOf(request, withoutEncoding(rfc9111.VaryNames(header)))}
+	out, _ := binary.Append([]byte{headVersion}, binary.BigEndian, under) // fails only for types of no fixed size
+	out, _ = binary.Append(out, binary.BigEndian, record)
 	appendText := func(text string) { out = append(binary.AppendUvarint(out, uint64(len(text))), text...) }
 	for name, values := range header {
 		appendText(name)
@@ -77,12 +103,22 @@ func headOf(e *store.Entry) *head {
 }
 
 func decodeHead(data []byte) *head {
+	under, legacy := madeUnder{AnySite: true}, len(data) == 0 || data[0] != headVersion
+	if !legacy {
+		n, err := binary.Decode(data[1:], binary.BigEndian, &under)
+		if err != nil {
+			return nil
+		}
+		data = data[1+n:]
+	}
 	var record headRecord
 	n, err := binary.Decode(data, binary.BigEndian, &record)
 	if err != nil || record.Status < 200 || record.Status > 999 {
 		return nil
 	}
 	h := &head{status: int(record.Status), basis: record.Basis, age: record.Age, variant: record.Variant, header: http.Header{}}
+	h.madeUnder, h.legacy = under, legacy
+	h.revision.Store(under.Revision)
 	in := headReader{rest: data[n:]}
 	for len(in.rest) > 0 && !in.broken {
 		f := field{name: in.text()}
@@ -96,7 +132,10 @@ func decodeHead(data []byte) *head {
 	if in.broken {
 		return nil
 	}
-	h.vary = rfc9111.VaryNames(h.header)
+	h.vary, h.encoding = rfc9111.VaryNames(h.header), strings.Join(h.header["Content-Encoding"], ",")
+	if h.plainVary = withoutEncoding(h.vary); strings.EqualFold(h.encoding, "identity") {
+		h.encoding = ""
+	}
 	return h
 }
 
@@ -121,8 +160,4 @@ func (r *headReader) text() string {
 	text := string(r.rest[:n])
 	r.rest = r.rest[n:]
 	return text
-}
-
-func (h *head) matches(r *http.Request) bool {
-	return len(h.vary) == 0 || h.variant == rfc9111.VariantOf(r.Header, h.vary)
 }

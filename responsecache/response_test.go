@@ -15,17 +15,25 @@ func TestStoredHeadFormat(t *testing.T) {
 	}
 }
 
+func TestStoredHeadFormatWithItsPolicy(t *testing.T) {
+	zeros := strings.Repeat("\x00", 16)
+	h := decodeHead([]byte("\xf2" + zeros[:7] + "\x03" + zeros[:7] + "\x05" + zeros + "\x01\x00" + "\x00\xc8\x01" + zeros[:8] + zeros))
+	if h == nil || h.legacy || h.status != 200 || h.madeUnder != (madeUnder{Revision: 3, QueryRules: 5, Compressible: true}) {
+		t.Errorf("read %+v", h)
+	}
+}
+
 func FuzzStoredHead(f *testing.F) {
-	good := encodeHead(200, http.Header{"Vary": {"A", "B"}}, http.Header{"A": {"1"}}, terms{}, 5)
+	good := encodeHead(200, http.Header{"Vary": {"A", "B"}}, http.Header{"A": {"1"}}, storage{}, madeUnder{}, 5)
 	f.Add(good)
 	f.Add(good[:len(good)-1])
-	f.Add(append(good[:27:27], 0xff, 0xff, 0xff, 0xff, 0x0f))
+	f.Add(append(good[:62:62], 0xff, 0xff, 0xff, 0xff, 0x0f))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if h := decodeHead(data); h != nil && (h.status < 200 || h.status > 999) {
 			t.Errorf("status %d would make net/http panic", h.status)
 		}
 		values := []string{string(data), ""}
-		if h := decodeHead(encodeHead(200, http.Header{"X-A": values}, nil, terms{}, 0)); h == nil || !reflect.DeepEqual(h.header["X-A"], values) {
+		if h := decodeHead(encodeHead(200, http.Header{"X-A": values}, nil, storage{}, madeUnder{}, 0)); h == nil || !reflect.DeepEqual(h.header["X-A"], values) {
 			t.Errorf("%q came back as %+v", values, h)
 		}
 	})

@@ -12,11 +12,17 @@ import (
 	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
 
+// The defaults of Config, Policy and Item, and the limit of Policy.MaxSize.
+// They are exported for package gateway.
 const (
-	defaultPatience = 10 * time.Second
-	// maxLife keeps sums of durations far from overflow.
-	maxLife = 10 * 365 * 24 * time.Hour
+	DefaultMaxBytes = 64 << 20
+	DefaultMaxSize  = 1 << 20
+	LargestMaxSize  = store.MaxBody
+	DefaultPatience = 10 * time.Second
 )
+
+// maxLife keeps sums of durations far from overflow.
+const maxLife = 10 * 365 * 24 * time.Hour
 
 // Lifetime says how long copies are used.
 type Lifetime struct {
@@ -69,20 +75,38 @@ type Policy struct {
 	// Identified reports credentials that the headers do not show. Default: there are none.
 	Identified func(*http.Request) bool
 
-	// Revision is part of every key. Change it when Per or the tags change
-	// their meaning, so that older copies are not found.
+	// Revision is part of every key. Change it when Per changes its meaning,
+	// so that older copies are not found.
 	Revision string
+	// TagRevision stands for the Origin's tags. Change it with them: older
+	// copies then only stand in, inside StaleIfError.
+	TagRevision string
+
+	// Vary names request headers, and VaryCookies cookies, whose values are
+	// added to the key. Unlike Per, they leave the bypass for credentials in force.
+	Vary, VaryCookies []string
+	// ShareAnonymous lets requests for which Per returns "" share one copy, if
+	// they have no credentials. Whatever Per reads must count as a credential.
+	ShareAnonymous bool
+	// CDNCacheControl obeys that header (RFC 9213) though there is a TTL.
+	// Without a TTL it is always obeyed.
+	CDNCacheControl bool
+	// NotFoundTags are added to copies of a 404 or 410. It is for package gateway.
+	NotFoundTags []string
+	// IsWarmUp reports a request that no client sent. Unless it names a site
+	// in its headers, its copy serves every site. It is for package gateway.
+	IsWarmUp func(*http.Request) bool
 }
 
 // A Route caches the responses of one handler, as an RFC 9111 shared cache.
 // It is safe for concurrent use.
 type Route struct {
-	cache     *Cache
-	policy    Policy
-	keyPrefix string
-	tag       store.Tag
-	hot       hotkeys.Sketch
-	varied    variedHint
+	cache  *Cache
+	policy Policy
+	keying
+	tag    store.Tag
+	hot    hotkeys.Sketch
+	varied varyHint
 }
 
 // Route is cheap and needs no release. Routes of one name share their copies,
@@ -92,21 +116,29 @@ func (c *Cache) Route(name string, p Policy) (*Route, error) {
 		return nil, err
 	}
 	switch {
-	case p.MaxSize < 0 || p.MaxSize > store.MaxBody:
-		return nil, fmt.Errorf("responsecache: MaxSize must lie between 0 and %d", store.MaxBody)
+	case p.MaxSize < 0 || p.MaxSize > LargestMaxSize:
+		return nil, fmt.Errorf("responsecache: MaxSize must lie between 0 and %d", LargestMaxSize)
 	case p.Patience < 0:
 		return nil, errors.New("responsecache: Patience is negative")
 	case p.Public && p.Per != nil:
 		return nil, errors.New("responsecache: Public and Per contradict each other")
+	case p.ShareAnonymous && p.Per == nil:
+		return nil, errors.New("responsecache: ShareAnonymous needs Per")
 	case len(p.Query) > 0 && len(p.IgnoreQuery) > 0:
 		return nil, errors.New("responsecache: Query and IgnoreQuery contradict each other")
 	}
-	p.MaxSize, p.Patience = cmp.Or(p.MaxSize, 1<<20), cmp.Or(p.Patience, defaultPatience)
-	p.CredentialHeaders = slices.Concat([]string{"Authorization", "X-Api-Key"}, p.CredentialHeaders)
-	for i, header := range p.CredentialHeaders {
-		p.CredentialHeaders[i] = http.CanonicalHeaderKey(header)
+	p.MaxSize, p.Patience = cmp.Or(p.MaxSize, DefaultMaxSize), cmp.Or(p.Patience, DefaultPatience)
+	p.CredentialHeaders = canonical(slices.Concat(standardCredentials, p.CredentialHeaders))
+	p.Vary, p.VaryCookies = slices.Sorted(slices.Values(canonical(p.Vary))), slices.Sorted(slices.Values(p.VaryCookies))
+	return &Route{cache: c, policy: p, keying: newKeying(name, &p), tag: store.NewTag(store.Route, name)}, nil
+}
+
+func canonical(headers []string) []string {
+	names := make([]string, len(headers))
+	for i, header := range headers {
+		names[i] = http.CanonicalHeaderKey(header)
 	}
-	return &Route{cache: c, policy: p, keyPrefix: keyPrefix(name, p), tag: store.NewTag(store.Route, name)}, nil
+	return names
 }
 
 // HotKey is a much requested URL.

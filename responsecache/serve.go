@@ -3,11 +3,8 @@ package responsecache
 import (
 	"context"
 	"net/http"
-	"slices"
-	"sync/atomic"
 
 	"github.com/snowshed/snowshed/internal/httpx"
-	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
 	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
 
@@ -37,16 +34,17 @@ const (
 // After an error nothing has been sent, and the answer is the caller's to
 // write. If origin fails once its response is on the way, Serve aborts the
 // connection as net/http does, by panicking with http.ErrAbortHandler.
+// It does the same to a slow client whose copy had to be freed (see Config.MaxBytes).
 //
 // ctx is r's context or one derived from it.
 func (rt *Route) Serve(ctx context.Context, w http.ResponseWriter, r *http.Request, origin Origin) (Answer, error) {
-	return abortIfSent(rt.serve(ctx, visit{w: w, r: r, origin: origin}))
+	return abortIfSent(rt.serve(ctx, lookup{w: w, r: r, origin: origin}))
 }
 
 // ServeGated is Serve for package gateway. It does not abort the connection:
 // with an error, Answer.Sent tells the caller to.
 func (rt *Route) ServeGated(ctx context.Context, w http.ResponseWriter, r *http.Request, gate Gate) (Answer, error) {
-	return rt.serve(ctx, visit{w: w, r: r, gate: gate})
+	return rt.serve(ctx, lookup{w: w, r: r, gate: gate})
 }
 
 func abortIfSent(answer Answer, err error) (Answer, error) {
@@ -56,18 +54,16 @@ func abortIfSent(answer Answer, err error) (Answer, error) {
 	return answer, err
 }
 
-func (rt *Route) serve(ctx context.Context, v visit) (Answer, error) {
+func (rt *Route) serve(ctx context.Context, v lookup) (Answer, error) {
 	r := v.r
-	v.route, v.wishes = rt, rt.policy.wishesOf(r)
-	owner, bypass := rt.policy.screen(r)
+	bypass := v.begin(rt)
+	v.directives = rt.policy.directivesOf(r, v.fields)
 	var found store.Copy
 	if bypass == "" {
-		v.key = rt.key(r, owner)
-		rt.hot.Add(v.key.url)
-		if found = v.peek(ctx); v.wishes.accept(found) {
-			return v.hit(found), nil
+		if found = v.peek(ctx); v.directives.accept(found) {
+			return v.hit(found)
 		}
-	} else if httpx.IsSafe(r.Method) && v.wishes.OnlyIfCached {
+	} else if httpx.IsSafe(r.Method) && v.directives.OnlyIfCached {
 		return sendNotCached(v.w), nil
 	}
 
@@ -82,71 +78,38 @@ func (rt *Route) serve(ctx context.Context, v visit) (Answer, error) {
 	if bypass != "" {
 		return rt.pass(ctx, v.w, r, v.gate, Attempt{}, bypass)
 	}
-	slow := v // only a miss moves the visit to the heap
+	slow := v // only a miss moves the lookup to the heap
 	return slow.fetch(ctx, found)
 }
 
-// visit is one cacheable request.
-type visit struct {
-	route  *Route
-	w      http.ResponseWriter
-	r      *http.Request
-	origin Origin // as given to Serve
-	gate   Gate
-	wishes wishes
+// lookup is one request on its way through the cache.
+type lookup struct {
+	route      *Route
+	w          http.ResponseWriter
+	r          *http.Request
+	origin     Origin // as given to Serve
+	gate       Gate
+	directives requestDirectives
 
-	// A URL's first variant is stored under its plain key, where it tells
-	// other requests what the response varies on. Theirs go under a longer key.
+	fields  fieldSet
+	owner   string // its Per value
+	anySite bool   // it is a warm-up for every site
+
 	key     cacheKey
-	variant string
+	level   keyLevel
+	varying *varying // set above plainKey
 
 	forwarded string // Cache-Status of a request that goes to the origin
 }
 
-// variedHint is what the route's responses last varied on. It finds a variant
-// whose first one has left the cache.
-type variedHint struct{ atomic.Pointer[[]string] }
-
-func (hint *variedHint) note(h *head) {
-	if last := hint.Load(); last == nil || !slices.Equal(*last, h.vary) {
-		hint.Store(new(h.vary))
+// begin finds the request's key, or returns the Cache-Status of a bypass.
+func (v *lookup) begin(rt *Route) (bypass string) {
+	v.route, v.fields = rt, fieldsOf(v.r.Header)
+	if v.owner, bypass = rt.policy.ownerOf(v.r, v.fields); bypass == "" {
+		v.key = v.keyFor(false)
+		rt.hot.Add(v.key.url)
 	}
-}
-
-// peek returns the request's copy in memory, fresh or not.
-func (v *visit) peek(ctx context.Context) store.Copy {
-	s := v.route.cache.store
-	first := s.Peek(ctx, v.key.text)
-	if first.Entry != nil {
-		h := headOf(first.Entry)
-		if h == nil {
-			return store.Copy{}
-		}
-		if h.matches(v.r) {
-			return v.route.current(first, h)
-		}
-		v.route.varied.note(h)
-		v.turnTo(h.vary)
-	} else if hint := v.route.varied.Load(); hint != nil {
-		v.turnTo(*hint)
-	} else {
-		return first
-	}
-
-	if other := s.Peek(ctx, v.key.text+v.variant); other.Entry != nil {
-		if h := headOf(other.Entry); h != nil && h.matches(v.r) {
-			return v.route.current(other, h)
-		}
-	}
-	if first.Entry == nil {
-		v.variant = ""
-	}
-	return store.Copy{}
-}
-
-func (v *visit) turnTo(vary []string) {
-	variant := rfc9111.VariantOf(v.r.Header, vary)
-	v.variant = "\r" + string(variant[:])
+	return bypass
 }
 
 // current applies today's TTL to a copy that may have been stored under a longer one.
@@ -161,13 +124,16 @@ func (rt *Route) current(c store.Copy, h *head) store.Copy {
 	return c
 }
 
-func (v *visit) hit(c store.Copy) Answer {
+func (v *lookup) hit(c store.Copy) (Answer, error) {
 	h := headOf(c.Entry)
 	v.route.cache.store.Slide(c)
 	h.copyHitTo(v.w.Header(), c)
-	answer := Answer{Source: FreshCopy, Status: h.send(v.w, v.r, c.Body)}
+	return v.send(Answer{Source: sourceOf(c)}, c.Entry)
+}
+
+func sourceOf(c store.Copy) Source {
 	if c.FreshFor <= 0 {
-		answer.Source = StaleCopy
+		return StaleCopy
 	}
-	return answer
+	return FreshCopy
 }

@@ -11,7 +11,7 @@ import (
 // Shadow sends every request to origin and leaves its response alone, but
 // remembers, without their bodies, which responses Serve would have stored.
 // Attempt.Needless then tells origin that Serve would have had a hit. It sees
-// only this process's requests, and one variant of each URL.
+// only this process's requests, and one variant of each URL. It is for package gateway.
 func (rt *Route) Shadow(ctx context.Context, w http.ResponseWriter, r *http.Request, origin Origin) error {
 	_, err := abortIfSent(rt.ShadowGated(ctx, w, r, openGate{origin}))
 	return err
@@ -20,12 +20,11 @@ func (rt *Route) Shadow(ctx context.Context, w http.ResponseWriter, r *http.Requ
 // ShadowGated is Shadow for package gateway, as ServeGated is Serve. It calls
 // only Tags and Fetch, and sets only Answer.Sent.
 func (rt *Route) ShadowGated(ctx context.Context, w http.ResponseWriter, r *http.Request, origin Gate) (answer Answer, err error) {
-	owner, bypass := rt.policy.screen(r)
-	if bypass != "" {
+	v := lookup{r: r}
+	if bypass := v.begin(rt); bypass != "" {
 		return rt.pass(ctx, w, r, origin, Attempt{}, "")
 	}
-	key := rt.key(r, owner)
-	rt.hot.Add(key.url)
+	key := v.key
 	key.text = "s" + key.text
 
 	q := rt.storeQuery(key, origin.Tags())
@@ -33,7 +32,7 @@ func (rt *Route) ShadowGated(ctx context.Context, w http.ResponseWriter, r *http
 	q.Load = func(ctx context.Context, attempt *store.Attempt) (value *store.Value, err error) {
 		requested := time.Now()
 		out := &relay{ResponseWriter: w, before: func(status int) {
-			if t, ok := rt.policy.judge(status, w.Header(), requested); ok && r.Method == http.MethodGet {
+			if t, ok := rt.policy.storageFor(status, w.Header(), requested); ok && r.Method == http.MethodGet {
 				value = &store.Value{Life: t.life}
 			}
 		}}

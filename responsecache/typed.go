@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"slices"
 	"time"
 
@@ -17,7 +19,7 @@ import (
 var ErrNotFound = errors.New("not found")
 
 // Guard runs call under a backend's protection, or refuses to. With mayWait
-// false it refuses sooner than wait. Gateway.Guard makes one.
+// false it fails instead of waiting. Gateway.Guard makes one.
 type Guard func(ctx context.Context, mayWait bool, call func(context.Context) error) error
 
 // Item describes one value that is not an HTTP response. It is stored as JSON,
@@ -45,10 +47,11 @@ func (it Item) query() (*store.Query, error) {
 	others = slices.DeleteFunc(others, func(tag string) bool { return tag == it.Key })
 	tags := namedTags(append([]string{it.Key}, others...)) // a tag named twice would look like a second writer
 	return &store.Query{
-		Key:       "i" + string(tags[0][:]),
-		Partition: tags[0].Partition(),
-		Tags:      tags,
-		Patience:  cmp.Or(it.Patience, defaultPatience),
+		Key:        "i" + string(tags[0][:]),
+		Partition:  tags[0].Partition(),
+		Tags:       tags,
+		NoDegraded: true,
+		Patience:   cmp.Or(it.Patience, DefaultPatience),
 	}, it.check()
 }
 
@@ -111,6 +114,9 @@ func ReadThrough[T any](ctx context.Context, c *Cache, it Item, load func(contex
 		value, v, err = produce(ctx, it, !attempt.HasCopy, load)
 		if errors.Is(err, ErrNotFound) {
 			notFound, err = err, nil
+			if attempt.Previous != nil && len(attempt.Previous.Body) > 0 {
+				attempt.Withdraw(ctx)
+			}
 		}
 		if v == nil && err == nil {
 			attempt.Unshareable(ctx, true)
@@ -133,20 +139,44 @@ func decodeItem[T any](c store.Copy) (value T, err error) {
 }
 
 // WriteThrough calls write, which commits to the database and returns the new
-// value, or ErrNotFound after a delete. It invalidates the item's key and tags
-// whatever write returns, and stores the value unless another writer ran at
-// the same time, in which case the next read loads it.
+// value, or ErrNotFound after a delete. It invalidates the item's key and tags,
+// and stores the value unless another writer ran at the same time, in which
+// case the next read loads it.
+//
+// A write that fails may have committed, so the old copies then only stand in
+// for a load that fails. One that the Guard refuses changes nothing.
 func WriteThrough[T any](ctx context.Context, c *Cache, it Item, write func(context.Context) (T, error)) (value T, err error) {
 	q, err := it.query()
 	if err != nil {
 		return value, err
 	}
-	c.store.Write(ctx, q, func() (v *store.Value, again []time.Duration) {
-		value, v, err = produce(ctx, it, true, write)
-		if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
-			return nil, c.repeats(q.Patience) // it may yet commit
+	var began, committed bool
+	watched := func(ctx context.Context) (T, error) {
+		began = true
+		made, err := write(ctx)
+		committed = err == nil || errors.Is(err, ErrNotFound)
+		return made, err
+	}
+	c.store.Write(ctx, q, func() (v *store.Value, inv store.Invalidation) {
+		value, v, err = produce(ctx, it, true, watched)
+		switch {
+		case committed:
+			inv = store.Invalidation{Hard: q.Tags, Again: c.repeats(0)}
+		case began && mayYetCommit(err):
+			inv = store.Invalidation{Failed: q.Tags, Again: c.repeats(q.Patience)}
+		case began:
+			inv = store.Invalidation{Failed: q.Tags, Again: c.repeats(0)}
 		}
-		return v, c.repeats(0)
+		if !committed {
+			v = nil
+		}
+		return v, inv
 	})
 	return value, err
+}
+
+// mayYetCommit reports whether a write ended without an answer from the database.
+func mayYetCommit(err error) bool {
+	_, network := errors.AsType[net.Error](err) // context.DeadlineExceeded is one
+	return network || errors.Is(err, context.Canceled) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, ErrInterrupted)
 }

@@ -107,7 +107,8 @@ func TestWriteThrough(t *testing.T) {
 			write(1, nil)
 			wantRead(t, cache, 0, errSource, 1, nil)
 			write(2, errSource) // it may have committed
-			wantRead(t, cache, 0, errSource, 0, errSource)
+			wantRead(t, cache, 0, errSource, 1, nil)
+			wantRead(t, cache, 2, nil, 2, nil)
 			write(3, nil)
 		}
 		wantRead(t, f.join().cache, 0, errSource, 3, nil)

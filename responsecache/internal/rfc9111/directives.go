@@ -23,6 +23,8 @@ type Directives struct {
 	NoStore, NoCache, Private      bool
 	MustRevalidate, MustUnderstand bool
 	OnlyIfCached                   bool
+	// Targeted says that they come from CDN-Cache-Control.
+	Targeted bool
 
 	MaxAge, SharedMaxAge               Seconds
 	StaleWhileRevalidate, StaleIfError Seconds

@@ -44,7 +44,7 @@ func Lifetime(h http.Header, d Directives, received time.Time) (lifetime time.Du
 		return d.SharedMaxAge.Duration, true
 	case d.MaxAge.Set:
 		return d.MaxAge.Duration, true
-	case len(expires) == 0:
+	case len(expires) == 0, d.Targeted:
 		return 0, false
 	case len(expires) > 1:
 		return 0, true

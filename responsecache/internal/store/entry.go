@@ -38,7 +38,7 @@ type Value struct {
 	Tags []Tag
 }
 
-// Entry is a stored Value, and what is known about its standing.
+// Entry is a stored Value, and what is known about its validity.
 type Entry struct {
 	Value
 	// Parsed is the caller's reading of Head, kept so that hits need not repeat it.
@@ -48,7 +48,7 @@ type Entry struct {
 	slot   Tag    // key's name in Redis
 	id     string // tells this fill from the key's other ones
 	filled moment
-	// since is when its source was about to be read; later marks count against it.
+	// since is when its source was about to be read; later invalidations count against it.
 	since moment
 	// tags are all of its tags, Value.Tags last. asOf holds their versions'
 	// stamps, or is nil if it was filled without Redis.
@@ -57,18 +57,18 @@ type Entry struct {
 
 	freshUntil  atomic.Int64
 	sharedUntil atomic.Int64 // freshUntil as Redis knows it
-	// admitted is the time up to which marks were applied, or condemned.
-	admitted atomic.Int64
-	epoch    atomic.Uint64
-	// doubted says that an invalidation may have been missed.
-	doubted atomic.Bool
-	// failedWrite says that a write that failed may have outdated it.
-	failedWrite atomic.Bool
+	// appliedUntil is the time up to which local invalidations were applied, or invalid.
+	appliedUntil atomic.Int64
+	epoch        atomic.Uint64
+	// unverified says that an invalidation may have been missed.
+	unverified atomic.Bool
+	// demoted says that it only stands in for a load that fails.
+	demoted atomic.Bool
 	// nextRecheck is when a refused caller may look in Redis for a newer one.
 	nextRecheck atomic.Int64
 }
 
-const condemned = -1
+const invalid = -1
 
 func (e *Entry) weight() int64 {
 	const overhead, perTag, parsedHead = 768, 40, 4
@@ -82,8 +82,14 @@ func (e *Entry) servable(now moment) bool {
 	return e != nil && (e.freshFor(now)+e.Life.IfError > 0 || e.at(now).ServableWhileRefreshing())
 }
 
-// AfterFailedWrite reports whether e may only stand in for a load that fails.
-func (e *Entry) AfterFailedWrite() bool { return e.failedWrite.Load() }
+// Demoted reports whether e may only stand in for a load that fails, as after
+// a write that may or may not have committed.
+func (e *Entry) Demoted() bool { return e.demoted.Load() }
+
+func (e *Entry) demote(at moment) {
+	e.demoted.Store(true)
+	e.expireAt(at)
+}
 
 func (e *Entry) keptUntil() moment { return moment(e.freshUntil.Load()).add(e.Life.kept()) }
 
@@ -111,10 +117,10 @@ func (e *Entry) at(now moment) Copy {
 	return Copy{Entry: e, Age: max(now.sub(e.filled), 0), FreshFor: e.freshFor(now)}
 }
 
-// Fresh says whether the copy may be used with no further ado.
-func (c Copy) Fresh() bool { return c.Entry != nil && c.FreshFor > 0 && !c.doubted.Load() }
+// Fresh says whether the copy may be used without a check or a load.
+func (c Copy) Fresh() bool { return c.Entry != nil && c.FreshFor > 0 && !c.unverified.Load() }
 
 // ServableWhileRefreshing says whether the copy is an ordinary answer until a refresh replaces it.
 func (c Copy) ServableWhileRefreshing() bool {
-	return c.FreshFor+c.Life.WhileRefreshing > 0 && !c.AfterFailedWrite()
+	return c.FreshFor+c.Life.WhileRefreshing > 0 && !c.Demoted()
 }

@@ -13,11 +13,11 @@ func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 	r := &rebuild{store: s, query: q, giveUpAt: time.Now().Add(q.Patience)}
 	arrived := s.clock.tick()
 	for retried := false; ; {
-		if result, ok := r.consider(s.Peek(ctx, q.Key).Entry); ok {
+		if result, ok := r.consider(s.peekAny(ctx, q)); ok {
 			return result, nil
 		}
-		if _, passing := s.passes.GetIfPresent(q.Key); passing || q.Alone {
-			return r.load(ctx, q.Load, s.sightLocally())
+		if _, alone := s.uncoalesced.GetIfPresent(q.Key); alone || q.Alone {
+			return r.load(ctx, q.Load, s.localSnapshot())
 		}
 		refusal := q.refusal()
 		if refusal != nil && !r.worthAskingRedis() {
@@ -27,24 +27,24 @@ func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 			return r.lead(ctx)
 		}
 
-		f, leads := s.board(q)
+		f, leads := s.joinFlight(q)
 		if leads {
 			r.flight = f
 			return r.lead(ctx)
 		}
-		if r.hasCopy() {
-			if refusal != nil {
-				return r.refuse(refusal)
-			}
+		if refusal != nil && r.hasCopy() {
+			return r.refuse(refusal)
+		}
+		if r.needNotWait() {
 			return s.result(r.held, Stored), nil
 		}
 
 		end, err := r.await(ctx, f)
 		switch {
 		case err != nil:
-			return Result{}, err
+			return r.standIn(r.hasCopy(), err)
 		case end.entry != nil:
-			if result, ok := r.join(ctx, end.entry, arrived); ok {
+			if result, ok := r.join(ctx, end, arrived); ok {
 				return result, nil
 			}
 		case errors.Is(end.err, errLeaderLeft):
@@ -52,9 +52,9 @@ func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 			q.Alone, retried = retried, true
 		case q.Gate != nil && q.Gate.Outranks(end.err):
 		case errors.Is(end.err, ErrInterrupted) && !retried:
-			r.hurried, retried = true, true
+			r.shortOfTime, retried = true, true
 		default:
-			return Result{}, end.err
+			return r.standIn(r.hasCopy(), end.err)
 		}
 	}
 }
@@ -73,22 +73,28 @@ func (r *rebuild) consider(e *Entry) (Result, bool) {
 		return s.result(e, Redirected), true
 	case Replace:
 		return Result{}, false
+	case Outdated:
+		if s.local.missed(e, r.query.tags) {
+			s.drop(e)
+			return Result{}, false
+		}
+		e.demote(s.clock.now())
 	default:
-		r.held = e
 	}
+	r.held = e
 	result := s.result(e, Stored)
 	if r.query.Reload || result.FreshFor <= 0 {
 		return Result{}, false
 	}
-	if !result.Fresh() && !r.query.ReadOnly && !r.checksDoubt {
-		r.checksDoubt = s.doubts.Allow()
+	if !result.Fresh() && !r.query.ReadOnly && !r.reloadsUnverified {
+		r.reloadsUnverified = s.reloads.Allow()
 	}
-	return result, result.Fresh() || !r.checksDoubt
+	return result, result.Fresh() || !r.reloadsUnverified
 }
 
-// await waits for f to land. A copy that the leader finds in Redis ends the
-// wait as the leader's leaving would: the caller looks again.
-func (r *rebuild) await(ctx context.Context, f *flight) (landing, error) {
+// await waits for f to end. It also returns, with errLeaderLeft, when the
+// leader has found a stale copy in Redis, so that the caller looks again.
+func (r *rebuild) await(ctx context.Context, f *flight) (flightResult, error) {
 	// A caller that came late outlives a hung leader, if it has time for a load of its own.
 	wait, end := time.Until(r.giveUpAt), ErrOverdue
 	if left := f.since.add(r.query.Patience).sub(r.store.clock.now()); wait-left > r.query.Patience/10 {
@@ -96,45 +102,47 @@ func (r *rebuild) await(ctx context.Context, f *flight) (landing, error) {
 	}
 	overdue := time.NewTimer(wait)
 	defer overdue.Stop()
-	sighted := f.sighted
+	foundCopy := f.foundCopy
 	if r.sawCopyOf == f {
-		sighted = nil
+		foundCopy = nil
 	}
 	select {
-	case <-f.landed:
-		return f.landing, nil
-	case <-sighted:
+	case <-f.done:
+		return f.flightResult, nil
+	case <-foundCopy:
 		r.sawCopyOf = f
-		return landing{err: errLeaderLeft}, nil
+		return flightResult{err: errLeaderLeft}, nil
 	case <-overdue.C:
-		r.hurried = true
-		return landing{err: errLeaderLeft}, end
+		r.shortOfTime = true
+		return flightResult{err: errLeaderLeft}, end
 	case <-ctx.Done():
-		return landing{}, ctx.Err()
+		return flightResult{}, ctx.Err()
 	}
 }
 
-// join takes the entry that a flight landed with, if it is right for a caller
+// join takes the entry that a flight ended with, if it is right for a caller
 // who came at arrived.
-func (r *rebuild) join(ctx context.Context, e *Entry, arrived moment) (Result, bool) {
-	s := r.store
+func (r *rebuild) join(ctx context.Context, end flightResult, arrived moment) (Result, bool) {
+	s, e := r.store, end.entry
 	switch r.query.fit(e) {
 	case Elsewhere:
 		return s.result(e, Redirected), true
 	case Replace:
 		r.query.Alone = true
 		return Result{}, false
+	case Outdated:
+		return Result{}, false
 	default:
 	}
 	if arrived < e.since {
-		return s.result(e, Joined), true
+		return s.result(e, end.source), true
 	}
-	// Boarding ruled out an earlier invalidation of the tags known then, and a
+	// joinFlight ruled out an earlier invalidation of the tags known then, and a
 	// later one is concurrent with this caller. Tags that the load added may
 	// have been invalidated before it came, and any tag may have been expired.
-	ok := (s.marks.admit(e) || len(e.Tags) == 0) && e.freshFor(arrived)+e.Life.stale() > 0
+	ok := (s.local.apply(e) || len(e.Tags) == 0) && e.freshFor(arrived)+e.Life.stale() > 0
 	if ok && e.epoch.Load() != s.epoch() { // or an invalidation went unheard during the load
 		ok = s.recheck(ctx, e)
 	}
-	return s.result(e, Joined), ok && !e.AfterFailedWrite()
+	return s.result(e, end.source), ok && !e.Demoted()
 }

@@ -7,20 +7,21 @@ type flight struct {
 	key   string
 	since moment
 	tags  []Tag
-	// sighted is closed when the leader has put a stale copy in memory.
-	sighted     chan struct{}
-	sightedOnce sync.Once
+	// foundCopy is closed when the leader has put a stale copy in memory.
+	foundCopy     chan struct{}
+	foundCopyOnce sync.Once
 
-	landed   chan struct{}
-	landOnce sync.Once
-	landing
+	done     chan struct{}
+	doneOnce sync.Once
+	flightResult
 }
 
-// landing is how a flight ended. With neither field set, its answer was for
+// flightResult is how a flight ended. With neither field set, its answer was for
 // the leader alone.
-type landing struct {
-	entry *Entry
-	err   error
+type flightResult struct {
+	entry  *Entry
+	source Source // Joined, or Stored if the leader found the entry in Redis
+	err    error
 }
 
 type flights struct {
@@ -28,38 +29,38 @@ type flights struct {
 	byKey map[string]*flight
 }
 
-// board returns the flight to wait for, or a new one to lead. A flight from
+// joinFlight returns the flight to wait for, or a new one to lead. A flight from
 // before an invalidation is retired, and so is one that is overdue.
-func (s *Store) board(q *Query) (f *flight, leads bool) {
+func (s *Store) joinFlight(q *Query) (f *flight, leads bool) {
 	s.flights.mu.Lock()
 	defer s.flights.mu.Unlock()
 	f = s.flights.byKey[q.Key]
-	if f != nil && s.clock.now().sub(f.since) < q.Patience && !s.marks.invalidatedSince(f.tags, f.since) {
+	if f != nil && s.clock.now().sub(f.since) < q.Patience && !s.local.invalidatedSince(f.tags, f.since) {
 		return f, false
 	}
-	f = &flight{key: q.Key, since: s.clock.tick(), tags: q.tags, sighted: make(chan struct{}), landed: make(chan struct{})}
+	f = &flight{key: q.Key, since: s.clock.tick(), tags: q.tags, foundCopy: make(chan struct{}), done: make(chan struct{})}
 	s.flights.byKey[q.Key] = f
 	return f, true
 }
 
-// land wakes f's waiters. Only its first call counts, and f may be nil.
-func (s *Store) land(f *flight, l landing) {
+// endFlight wakes f's waiters. Only its first call counts, and f may be nil.
+func (s *Store) endFlight(f *flight, l flightResult) {
 	if f == nil {
 		return
 	}
-	f.landOnce.Do(func() {
+	f.doneOnce.Do(func() {
 		s.flights.mu.Lock()
 		if s.flights.byKey[f.key] == f {
 			delete(s.flights.byKey, f.key)
 		}
 		s.flights.mu.Unlock()
-		f.landing = l
-		close(f.landed)
+		f.flightResult = l
+		close(f.done)
 	})
 }
 
 func (f *flight) announceCopy() {
 	if f != nil {
-		f.sightedOnce.Do(func() { close(f.sighted) })
+		f.foundCopyOnce.Do(func() { close(f.foundCopy) })
 	}
 }

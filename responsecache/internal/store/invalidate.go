@@ -19,26 +19,30 @@ const (
 	invalidationLife = 10 * time.Minute
 )
 
-// bumpVersions gives its keys one new stamp, later than any they have, and
-// broadcasts "sender kind stamp tags". It returns the stamp, then each key's
+// bumpVersions gives its versions one new stamp, later than any they have, and
+// broadcasts "sender kind stamp tags". It returns the stamp, then each version's
 // latest one before. An ACL may forbid the broadcast; nobody relies on it then.
+//
+// A failed write is a soft invalidation with a fifth field, "failed", and its
+// stamp goes into a second key too. Older releases see only the soft part.
 var bumpVersions = redislink.NewScript(luaVersion + `
 local found, reply, latest = {}, {}, 0
-for i, key in ipairs(KEYS) do
-  local born, hard, soft = version(key)
+for i = 1, tags do
+  local born, hard, soft = version(KEYS[i])
   found[i] = {born, hard or '0', soft or '0'}
   local before = born and math.max(tonumber(born), tonumber(hard), tonumber(soft)) or 0
   reply[i + 1] = string.format('%.0f', before)
   latest = math.max(latest, before)
 end
 local stamp = string.format('%.0f', math.max(tonumber(now), latest + 1))
-for i, key in ipairs(KEYS) do
+for i = 1, tags do
   local v = found[i]
   v[ARGV[1] == 'soft' and 3 or 2] = stamp
-  local life = math.max(redis.call('PTTL', key), tonumber(ARGV[2]))
-  redis.call('SET', key, (v[1] or stamp) .. ':' .. v[2] .. ':' .. v[3], 'PX', string.format('%.0f', life))
+  local life = string.format('%.0f', math.max(redis.call('PTTL', KEYS[i]), tonumber(ARGV[2])))
+  redis.call('SET', KEYS[i], (v[1] or stamp) .. ':' .. v[2] .. ':' .. v[3], 'PX', life)
+  if ARGV[6] ~= '' then redis.call('SET', KEYS[tags + i], stamp, 'PX', life) end
 end
-redis.pcall('PUBLISH', ARGV[3], ARGV[4] .. ' ' .. ARGV[1] .. ' ' .. stamp .. ' ' .. ARGV[5])
+redis.pcall('PUBLISH', ARGV[3], ARGV[4] .. ' ' .. ARGV[1] .. ' ' .. stamp .. ' ' .. ARGV[5] .. ARGV[6])
 reply[1] = stamp
 return reply`)
 
@@ -59,7 +63,7 @@ func (s *Store) Invalidate(ctx context.Context, inv Invalidation) (shared bool) 
 }
 
 func (s *Store) schedule(inv Invalidation) []change {
-	changes := slices.Concat(changesOf(inv.Hard, false), changesOf(inv.Soft, true), changesOf(inv.Failed, true))
+	changes := slices.Concat(changesOf(inv.Hard, hard), changesOf(inv.Soft, soft), changesOf(inv.Failed, failed))
 	for _, delay := range inv.Again {
 		if delay > 0 {
 			s.repeats.add(changes, s.clock.now().add(delay))
@@ -68,10 +72,10 @@ func (s *Store) schedule(inv Invalidation) []change {
 	return changes
 }
 
-func changesOf(tags []Tag, soft bool) []change {
+func changesOf(tags []Tag, e effect) []change {
 	changes := make([]change, len(tags))
 	for i, t := range tags {
-		changes[i] = change{tag: t, soft: soft}
+		changes[i] = change{t, e}
 	}
 	return changes
 }
@@ -91,16 +95,16 @@ func (s *Store) invalidate(ctx context.Context, changes []change) receipt {
 		return r
 	}
 	if s.link == nil {
-		r.at, r.previous = s.marks.add(changes, 0)
+		r.at, r.previous = s.local.add(changes, 0)
 		return r
 	}
-	// The debt comes before the mark, or a reader between the two could take
-	// the old entry from Redis and keep it.
-	serial, overflowed := s.debts.incur(changes)
+	// Log it as pending before applying it locally, or a reader between the
+	// two could take the old entry from Redis and keep it.
+	serial, overflowed := s.pending.add(changes)
 	if overflowed {
-		s.log.Warn("too many invalidations are owed to Redis; the whole cache will be invalidated when it is back", "limit", maxDebts)
+		s.log.Warn("too many invalidations are waiting for Redis; the whole cache will be invalidated when it is back", "limit", maxPending)
 	}
-	r.at, r.previous = s.marks.add(changes, 0)
+	r.at, r.previous = s.local.add(changes, 0)
 	r.bumps = map[Tag]bump{}
 	r.shared = s.send(ctx, changes, serial, r.bumps)
 	return r
@@ -108,30 +112,30 @@ func (s *Store) invalidate(ctx context.Context, changes []change) receipt {
 
 // batch is the changes that one script can make.
 type batch struct {
-	tags []Tag
-	soft bool
+	tags   []Tag
+	effect effect
 }
 
 func batches(changes []change) (all []batch) {
 	type group struct {
 		partition byte
-		soft      bool
+		effect    effect
 	}
 	groups := map[group][]Tag{}
 	for _, c := range changes {
-		g := group{c.tag.Partition(), c.soft}
+		g := group{c.tag.Partition(), c.effect}
 		groups[g] = append(groups[g], c.tag)
 	}
 	for g, tags := range groups {
 		for part := range slices.Chunk(tags, tagsPerScript) {
-			all = append(all, batch{tags: part, soft: g.soft})
+			all = append(all, batch{tags: part, effect: g.effect})
 		}
 	}
 	return all
 }
 
-// send settles the debts up to serial that Redis accepts, leaves the others
-// to be replayed, and reports whether there were no others.
+// send gives changes to Redis, and reports whether it took them all. Those that
+// it took stop being pending, up to serial; the others are sent again later.
 func (s *Store) send(ctx context.Context, changes []change, serial uint64, bumps map[Tag]bump) bool {
 	all := true
 	for trip := range slices.Chunk(batches(changes), scriptsPerTrip) {
@@ -145,16 +149,16 @@ func (s *Store) send(ctx context.Context, changes []change, serial uint64, bumps
 			stamps, err := parseStamps(fields, 1+len(b.tags))
 			if err != nil {
 				all = false
-				s.debts.postpone(b)
+				s.pending.postpone(b)
 				continue
 			}
-			// A reader may have seen Redis before this, and look for the debt after it.
-			if b.soft {
-				s.marks.add(changesOf(b.tags, true), 0)
+			// A reader may have seen Redis before this, and check the pending log after it.
+			if b.effect == hard {
+				s.local.confirm(b.tags, stamps[0])
 			} else {
-				s.marks.confirm(b.tags, stamps[0])
+				s.local.add(changesOf(b.tags, b.effect), 0)
 			}
-			s.debts.settle(b, serial)
+			s.pending.confirm(b, serial)
 			for j, t := range b.tags {
 				bumps[t] = bump{from: stamps[1+j], to: stamps[0]}
 			}
@@ -164,15 +168,19 @@ func (s *Store) send(ctx context.Context, changes []change, serial uint64, bumps
 }
 
 func (s *Store) bumpCommand(b batch) redislink.Command {
-	kind := "hard"
-	if b.soft {
-		kind = "soft"
+	kind, suffix := "soft", ""
+	switch b.effect {
+	case hard:
+		kind = "hard"
+	case failed:
+		suffix = " failed"
+	default:
 	}
 	var ids []byte
 	for _, t := range b.tags {
 		ids = hex.AppendEncode(ids, t[:])
 	}
-	command := bumpVersions.Command(s.versionKeys(b.tags), kind, invalidationLife.Milliseconds(), s.link.Channel("tags"), s.link.ID(), ids)
+	command := bumpVersions.Command(s.versionKeys(b.tags), kind, invalidationLife.Milliseconds(), s.link.Channel("tags"), s.link.ID(), ids, suffix)
 	command.Exempt = true
 	return command
 }
@@ -188,9 +196,15 @@ func (s *Store) hear(payload string) {
 	if err != nil || hexErr != nil || len(ids)%len(Tag{}) != 0 {
 		return
 	}
+	e := hard
+	if fields[1] == "soft" {
+		if e = soft; slices.Contains(fields[4:], "failed") {
+			e = failed
+		}
+	}
 	var changes []change
 	for id := range slices.Chunk(ids, len(Tag{})) {
-		changes = append(changes, change{tag: Tag(id), soft: fields[1] == "soft"})
+		changes = append(changes, change{Tag(id), e})
 	}
-	s.marks.add(changes, stamps[0])
+	s.local.add(changes, stamps[0])
 }

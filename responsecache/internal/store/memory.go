@@ -30,11 +30,26 @@ func (s *Store) Peek(ctx context.Context, key string) Copy {
 	if !ok {
 		return Copy{}
 	}
-	if !s.marks.admit(e) || e.epoch.Load() != s.epoch() && !s.recheck(ctx, e) {
+	valid := s.local.apply(e)
+	now := s.clock.now()
+	if valid && s.link != nil && e.epoch.Load() != s.link.EpochAt(s.clock.start.Add(time.Duration(now))) {
+		valid = s.recheck(ctx, e)
+		now = s.clock.now()
+	}
+	if !valid {
 		s.drop(e)
 		return Copy{}
 	}
-	return e.at(s.clock.now())
+	return e.at(now)
+}
+
+// peekAny returns the entry in memory under q's key, or else under one of its fallbacks.
+func (s *Store) peekAny(ctx context.Context, q *Query) *Entry {
+	e := s.Peek(ctx, q.Key).Entry
+	for i := 0; e == nil && i < len(q.Fallbacks); i++ {
+		e = s.Peek(ctx, q.Fallbacks[i]).Entry
+	}
+	return e
 }
 
 func (s *Store) epoch() uint64 {
@@ -45,30 +60,30 @@ func (s *Store) epoch() uint64 {
 }
 
 // recheck asks Redis about invalidations that were not heard, and reports
-// whether e stands. If Redis cannot say, e is doubted.
+// whether e is valid. If Redis cannot say, e is unverified.
 func (s *Store) recheck(ctx context.Context, e *Entry) bool {
 	epoch, current := s.epoch(), versions{}
 	if _, err := s.readVersions(ctx, current, e.tags, e.Life.longest()); err != nil {
-		e.doubted.Store(true)
+		e.unverified.Store(true)
 		// The end of an outage starts a new epoch. After any other failure the next reader asks again.
 		if slices.ContainsFunc(s.versionKeys(e.tags), func(key string) bool { return !s.link.Healthy(key) }) {
 			e.epoch.Store(epoch)
 		}
 		return true
 	}
-	stands, doubted := current.judge(e, s.clock.now())
-	if !stands {
-		e.admitted.Store(condemned)
+	valid, unverified := current.check(e, s.clock.now())
+	if !valid {
+		e.appliedUntil.Store(invalid)
 		return false
 	}
-	e.doubted.Store(doubted)
+	e.unverified.Store(unverified)
 	e.epoch.Store(epoch)
 	return true
 }
 
-// keep puts e in memory, and reports whether it stands.
+// keep puts e in memory, and reports whether it is valid.
 func (s *Store) keep(e *Entry) bool {
-	if !s.marks.admit(e) {
+	if !s.local.apply(e) {
 		return false
 	}
 	if e.keptUntil() > s.clock.now() {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -19,6 +20,10 @@ var (
 // Query asks for one key.
 type Query struct {
 	Key string
+	// Fallbacks are read, in order, when Key holds nothing. They are never written.
+	Fallbacks []string
+	// Resource is the same for all keys that Attempt.Withdraw ends together. Default: Key.
+	Resource string
 	// Partition keeps the entry beside its Tags in a Cluster, as far as they agree.
 	Partition byte
 	Tags      []Tag
@@ -39,9 +44,12 @@ type Query struct {
 	Alone bool
 	// ReadOnly stores nothing, and calls the loader only if no fresh copy exists.
 	ReadOnly bool
+	// NoDegraded says that the caller cannot mark an answer as degraded. It waits
+	// for another's load instead of taking a demoted copy.
+	NoDegraded bool
 
-	slot Tag
-	tags []Tag
+	slot, resource Tag
+	tags           []Tag // Tags, everything, and last resource
 }
 
 // Fit is what a caller makes of an entry under its key.
@@ -50,6 +58,8 @@ type Fit int
 const (
 	// Fits lets the entry answer.
 	Fits Fit = iota
+	// Outdated demotes it: it was stored under other tags.
+	Outdated
 	// Replace treats it as missing.
 	Replace
 	// Elsewhere ends the Fetch: the entry tells the caller which key to ask for.
@@ -57,8 +67,19 @@ const (
 )
 
 func (q *Query) prepare() {
-	q.slot = NewTag(Item, q.Key).In(q.Partition)
-	q.tags = append(q.Tags[:len(q.Tags):len(q.Tags)], everything.In(q.Partition))
+	q.slot, q.resource = q.slotOf(q.Key), NewTag(resource, cmp.Or(q.Resource, q.Key)).In(q.Partition)
+	q.tags = append(q.Tags[:len(q.Tags):len(q.Tags)], everything.In(q.Partition), q.resource)
+}
+
+func (q *Query) slotOf(key string) Tag { return NewTag(Item, key).In(q.Partition) }
+
+// slots names Key and then the Fallbacks in Redis.
+func (q *Query) slots() []Tag {
+	slots := []Tag{q.slot}
+	for _, key := range q.Fallbacks {
+		slots = append(slots, q.slotOf(key))
+	}
+	return slots
 }
 
 func (q *Query) fit(e *Entry) Fit {
@@ -80,7 +101,7 @@ type Attempt struct {
 	// Previous is the entry being replaced, if there is one.
 	Previous *Entry
 	// HasCopy says that the caller gets a stale copy if the load fails, so the
-	// load should be refused sooner than wait.
+	// load should fail instead of waiting.
 	HasCopy bool
 	// Alone says that nobody waits for this load.
 	Alone bool
@@ -93,7 +114,12 @@ type Attempt struct {
 // Unshareable lets the waiters go at once, when the answer turns out not to be
 // for them. lasting says that later answers will be no different: the stored
 // entry goes, and for a while callers do not wait for one another.
-func (a *Attempt) Unshareable(ctx context.Context, lasting bool) { a.rebuild.giveUp(ctx, lasting) }
+func (a *Attempt) Unshareable(ctx context.Context, lasting bool) { a.rebuild.unshare(ctx, lasting) }
+
+// Withdraw ends the copies of the query's Resource on every instance, when the
+// source says that it is gone or forbidden. This load's own Value is still
+// stored. others are the resources of Fallbacks.
+func (a *Attempt) Withdraw(ctx context.Context, others ...string) { a.rebuild.withdraw(ctx, others) }
 
 // Fail sends the waiters away with err at once, while the loader goes on.
 func (a *Attempt) Fail(ctx context.Context, err error) { a.rebuild.abort(ctx, err) }

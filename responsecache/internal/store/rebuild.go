@@ -11,7 +11,7 @@ const firstPoll, slowestPoll = 2 * time.Millisecond, 40 * time.Millisecond
 
 // After this many rebuilds elsewhere that left nothing to use, as when writes
 // overtake each one, an instance loads for itself.
-const maxFruitlessLeases = 2
+const maxUselessRebuilds = 2
 
 // rebuild is one Fetch that found no fresh copy in memory.
 type rebuild struct {
@@ -19,81 +19,82 @@ type rebuild struct {
 	query    *Query
 	giveUpAt time.Time
 
-	held   *Entry // the best copy so far
-	flight *flight
-	lease  *lease
+	held       *Entry // the best copy so far
+	flight     *flight
+	lock       *rebuildLock
+	withdrawal *receipt
 
-	checksDoubt bool // it was granted the reload of a doubted copy
-	hurried     bool // a load that failed has used some of its time
-	sawCopyOf   *flight
+	reloadsUnverified bool // it was granted the reload of a unverified copy
+	shortOfTime       bool // a load that failed has used some of its time
+	sawCopyOf         *flight
 }
 
 // lead finds the entry in Redis, waits for the instance that is loading it, or loads it.
 func (r *rebuild) lead(ctx context.Context) (Result, error) {
 	s, q := r.store, r.query
-	// The flight before this one may have landed since memory was read.
-	if result, ok := r.consider(s.Peek(ctx, q.Key).Entry); ok {
+	// The flight before this one may have ended since memory was read.
+	if result, ok := r.consider(s.peekAny(ctx, q)); ok {
 		return r.settle(result), nil
 	}
 	var holders []string
 	for pause := firstPoll; ; pause = min(2*pause, slowestPoll) {
-		seen := s.sight(ctx, q, r.held)
+		seen := s.takeSnapshot(ctx, q, r.held)
 		r.review(seen)
 		if result, ok := r.adopt(seen.entry); ok {
 			return r.settle(result), nil
 		}
 		if err := q.refusal(); err != nil {
 			r.noteAskedRedis()
-			s.land(r.flight, landing{err: errLeaderLeft}) // each waiter asks its own gate
+			s.endFlight(r.flight, flightResult{err: errLeaderLeft}) // each waiter asks its own gate
 			return r.refuse(err)
 		}
 		if q.ReadOnly {
 			return r.load(ctx, q.Load, seen)
 		}
 
-		lease, answer, holder := s.tryLease(ctx, q, seen)
-		if answer == leaseHeld && !slices.Contains(holders, holder) {
+		lock, answer, holder := s.tryLock(ctx, q, seen)
+		if answer == lockHeld && !slices.Contains(holders, holder) {
 			holders = append(holders, holder)
 		}
 		// The source that failed the one we waited for may well hang for us too.
-		r.hurried = r.hurried || holder == failedHolder && len(holders) > 0
-		if r.lease = lease; answer != leaseHeld && answer != leaseFilled || len(holders) > maxFruitlessLeases {
+		r.shortOfTime = r.shortOfTime || holder == failedHolder && len(holders) > 0
+		if r.lock = lock; answer != lockHeld && answer != lockFilled || len(holders) > maxUselessRebuilds {
 			return r.refresh(ctx, seen)
 		}
-		if answer == leaseHeld && r.held.servable(s.clock.now()) {
-			s.land(r.flight, landing{err: errLeaderLeft})
+		if answer == lockHeld && r.needNotWait() {
+			s.endFlight(r.flight, flightResult{err: errLeaderLeft})
 			return s.result(r.held, Stored), nil
 		}
 		if err := r.sleep(ctx, pause); err != nil {
-			s.land(r.flight, landing{err: errLeaderLeft})
-			return Result{}, err
+			s.endFlight(r.flight, flightResult{err: errLeaderLeft})
+			return r.standIn(r.hasCopy(), err)
 		}
 	}
 }
 
 // review gives up a held copy that has been invalidated since it was found, so
 // that it is neither served nor revalidated.
-func (r *rebuild) review(seen sighting) {
+func (r *rebuild) review(seen snapshot) {
 	s, e := r.store, r.held
 	if e == nil {
 		return
 	}
-	stands := s.marks.admit(e)
-	if stands && len(seen.versions.missing(e.tags)) == 0 {
-		stands, _ = seen.versions.judge(e, s.clock.now())
+	valid := s.local.apply(e)
+	if valid && len(seen.versions.missing(e.tags)) == 0 {
+		valid, _ = seen.versions.check(e, s.clock.now())
 	}
-	if !stands {
+	if !valid {
 		s.drop(e)
 		r.held = nil
 	}
 }
 
 func (r *rebuild) settle(result Result) Result {
-	end := landing{entry: result.Entry}
+	end := flightResult{entry: result.Entry, source: Stored}
 	if result.Source == Redirected || result.since < r.flightStart() {
-		end = landing{err: errLeaderLeft} // it is in memory, where each waiter judges it for itself
+		end = flightResult{err: errLeaderLeft} // it is in memory, where each waiter judges it for itself
 	}
-	r.store.land(r.flight, end)
+	r.store.endFlight(r.flight, end)
 	return result
 }
 
@@ -133,12 +134,12 @@ func (r *rebuild) sleep(ctx context.Context, pause time.Duration) error {
 }
 
 // refresh loads in the background if the caller can have its copy meanwhile.
-func (r *rebuild) refresh(ctx context.Context, seen sighting) (Result, error) {
+func (r *rebuild) refresh(ctx context.Context, seen snapshot) (Result, error) {
 	s, q, held := r.store, r.query, r.held
 	if r.refreshesInBackground() {
 		load := q.Background()
 		work := func(ctx context.Context) {
-			defer s.survivePanic()
+			defer s.logPanic()
 			_, _ = r.load(ctx, load, seen) // after a failure the copy stays as it is
 		}
 		if s.background.try(work) {
@@ -156,10 +157,15 @@ func (r *rebuild) refreshesInBackground() bool {
 // hasCopy reports whether the caller gets the held copy if the load fails.
 func (r *rebuild) hasCopy() bool { return !r.query.Reload && r.held.servable(r.store.clock.now()) }
 
+// needNotWait reports whether the caller takes the held copy while another loads.
+func (r *rebuild) needNotWait() bool {
+	return r.hasCopy() && (!r.query.NoDegraded || !r.held.Demoted())
+}
+
 // standIn returns the held copy in place of err. hadCopy is from when the load
 // began: only a write withdraws the copy after that.
 func (r *rebuild) standIn(hadCopy bool, err error) (Result, error) {
-	if !hadCopy || !r.store.marks.admit(r.held) {
+	if !hadCopy || !r.store.local.apply(r.held) {
 		return Result{}, err
 	}
 	result := r.store.result(r.held, Stored)
@@ -167,21 +173,21 @@ func (r *rebuild) standIn(hadCopy bool, err error) (Result, error) {
 	return result, nil
 }
 
-// survivePanic stands in for the server, which would have caught a panic in a request.
-func (s *Store) survivePanic() {
+// logPanic recovers in a background refresh, as the server would in a request.
+func (s *Store) logPanic() {
 	if cause := recover(); cause != nil {
 		s.log.Warn("a background refresh panicked", "cause", cause)
 	}
 }
 
 // load calls the loader, and stores what it made.
-func (r *rebuild) load(ctx context.Context, load Loader, seen sighting) (Result, error) {
+func (r *rebuild) load(ctx context.Context, load Loader, seen snapshot) (Result, error) {
 	s, q := r.store, r.query
 	defer r.abort(ctx, ErrInterrupted) // has an effect only if the loader panics
 
 	attempt := &Attempt{Previous: r.held, Alone: r.flight == nil, rebuild: r}
 	attempt.HasCopy = r.hasCopy()
-	if r.hurried {
+	if r.shortOfTime {
 		attempt.Deadline = r.giveUpAt
 	}
 	value, err := load(ctx, attempt)
@@ -190,20 +196,20 @@ func (r *rebuild) load(ctx context.Context, load Loader, seen sighting) (Result,
 		r.abort(ctx, err)
 		return r.standIn(attempt.HasCopy, err)
 	case value == nil:
-		r.giveUp(ctx, false)
+		r.unshare(ctx, false)
 		return Result{}, nil
 	}
 
-	e := s.newEntry(ctx, q, seen, value)
+	e := r.newEntry(ctx, seen, value)
 	s.keep(e)
 	if value.Life.shareable() {
-		s.passes.Invalidate(q.Key)
-		s.land(r.flight, landing{entry: e})
+		s.uncoalesced.Invalidate(q.Key)
+		s.endFlight(r.flight, flightResult{entry: e, source: Joined})
 	} else {
-		s.passes.Set(q.Key, struct{}{})
-		s.land(r.flight, landing{})
+		s.uncoalesced.Set(q.Key, struct{}{})
+		s.endFlight(r.flight, flightResult{})
 	}
-	r.lease.fill(ctx, e)
+	r.lock.fill(ctx, e)
 	return s.result(e, Loaded), nil
 }
 
@@ -211,18 +217,18 @@ func (r *rebuild) abort(ctx context.Context, err error) {
 	if ctx.Err() != nil {
 		err = errLeaderLeft
 	}
-	r.lease.fail(ctx) // first, or the waiter that takes over would find it held
-	r.store.land(r.flight, landing{err: err})
+	r.lock.fail(ctx) // first, or the waiter that takes over would find it held
+	r.store.endFlight(r.flight, flightResult{err: err})
 }
 
-func (r *rebuild) giveUp(ctx context.Context, lasting bool) {
+func (r *rebuild) unshare(ctx context.Context, lasting bool) {
 	if lasting {
-		r.store.passes.Set(r.query.Key, struct{}{})
+		r.store.uncoalesced.Set(r.query.Key, struct{}{})
 		if r.held != nil {
 			r.store.drop(r.held)
 		}
-		r.lease.clear(ctx)
+		r.lock.clear(ctx)
 	}
-	r.lease.release(ctx)
-	r.store.land(r.flight, landing{})
+	r.lock.release(ctx)
+	r.store.endFlight(r.flight, flightResult{})
 }

@@ -23,8 +23,9 @@ type repeats struct {
 }
 
 // add schedules changes. When it is full, all that is scheduled is replaced
-// by one invalidation of everything, at the latest of their times. The first
-// such keeps its time, or a lasting flood would put it off for ever.
+// by one invalidation of everything, at the latest of their times. It leaves
+// the stale copies: those that had to go went with the first invalidation. The
+// first such sweep keeps its time, or a lasting flood would put it off for ever.
 func (r *repeats) add(changes []change, at moment) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -37,7 +38,7 @@ func (r *repeats) add(changes []change, at moment) {
 			r.sweep = at
 		}
 		clear(r.due)
-		r.count, changes = 0, changesOf(everything.Everywhere(), false)
+		r.count, changes = 0, changesOf(everything.Everywhere(), failed)
 		r.put(changes, r.sweep)
 	}
 	r.put(changes, at)

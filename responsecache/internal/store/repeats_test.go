@@ -22,6 +22,9 @@ func TestAFloodOfRepeatsStaysBoundedAndStillFires(t *testing.T) {
 			if c.tag == everything.In(0) {
 				sweeps++
 			}
+			if c.effect == hard && c.tag == everything.In(0) {
+				t.Fatal("the sweep removes stale copies")
+			}
 		}
 	}
 	if sweeps < 2 {

@@ -2,9 +2,9 @@
 // once for a whole fleet, and lets invalidations win over slow readers. It
 // knows nothing of HTTP.
 //
-// Two records of invalidations decide whether an entry stands. Marks are this
-// process's own, fed by its writes and by broadcasts, and judge the entries in
-// memory. Versions are in Redis, and judge the entries that come from there.
+// Two records decide whether an entry is valid. localInvalidations holds this
+// process's writes and the broadcasts, and applies to the entries in memory.
+// Versions are in Redis, and apply to the entries that come from there.
 package store
 
 import (
@@ -22,14 +22,14 @@ import (
 
 const (
 	upkeepEvery = 50 * time.Millisecond
-	// Doubt falls on every copy at once, when Redis goes or comes back empty,
-	// so doubted copies are reloaded only this many a second.
-	doubtedReloads = 10
-	maxBackground  = 256
-	maxSlides      = 4096
+	// Every entry becomes unverified at once when Redis goes or comes back
+	// empty, so only this many are reloaded a second.
+	unverifiedReloads = 10
+	maxBackground     = 256
+	maxSlides         = 4096
 	// A key whose answer could not be shared is loaded by each caller for this long.
-	passFor   = 10 * time.Second
-	maxPasses = 10_000
+	uncoalescedFor = 10 * time.Second
+	maxUncoalesced = 10_000
 )
 
 // Store is safe for concurrent use.
@@ -37,17 +37,18 @@ type Store struct {
 	link *redislink.Link // nil without Redis
 	log  *slog.Logger
 
-	clock  clock
-	memory cache[*Entry]
-	passes cache[struct{}]
+	clock       clock
+	memory      cache[*Entry]
+	uncoalesced cache[struct{}]
 	// notInRedis holds the keys that a refused caller has just looked for in vain.
 	notInRedis cache[struct{}]
 	rechecks   *rate.Limiter
-	marks      *marks
-	debts      *debts
+	roster     roster
+	local      *localInvalidations
+	pending    *pendingInvalidations
 	repeats    *repeats
 	flights    flights
-	doubts     *rate.Limiter
+	reloads    *rate.Limiter
 	slides     chan *Entry
 
 	background  *workers
@@ -62,16 +63,16 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 		link:        link,
 		log:         log,
 		clock:       clock{start: time.Now()},
-		debts:       &debts{owed: map[change]debt{}},
+		pending:     &pendingInvalidations{},
 		repeats:     &repeats{due: map[moment]map[change]struct{}{}},
 		flights:     flights{byKey: map[string]*flight{}},
-		doubts:      rate.NewLimiter(doubtedReloads, doubtedReloads),
+		reloads:     rate.NewLimiter(unverifiedReloads, unverifiedReloads),
 		rechecks:    rate.NewLimiter(refusedRechecks, refusedRechecks),
 		slides:      make(chan *Entry, maxSlides),
 		background:  newWorkers(maxBackground),
 		unsubscribe: func() {},
 	}
-	s.marks = newMarks(&s.clock)
+	s.local = newLocalInvalidations(&s.clock)
 
 	var err error
 	s.memory, err = otter.New(&otter.Options[string, *Entry]{
@@ -85,16 +86,20 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 	if err != nil {
 		return nil, err
 	}
-	s.passes = newKeySet(maxPasses, passFor)
+	s.uncoalesced = newKeySet(maxUncoalesced, uncoalescedFor)
 	s.notInRedis = newKeySet(maxRefusedKeys, recheckRefusedAfter)
 
-	if link != nil {
-		s.unsubscribe = link.Subscribe("tags", s.hear)
-	}
 	ctx, cancel := context.WithCancel(context.Background())
 	s.stopUpkeep = cancel
-	s.upkeepDone.Go(func() { s.upkeep(ctx) })
-	s.upkeepDone.Go(func() { s.forgetMarks(ctx) })
+	if link != nil {
+		s.unsubscribe = link.Subscribe("tags", s.hear)
+		s.roster.id = newID()
+		s.roster.unsettled.Store(true)
+		s.sign(ctx)
+		s.upkeepDone.Go(func() { every(ctx, upkeepEvery, s.sign) })
+	}
+	s.upkeepDone.Go(func() { every(ctx, upkeepEvery, s.upkeep) })
+	s.upkeepDone.Go(func() { s.forgetInvalidations(ctx) })
 	s.upkeepDone.Go(func() { s.shareSlides(ctx) })
 	return s, nil
 }
@@ -112,54 +117,61 @@ func newKeySet(size int, after time.Duration) cache[struct{}] {
 // a few reads, costs more than the upkeep.
 func inline(work func()) { work() }
 
-// Shutdown stops the store after sending the invalidations that it still
-// owes. Its error counts those that could not be sent.
+// Shutdown stops the store after sending the pending
+// invalidations. Its error counts those that could not be sent.
 func (s *Store) Shutdown(ctx context.Context) error {
 	s.background.stop(ctx)
 	s.awaitRepeats(ctx)
 	s.stopUpkeep()
 	s.upkeepDone.Wait()
 	err := s.flush(ctx)
+	if err == nil && s.link != nil {
+		s.leaveRoster(ctx)
+	}
 	s.unsubscribe()
 	s.memory.StopAllGoroutines()
-	s.passes.StopAllGoroutines()
+	s.uncoalesced.StopAllGoroutines()
 	s.notInRedis.StopAllGoroutines()
 	return err
 }
 
 // Stats sizes the store at one moment.
 type Stats struct {
-	Entries, Owed int
-	Bytes         int64
+	Entries, Pending int
+	Bytes            int64
 }
 
 // Stats does not call Redis.
 func (s *Store) Stats() Stats {
-	return Stats{Entries: s.memory.EstimatedSize(), Bytes: int64(s.memory.WeightedSize()), Owed: s.debts.count()}
+	return Stats{Entries: s.memory.EstimatedSize(), Bytes: int64(s.memory.WeightedSize()), Pending: s.pending.count()}
 }
 
 func (s *Store) upkeep(ctx context.Context) {
-	tick := time.NewTicker(upkeepEvery)
+	s.invalidate(ctx, s.repeats.take(s.clock.now()))
+	s.replay(ctx)
+}
+
+func every(ctx context.Context, interval time.Duration, work func(context.Context)) {
+	tick := time.NewTicker(interval)
 	defer tick.Stop()
 	for {
 		select {
 		case <-tick.C:
-			s.invalidate(ctx, s.repeats.take(s.clock.now()))
-			s.replay(ctx)
+			work(ctx)
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// forgetMarks applies old marks to every entry, so that they can be dropped.
-func (s *Store) forgetMarks(ctx context.Context) {
+// forgetInvalidations applies old invalidations to every entry, so that they can be dropped.
+func (s *Store) forgetInvalidations(ctx context.Context) {
 	for {
 		select {
-		case <-s.marks.full:
-			s.marks.rotateAfter(func() {
+		case <-s.local.full:
+			s.local.rotateAfter(func() {
 				for e := range s.memory.Values() {
-					if !s.marks.admit(e) {
+					if !s.local.apply(e) {
 						s.drop(e)
 					}
 				}

@@ -16,11 +16,12 @@ type Kind byte
 
 // The kinds of tag. Their values are part of the stored format.
 const (
-	Named Kind = 'n' // chosen by the application
-	Path  Kind = 'p'
-	Route Kind = 'r'
-	Item  Kind = 'i' // the key of a typed value
-	all   Kind = 'a'
+	Named    Kind = 'n' // chosen by the application
+	Path     Kind = 'p'
+	Route    Kind = 'r'
+	Item     Kind = 'i' // the key of a typed value
+	resource Kind = 'k' // one Query.Resource
+	all      Kind = 'a'
 )
 
 // NewTag hashes name, so its size and its characters are of no concern.

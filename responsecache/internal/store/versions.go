@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,7 +23,10 @@ type stamp int64
 // was made, and when the tag was last invalidated and expired, or 0.
 type version struct {
 	born, hard, soft stamp
-	read             stamp // Redis's clock when it answered
+	// failed is when a write to the tag last failed, or 0. It has a key of its
+	// own, because older releases accept no fourth field.
+	failed stamp
+	read   stamp // Redis's clock when it answered
 }
 
 func (v version) latest() stamp { return max(v.born, v.hard, v.soft) }
@@ -31,8 +35,10 @@ func (v version) latest() stamp { return max(v.born, v.hard, v.soft) }
 func (v version) ago(s stamp) time.Duration { return time.Duration(v.read-s) * time.Microsecond }
 
 // luaVersion starts every script that touches versions. Stamps stay strings
-// where they can, because Lua prints large numbers inexactly.
+// where they can, because Lua prints large numbers inexactly. Its keys are
+// those of versionKeys.
 const luaVersion = `
+local tags = #KEYS / 2
 local time = redis.call('TIME')
 local now = time[1] .. string.format('%06d', tonumber(time[2]))
 local function version(key)
@@ -42,7 +48,8 @@ end`
 
 var readVersions = redislink.NewScript(luaVersion + `
 local reply = {now}
-for i, key in ipairs(KEYS) do
+for i = 1, tags do
+  local key, failed = KEYS[i], nil
   local born, hard, soft = version(key)
   if not born then
     born, hard, soft = now, '0', '0'
@@ -50,7 +57,12 @@ for i, key in ipairs(KEYS) do
   elseif redis.call('PTTL', key) < tonumber(ARGV[1]) then
     redis.call('PEXPIRE', key, ARGV[1])
   end
-  reply[i + 1] = born .. ':' .. hard .. ':' .. soft
+  if soft ~= '0' then failed = redis.pcall('GET', KEYS[tags + i]) end
+  failed = type(failed) == 'string' and string.match(failed, '^%d+$')
+  if failed and redis.call('PTTL', KEYS[tags + i]) < tonumber(ARGV[1]) then
+    redis.call('PEXPIRE', KEYS[tags + i], ARGV[1])
+  end
+  reply[i + 1] = born .. ':' .. hard .. ':' .. soft .. ':' .. (failed or '0')
 end
 return reply`)
 
@@ -77,10 +89,11 @@ func (s *Store) readVersions(ctx context.Context, known versions, tags []Tag, li
 	return replies, nil
 }
 
+// versionKeys lists each tag's version, and then each tag's last failed write.
 func (s *Store) versionKeys(tags []Tag) []string {
-	keys := make([]string, len(tags))
+	keys := make([]string, 2*len(tags))
 	for i, t := range tags {
-		keys[i] = s.redisKey("v", t)
+		keys[i], keys[len(tags)+i] = s.redisKey("v", t), s.redisKey("f", t)
 	}
 	return keys
 }
@@ -90,12 +103,12 @@ func (vs versions) parse(tags []Tag, reply *redis.Cmd) error {
 	if err != nil {
 		return err
 	}
-	stamps, err := parseStamps(strings.Split(strings.Join(fields, ":"), ":"), 1+3*len(tags))
+	stamps, err := parseStamps(strings.Split(strings.Join(fields, ":"), ":"), 1+4*len(tags))
 	if err != nil {
 		return err
 	}
 	for i, t := range tags {
-		vs[t] = version{read: stamps[0], born: stamps[1+3*i], hard: stamps[2+3*i], soft: stamps[3+3*i]}
+		vs[t] = version{read: stamps[0], born: stamps[1+4*i], hard: stamps[2+4*i], soft: stamps[3+4*i], failed: stamps[4+4*i]}
 	}
 	return nil
 }
@@ -132,11 +145,11 @@ func (vs versions) missing(tags []Tag) (unread []Tag) {
 	return unread
 }
 
-// judge compares the versions that e was filled under with the current ones.
+// check compares the versions that e was filled under with the current ones.
 // A version that Redis lost and made anew proves nothing either way.
-func (vs versions) judge(e *Entry, now moment) (stands, doubted bool) {
+func (vs versions) check(e *Entry, now moment) (valid, unverified bool) {
 	if e.asOf == nil {
-		return vs.judgeByAge(e, e.tags, now)
+		return vs.checkByAge(e, e.tags, e.since, now)
 	}
 	for i, t := range e.tags {
 		v, asOf := vs[t], e.asOf[i]
@@ -144,27 +157,45 @@ func (vs versions) judge(e *Entry, now moment) (stands, doubted bool) {
 		if v.hard > asOf || wentBack && v.hard != 0 {
 			return false, false
 		}
+		if v.failed > asOf {
+			e.demote(now.add(-v.ago(v.failed)))
+		}
 		if v.soft > asOf {
 			e.expireAt(now.add(-v.ago(v.soft)))
 		}
-		doubted = doubted || wentBack || v.born > asOf
+		unverified = unverified || wentBack || v.born > asOf
 	}
-	return true, doubted
+	return true, unverified
 }
 
-// judgeByAge is judge for tags whose versions were not read before the fill:
-// whatever happened to them more recently than the fill began counts against it.
-func (vs versions) judgeByAge(e *Entry, tags []Tag, now moment) (stands, doubted bool) {
-	age := now.sub(e.since)
+// checkByAge is check for tags whose versions were not read before the fill:
+// whatever happened to them after since counts against it.
+func (vs versions) checkByAge(e *Entry, tags []Tag, since, now moment) (valid, unverified bool) {
+	age := now.sub(since)
 	for _, t := range tags {
 		v := vs[t]
 		if v.ago(v.hard) <= age {
 			return false, false
 		}
+		if v.ago(v.failed) <= age {
+			e.demote(now.add(-v.ago(v.failed)))
+		}
 		if v.ago(v.soft) <= age {
 			e.expireAt(now.add(-v.ago(v.soft)))
 		}
-		doubted = doubted || v.ago(v.born) <= age
+		unverified = unverified || v.ago(v.born) <= age
 	}
-	return true, doubted
+	return true, unverified
+}
+
+// addTags gives e those of tags that it was stored without, by an older release
+// or policy, and reports whether it is still valid.
+func (vs versions) addTags(e *Entry, tags []Tag, now moment) bool {
+	lacking := slices.DeleteFunc(slices.Clone(tags), func(t Tag) bool { return slices.Contains(e.tags, t) })
+	if len(lacking) == 0 {
+		return true
+	}
+	e.tags, e.asOf = slices.Concat(lacking, e.tags), slices.Concat(vs.stamps(lacking), e.asOf)
+	valid, _ := vs.checkByAge(e, lacking, e.filled, now)
+	return valid
 }

@@ -2,15 +2,14 @@ package store
 
 import (
 	"context"
-	"time"
 )
 
-// Write runs write, invalidates q's Tags whatever comes of it, and stores the
-// Value that it returns. The order in which racing writers committed cannot be
+// Write runs write, applies the Invalidation that it returns, and stores its
+// Value, if any; the Invalidation must then be a hard one of q's Tags. The order in which racing writers committed cannot be
 // known, so the value is stored only if no tag changed while write ran.
-func (s *Store) Write(ctx context.Context, q *Query, write func() (v *Value, again []time.Duration)) {
+func (s *Store) Write(ctx context.Context, q *Query, write func() (v *Value, inv Invalidation)) {
 	q.prepare()
-	seen := s.sightLocally()
+	seen := s.localSnapshot()
 	if s.link != nil {
 		current := versions{}
 		if _, err := s.readVersions(ctx, current, q.tags, q.Patience); err == nil {
@@ -19,9 +18,9 @@ func (s *Store) Write(ctx context.Context, q *Query, write func() (v *Value, aga
 	}
 
 	var value *Value
-	var again []time.Duration
-	defer func() { // a write that panics may have committed
-		r := s.invalidate(ctx, s.schedule(Invalidation{Hard: q.Tags, Again: again}))
+	inv := Invalidation{Failed: q.Tags} // a write that panics may have committed
+	defer func() {
+		r := s.invalidate(ctx, s.schedule(inv))
 		if value == nil || r.previous > seen.since || s.link != nil && !seen.advance(q.Tags, r) {
 			return
 		}
@@ -30,12 +29,12 @@ func (s *Store) Write(ctx context.Context, q *Query, write func() (v *Value, aga
 			_ = s.share(ctx, q, e, "") // if it fails, the others load the value
 		}
 	}()
-	value, again = write()
+	value, inv = write()
 }
 
-// advance moves the sighting past the writer's own invalidation, and reports
+// advance moves the snapshot past the writer's own invalidation, and reports
 // whether that was the only one since.
-func (seen sighting) advance(tags []Tag, r receipt) bool {
+func (seen snapshot) advance(tags []Tag, r receipt) bool {
 	if seen.versions == nil || !r.shared {
 		return false
 	}

@@ -12,15 +12,15 @@ import (
 	"github.com/snowshed/snowshed/redislink"
 )
 
-// A lease is short and its owner renews it, so a dead owner holds nobody up for long.
-const minLease, maxLease = 300 * time.Millisecond, time.Second
+// A rebuild lock is short and its owner renews it, so a dead owner holds nobody up for long.
+const minLockTerm, maxLockTerm = 300 * time.Millisecond, time.Second
 
 var errNotShared = errors.New("the entry is for memory alone")
 
 var (
-	// A lease reads "generation:owner". One taken before the latest
+	// A lock reads "generation:owner". One taken before the latest
 	// invalidation can only yield a dead entry, so it is taken over.
-	takeLease = redislink.NewScript(luaEntryID + `
+	takeLock = redislink.NewScript(luaEntryID + `
 local held = redis.pcall('GET', KEYS[2])
 if ARGV[4] ~= 'force' then
   if entryID(KEYS[1]) ~= ARGV[2] then return 'filled' end
@@ -30,30 +30,30 @@ end
 redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[3])
 return held == 'failed' and 'taken failed' or 'taken'`)
 
-	// It frees the lease, and tells whoever takes it next why.
-	failLease = redislink.NewScript(`
+	// It frees the lock, and tells whoever takes it next why.
+	failLock = redislink.NewScript(`
 if redis.pcall('GET', KEYS[1]) == ARGV[1] then redis.call('SET', KEYS[1], 'failed', 'PX', ARGV[2]) end
 return 0`)
 
 	// An expiry of 0 releases it.
-	extendLease = redislink.NewScript(`
+	extendLock = redislink.NewScript(`
 if redis.pcall('GET', KEYS[1]) ~= ARGV[1] then return 0 end
 return redis.call('PEXPIRE', KEYS[1], ARGV[2])`)
 )
 
-type leaseAnswer string
+type lockAnswer string
 
 const (
-	leaseHeld   leaseAnswer = "held"   // another instance is loading
-	leaseFilled leaseAnswer = "filled" // another instance has loaded since the sighting
-	leaseTaken  leaseAnswer = "taken"
+	lockHeld   lockAnswer = "held"   // another instance is loading
+	lockFilled lockAnswer = "filled" // another instance has loaded since the snapshot
+	lockTaken  lockAnswer = "taken"
 )
 
-// failedHolder stands in a lease whose owner's load has just failed.
+// failedHolder stands in a lock whose owner's load has just failed.
 const failedHolder = "failed"
 
-// lease is the right to rebuild one key for the fleet. A nil one does nothing.
-type lease struct {
+// rebuildLock is the right to rebuild one key for the fleet. A nil one does nothing.
+type rebuildLock struct {
 	store *Store
 	query *Query
 	owner string
@@ -64,9 +64,9 @@ type lease struct {
 
 func newID() string { return rand.Text()[:idLen] }
 
-// tryLease returns no lease and no answer if Redis is away. holder is whose
-// lease it is, or failedHolder.
-func (s *Store) tryLease(ctx context.Context, q *Query, seen sighting) (l *lease, answer leaseAnswer, holder string) {
+// tryLock returns no lock and no answer if Redis is away. holder is whose
+// lock it is, or failedHolder.
+func (s *Store) tryLock(ctx context.Context, q *Query, seen snapshot) (l *rebuildLock, answer lockAnswer, holder string) {
 	if seen.versions == nil {
 		return nil, "", ""
 	}
@@ -74,20 +74,20 @@ func (s *Store) tryLease(ctx context.Context, q *Query, seen sighting) (l *lease
 	for _, t := range q.tags {
 		generation = max(generation, seen.versions[t].hard)
 	}
-	l = &lease{store: s, query: q, owner: strconv.FormatInt(int64(generation), 10) + ":" + newID()}
-	term, force := min(max(q.Patience/2, minLease), maxLease), ""
+	l = &rebuildLock{store: s, query: q, owner: strconv.FormatInt(int64(generation), 10) + ":" + newID()}
+	term, force := min(max(q.Patience/2, minLockTerm), maxLockTerm), ""
 	if q.Reload {
 		force = "force"
 	}
-	text, _ := s.link.Do(ctx, takeLease.Command(s.entryAndLease(q), l.owner, seen.entryID, term.Milliseconds(), force)).Text()
-	if text, holder, _ = strings.Cut(text, " "); leaseAnswer(text) != leaseTaken {
-		return nil, leaseAnswer(text), holder
+	text, _ := s.link.Do(ctx, takeLock.Command(s.entryAndLock(q), l.owner, seen.entryID, term.Milliseconds(), force)).Text()
+	if text, holder, _ = strings.Cut(text, " "); lockAnswer(text) != lockTaken {
+		return nil, lockAnswer(text), holder
 	}
 	l.renew(term, time.Now().Add(q.Patience))
-	return l, leaseTaken, holder
+	return l, lockTaken, holder
 }
 
-func (l *lease) renew(term time.Duration, until time.Time) {
+func (l *rebuildLock) renew(term time.Duration, until time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.renewal = time.AfterFunc(term/3, func() {
@@ -100,14 +100,14 @@ func (l *lease) renew(term time.Duration, until time.Time) {
 	})
 }
 
-func (l *lease) extend(ctx context.Context, term time.Duration) {
-	command := extendLease.Command([]string{l.store.redisKey("l", l.query.slot)}, l.owner, term.Milliseconds())
+func (l *rebuildLock) extend(ctx context.Context, term time.Duration) {
+	command := extendLock.Command([]string{l.store.redisKey("l", l.query.slot)}, l.owner, term.Milliseconds())
 	command.Exempt = term == 0 // others wait for it
 	l.store.link.Do(ctx, command)
 }
 
 // end stops the renewals, and reports whether this call was the one that did.
-func (l *lease) end() bool {
+func (l *rebuildLock) end() bool {
 	if l == nil {
 		return false
 	}
@@ -122,31 +122,31 @@ func (l *lease) end() bool {
 }
 
 // release leaves the key as it was.
-func (l *lease) release(ctx context.Context) {
+func (l *rebuildLock) release(ctx context.Context) {
 	if l.end() {
 		l.extend(ctx, 0)
 	}
 }
 
 // fail is release after a load that failed.
-func (l *lease) fail(ctx context.Context) {
+func (l *rebuildLock) fail(ctx context.Context) {
 	if l.end() {
-		command := failLease.Command([]string{l.store.redisKey("l", l.query.slot)}, l.owner, maxLease.Milliseconds())
+		command := failLock.Command([]string{l.store.redisKey("l", l.query.slot)}, l.owner, maxLockTerm.Milliseconds())
 		command.Exempt = true // others wait for it
 		l.store.link.Do(ctx, command)
 	}
 }
 
-// fill stores e and releases the lease.
-func (l *lease) fill(ctx context.Context, e *Entry) {
+// fill stores e and releases the lock.
+func (l *rebuildLock) fill(ctx context.Context, e *Entry) {
 	if l.end() && l.store.share(ctx, l.query, e, l.owner) != nil {
 		l.extend(ctx, 0)
 	}
 }
 
-// clear removes the key's entry and releases the lease.
-func (l *lease) clear(ctx context.Context) {
+// clear removes the key's entry and releases the lock.
+func (l *rebuildLock) clear(ctx context.Context) {
 	if l.end() {
-		l.store.link.Do(ctx, writeEntry.Command(l.store.entryAndLease(l.query), l.owner, "", 0))
+		l.store.link.Do(ctx, writeEntry.Command(l.store.entryAndLock(l.query), l.owner, "", 0))
 	}
 }

@@ -1,0 +1,91 @@
+package store
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/snowshed/snowshed/redislink"
+)
+
+// The roster in Redis lists the instances that may hold pending invalidations.
+// One that stops with none takes itself off. If one disappears while Redis is
+// away, nobody knows what it held, so every copy is demoted.
+const (
+	signEvery = time.Second
+	// An instance that has not signed for this long may have stopped.
+	silentAfter = 2 * time.Second
+	// One that fell silent while we reached Redis had sent what it had. It is taken off after this long.
+	crashedAfter = 3 * time.Second
+	// The others have this long to sign again once Redis is back.
+	lostAfter  = 5 * time.Second
+	rosterLife = 24 * time.Hour
+)
+
+var (
+	// It returns how many instances are lost, and how many more are silent.
+	// ARGV[2] is for how long the caller has been reaching Redis.
+	signRoster = redislink.NewScript(`
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local function ago(ms) return string.format('%.0f', now - ms) end
+redis.call('ZADD', KEYS[1], ago(0), ARGV[1])
+redis.call('PEXPIRE', KEYS[1], ARGV[6])
+redis.call('ZREMRANGEBYSCORE', KEYS[1], ago(ARGV[2]), ago(ARGV[4]))
+local lost = 0
+if tonumber(ARGV[2]) >= tonumber(ARGV[5]) then
+  lost = redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', ago(ARGV[2]))
+end
+return {lost, redis.call('ZCOUNT', KEYS[1], '-inf', ago(ARGV[3]))}`)
+
+	leaveRoster = redislink.NewScript(`return redis.call('ZREM', KEYS[1], ARGV[1])`)
+)
+
+type roster struct {
+	id string
+	// Only sign uses these two. reachedSince is zero after a failure.
+	reachedSince, signed time.Time
+	// unsettled holds from the start until no instance is silent. The one that
+	// this instance replaces may have lost invalidations of older entries.
+	unsettled atomic.Bool
+}
+
+func (s *Store) rosterKey() []string { return []string{s.link.Key("c1:roster")} }
+
+// sign renews this instance's place in the roster, if that is due.
+func (s *Store) sign(ctx context.Context) {
+	r, now := &s.roster, time.Now()
+	if !s.link.Status().Healthy {
+		r.reachedSince = time.Time{}
+	}
+	if now.Sub(r.signed) < signEvery {
+		return
+	}
+	if r.reachedSince.IsZero() || now.Sub(r.signed) > silentAfter {
+		r.reachedSince = now
+	}
+	command := signRoster.Command(s.rosterKey(), r.id, now.Sub(r.reachedSince).Milliseconds(),
+		silentAfter.Milliseconds(), crashedAfter.Milliseconds(), lostAfter.Milliseconds(), rosterLife.Milliseconds())
+	command.Exempt = true
+	if !s.link.Healthy(command.Key) {
+		return
+	}
+	counts, err := s.link.Do(ctx, command).Int64Slice()
+	if r.signed = now; err != nil || len(counts) != 2 {
+		r.reachedSince = time.Time{}
+		return
+	}
+	if lost := counts[0]; lost > 0 {
+		s.log.Warn("instances stopped while Redis was away, and may have lost invalidations; every copy will be refreshed", "instances", lost)
+		s.invalidate(ctx, changesOf(everything.Everywhere(), failed))
+	}
+	if silent := counts[1]; silent == 0 {
+		r.unsettled.Store(false)
+	}
+}
+
+func (s *Store) leaveRoster(ctx context.Context) {
+	command := leaveRoster.Command(s.rosterKey(), s.roster.id)
+	command.Exempt = true
+	s.link.Do(ctx, command)
+}

@@ -1,0 +1,317 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/snowshed/snowshed/internal/redistest"
+	"github.com/snowshed/snowshed/redislink"
+)
+
+func TestMain(m *testing.M) { redistest.Main(m) }
+
+var (
+	tagA, tagB = NewTag(Named, "a"), NewTag(Named, "b")
+	anHour     = Life{Fresh: time.Hour, WhileRefreshing: time.Hour, IfError: time.Hour}
+	errDown    = errors.New("down")
+)
+
+// newStore is in memory alone if server is nil.
+func newStore(t *testing.T, server redistest.Server) *Store {
+	t.Helper()
+	var link *redislink.Link
+	var err error
+	if server != nil {
+		if link, err = redislink.New(redistest.Client(t, server.Addr()), redislink.Config{Timeout: 5 * time.Second}); err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(link.Close)
+		redistest.Eventually(t, "Redis", func() bool { return link.Status().Healthy && link.Status().Hearing })
+	}
+	s, err := New(link, 1<<20, slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = s.Shutdown(context.Background()) })
+	return s
+}
+
+func gives(body string) Loader {
+	return func(context.Context, *Attempt) (*Value, error) { return &Value{Body: []byte(body), Life: anHour}, nil }
+}
+
+func fails(context.Context, *Attempt) (*Value, error) { return nil, errDown }
+
+func query(load Loader) *Query {
+	return &Query{Key: "k", Tags: []Tag{tagA}, Patience: 10 * time.Second, Load: load}
+}
+
+// state describes the copy that q finds when the source is down.
+func state(s *Store, q *Query) string {
+	q.Load = fails
+	result, err := s.Fetch(context.Background(), q)
+	switch {
+	case err != nil:
+		return "gone"
+	case result.Fresh():
+		return "fresh " + string(result.Body)
+	case result.ServableWhileRefreshing():
+		return "stale " + string(result.Body)
+	}
+	return "demoted " + string(result.Body)
+}
+
+func wantState(t *testing.T, s *Store, q *Query, want string) {
+	t.Helper()
+	if got := state(s, q); got != want {
+		t.Errorf("the copy is %q, want %q", got, want)
+	}
+}
+
+var invalidations = map[string]Invalidation{
+	"gone":      {Hard: []Tag{tagA}},
+	"stale 1":   {Soft: []Tag{tagA}},
+	"demoted 1": {Failed: []Tag{tagA}},
+	"fresh 1":   {Hard: []Tag{tagB}},
+}
+
+func TestEachEffectIsTheSameByEveryWay(t *testing.T) {
+	t.Parallel()
+	redistest.Each(t, func(t *testing.T, server redistest.Server) {
+		for want, inv := range invalidations {
+			writer, hearer := newStore(t, server), newStore(t, server)
+			keyed := func(load Loader) *Query { q := query(load); q.Key = want; return q }
+			writer.Fetch(t.Context(), keyed(gives("1")))
+			wantState(t, hearer, keyed(nil), "fresh 1")
+			if !writer.Invalidate(t.Context(), inv) {
+				t.Error("Redis was not told")
+			}
+			wantState(t, writer, keyed(nil), want)
+			wantState(t, newStore(t, server), keyed(nil), want)
+			redistest.Eventually(t, want, func() bool { return state(hearer, keyed(nil)) == want })
+		}
+	})
+}
+
+func TestAnInvalidationDuringALoadAppliesToItsValue(t *testing.T) {
+	for want, inv := range invalidations {
+		for _, late := range []bool{false, true} {
+			s := newStore(t, nil)
+			q := query(func(ctx context.Context, _ *Attempt) (*Value, error) {
+				s.Invalidate(ctx, inv)
+				return &Value{Body: []byte("1"), Life: anHour, Tags: []Tag{tagA}}, nil
+			})
+			if late {
+				q.Tags = nil
+			}
+			s.Fetch(t.Context(), q)
+			wantState(t, s, q, want)
+		}
+	}
+}
+
+func TestFallbacksAreReadButNotWritten(t *testing.T) {
+	t.Parallel()
+	redistest.Each(t, func(t *testing.T, server redistest.Server) {
+		old, s := newStore(t, server), newStore(t, server)
+		moved := func(load Loader) *Query {
+			q := query(load)
+			q.Key, q.Fallbacks, q.Tags = "new", []string{"none", "k"}, []Tag{tagA, tagB}
+			return q
+		}
+		old.Fetch(t.Context(), query(gives("1")))
+		wantState(t, s, moved(nil), "fresh 1")
+		s.Invalidate(t.Context(), Invalidation{Hard: []Tag{tagB}})
+		wantState(t, s, moved(nil), "gone")
+		s.Fetch(t.Context(), moved(gives("2")))
+
+		later := newStore(t, server)
+		wantState(t, later, moved(nil), "fresh 2")
+		wantState(t, later, query(nil), "fresh 1")
+	})
+}
+
+func TestCallersShareOneLoadAndItsFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(t, nil)
+		for _, load := range []Loader{fails, gives("1")} {
+			var loads, loaded, joined, failed atomic.Int64
+			var all sync.WaitGroup
+			for range 10 {
+				all.Go(func() {
+					result, err := s.Fetch(t.Context(), query(func(ctx context.Context, a *Attempt) (*Value, error) {
+						loads.Add(1)
+						time.Sleep(time.Second)
+						return load(ctx, a)
+					}))
+					switch {
+					case errors.Is(err, errDown):
+						failed.Add(1)
+					case result.Source == Loaded:
+						loaded.Add(1)
+					case result.Source == Joined:
+						joined.Add(1)
+					}
+				})
+			}
+			if all.Wait(); loads.Load() != 1 || failed.Load() != 10 && (loaded.Load() != 1 || joined.Load() != 9) {
+				t.Errorf("%d loads: %d loaded, %d joined, %d failed", loads.Load(), loaded.Load(), joined.Load(), failed.Load())
+			}
+		}
+	})
+}
+
+func TestNoReadIsOlderThanAWriteThatEndedBeforeIt(t *testing.T) {
+	for seed := range uint64(5) {
+		synctest.Test(t, func(t *testing.T) {
+			s := newStore(t, nil)
+			var row, acknowledged atomic.Int64
+			var all sync.WaitGroup
+			for worker := range uint64(8) {
+				random := rand.New(rand.NewPCG(seed, worker))
+				pause := func() { time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond) }
+				all.Go(func() {
+					for range 100 {
+						if pause(); worker == 0 {
+							n := row.Add(1)
+							pause()
+							s.Invalidate(t.Context(), invalidations[[]string{"gone", "demoted 1"}[n%2]])
+							acknowledged.Store(n)
+							continue
+						}
+						least := acknowledged.Load()
+						q := query(func(ctx context.Context, a *Attempt) (*Value, error) {
+							defer pause()
+							return gives(strconv.FormatInt(row.Load(), 10))(ctx, a)
+						})
+						q.NoDegraded = true
+						result, err := s.Fetch(t.Context(), q)
+						if err != nil {
+							t.Errorf("seed %d: %v", seed, err)
+						} else if n, _ := strconv.ParseInt(string(result.Body), 10, 64); n < least {
+							t.Errorf("seed %d: read %d after %d was written", seed, n, least)
+						}
+					}
+				})
+			}
+			all.Wait()
+		})
+	}
+}
+
+func manyTags(n int) []Tag {
+	tags := make([]Tag, n)
+	for i := range tags {
+		tags[i] = Tag{byte(i), byte(i >> 8), byte(i >> 16), 1}
+	}
+	return tags
+}
+
+func TestForgottenInvalidationsCountAgainstEntriesByTheirEffect(t *testing.T) {
+	flood := manyTags(2*maxTagsPerGeneration + 1)
+	for _, effect := range []effect{hard, failed} {
+		local, e := newLocalInvalidations(&clock{start: time.Now()}), &Entry{}
+		local.add(changesOf(flood, effect), 0)
+		if valid := local.apply(e); valid != (effect == failed) || valid && !e.Demoted() {
+			t.Errorf("effect %d: valid %t, demoted %t", effect, valid, e.Demoted())
+		}
+		if n := len(local.young) + len(local.old); n > 2*maxTagsPerGeneration {
+			t.Errorf("%d tags are held", n)
+		}
+	}
+}
+
+func TestAFullPendingLogKeepsItsEffect(t *testing.T) {
+	var pending pendingInvalidations
+	pending.add(changesOf([]Tag{tagA}, hard))
+	if _, overflowed := pending.add(changesOf(manyTags(maxPending+1), failed)); !overflowed || pending.count() > 2*partitions {
+		t.Errorf("overflowed %t, with %d left", overflowed, pending.count())
+	}
+	if got := pending.against([]Tag{everything.In(7)}); got != [effects]bool{failed: true} {
+		t.Errorf("pending for everything: %v", got)
+	}
+	if !pending.against([]Tag{tagA})[hard] {
+		t.Error("the hard invalidation was lost")
+	}
+}
+
+func TestAnInvalidationStaysPendingUntilItsLatestIsConfirmed(t *testing.T) {
+	var pending pendingInvalidations
+	b := batch{tags: []Tag{tagA}, effect: hard}
+	first, _ := pending.add(changesOf(b.tags, hard))
+	second, _ := pending.add(changesOf(b.tags, hard))
+	for _, serial := range []uint64{first, second} {
+		if pending.confirm(b, serial); pending.against(b.tags)[hard] != (serial == first) {
+			t.Errorf("after confirming %d of 2, %d are pending", serial, pending.count())
+		}
+	}
+}
+
+func TestVersionsAgainstAnEntryFilledAt100(t *testing.T) {
+	for want, cases := range map[string][]version{
+		"fresh":      {{born: 100}, {born: 1, hard: 100}, {born: 1, soft: 100, failed: 100}},
+		"gone":       {{born: 1, hard: 101}, {born: 1, hard: 99}},
+		"stale":      {{born: 1, soft: 101, failed: 100}},
+		"demoted":    {{born: 1, soft: 102, failed: 101}},
+		"unverified": {{born: 101}, {born: 99}},
+	} {
+		for _, v := range cases {
+			e := &Entry{tags: []Tag{tagA}, asOf: []stamp{100}}
+			e.freshUntil.Store(int64(time.Hour))
+			v.read = 200
+			got := "fresh"
+			switch valid, unverified := (versions{tagA: v}).check(e, 0); {
+			case !valid:
+				got = "gone"
+			case unverified:
+				got = "unverified"
+			case e.Demoted():
+				got = "demoted"
+			case e.freshFor(0) <= 0:
+				got = "stale"
+			}
+			if got != want {
+				t.Errorf("%+v: %s, want %s", v, got, want)
+			}
+		}
+	}
+}
+
+func TestTheRosterTellsACrashFromALossInAnOutage(t *testing.T) {
+	t.Parallel()
+	redistest.Each(t, func(t *testing.T, server redistest.Server) {
+		client := redistest.Client(t, server.Addr())
+		for _, c := range []struct {
+			silentFor, reachedFor time.Duration
+			want                  string
+			left                  int64
+		}{
+			{10 * time.Second, time.Minute, "fresh 1", 1},
+			{time.Minute, time.Second, "fresh 1", 2},
+			{time.Minute, 10 * time.Second, "demoted 1", 1},
+		} {
+			client.FlushAll(t.Context())
+			s := newStore(t, server)
+			s.stopUpkeep()
+			s.upkeepDone.Wait()
+			s.Fetch(t.Context(), query(gives("1")))
+			client.ZAdd(t.Context(), s.rosterKey()[0], redis.Z{Member: "other", Score: float64(time.Now().Add(-c.silentFor).UnixMilli())})
+			s.roster.reachedSince, s.roster.signed = time.Now().Add(-c.reachedFor), time.Now().Add(-signEvery)
+			s.sign(t.Context())
+			wantState(t, s, query(nil), c.want)
+			if left := client.ZCard(t.Context(), s.rosterKey()[0]).Val(); left != c.left {
+				t.Errorf("%+v: %d are listed", c, left)
+			}
+		}
+	})
+}

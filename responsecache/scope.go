@@ -1,0 +1,116 @@
+package responsecache
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"math/bits"
+	"net/http"
+	"strings"
+
+	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
+)
+
+// A scope is the part of a key that comes from a request's headers: the site
+// that was asked for, and what the policy varies on. Its first byte is the
+// length of the rest.
+
+const (
+	// maxScope is the longest scope that is not replaced by its digest.
+	maxScope = 96
+
+	// These start the parts of a scope, as positions in siteHeaders do.
+	tlsPart, anySitePart, varyPart, droppedPart, digestPart = 't', '*', 'v', 'd', '#'
+)
+
+// hasSite reports whether anything but Host tells the handler which site was asked for.
+func (v *lookup) hasSite() bool { return v.fields.has(hasSite) || v.r.TLS != nil }
+
+// scope builds the request's scope in buffer. With anySite it builds that of
+// a warm-up, whose copies serve every site.
+func (v *lookup) scope(buffer []byte, anySite bool) []byte {
+	p, h := &v.route.policy, v.r.Header
+	scope := append(buffer[:0], 0)
+	switch {
+	case anySite:
+		scope = append(scope, anySitePart)
+	case v.hasSite():
+		scope = v.appendSite(scope)
+	}
+	for _, name := range p.Vary {
+		scope = v.appendHeader(append(scope, varyPart), name)
+	}
+	for _, name := range p.VaryCookies {
+		scope = appendCookie(append(scope, varyPart), h, name)
+	}
+	if len(scope) > maxScope {
+		sum := sha256.Sum256(scope)
+		scope = append(append(scope[:1], digestPart), sum[:16]...)
+	}
+	scope[0] = byte(len(scope) - 1)
+	return scope
+}
+
+func (v *lookup) appendSite(scope []byte) []byte {
+	if v.r.TLS != nil {
+		scope = append(scope, tlsPart)
+	}
+	for rest := uint64(v.fields & hasSite); rest != 0; rest &= rest - 1 {
+		i := bits.TrailingZeros64(rest)
+		if scope = append(scope, byte(i)); siteHeaders[i] == "Forwarded" {
+			scope = appendForwarded(scope, v.r.Header["Forwarded"])
+		} else {
+			scope = v.appendHeader(scope, siteHeaders[i])
+		}
+	}
+	return scope
+}
+
+// appendText never starts with the 0 that ends a list of texts.
+func appendText(scope []byte, text string) []byte {
+	return append(binary.AppendUvarint(scope, uint64(len(text))+1), text...)
+}
+
+func (v *lookup) appendHeader(scope []byte, name string) []byte {
+	for _, line := range v.r.Header[name] {
+		scope = appendText(scope, line)
+	}
+	scope = append(scope, 0)
+	if v.fields.has(hasConnection) {
+		for dropped := range rfc9111.Members(v.r.Header["Connection"]) {
+			if strings.EqualFold(dropped, name) { // a proxy will not pass it on
+				return append(scope, droppedPart)
+			}
+		}
+	}
+	return scope
+}
+
+// appendForwarded leaves out the addresses, which differ for each client.
+func appendForwarded(scope []byte, lines []string) []byte {
+	for hop := range rfc9111.Members(lines) {
+		for pair := range strings.SplitSeq(hop, ";") {
+			name, value, _ := strings.Cut(strings.TrimSpace(pair), "=")
+			whole := strings.Count(value, `"`)%2 == 0 && !strings.Contains(value, `\`)
+			if isAddress := strings.EqualFold(name, "for") || strings.EqualFold(name, "by"); !isAddress || !whole {
+				scope = appendText(scope, pair)
+			}
+		}
+		scope = appendText(scope, ";")
+	}
+	return append(scope, 0)
+}
+
+// appendCookie adds whatever any parser might read as the named cookie.
+func appendCookie(scope []byte, h http.Header, name string) []byte {
+	for _, line := range h["Cookie"] {
+		for pair := range strings.SplitSeq(line, ";") {
+			for piece := range strings.SplitSeq(pair, ",") {
+				if found, _, _ := strings.Cut(piece, "="); strings.EqualFold(strings.TrimSpace(found), name) {
+					scope = appendText(scope, strings.TrimSpace(pair))
+					break
+				}
+			}
+		}
+	}
+	return append(scope, 0)
+}
