@@ -29,11 +29,11 @@ type Adapter interface {
 // under one that ends in "*" and covers the path. If there is none, it does
 // nothing and returns false.
 func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, a Adapter) bool {
-	x := g.exchangeFor(w, r, a)
-	if x == nil || x.outer.ran(x.route) {
+	q := g.requestFor(w, r, a)
+	if q == nil || q.outer.ran(q.route) {
 		return false
 	}
-	x.run()
+	q.run()
 	return true
 }
 
@@ -41,24 +41,22 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, a Adapter) bool 
 // identity, so that they can stand before authentication. It returns the
 // request to go on with, or nil if it has refused it.
 func (g *Gateway) ServeLimits(w http.ResponseWriter, r *http.Request, a Adapter) *http.Request {
-	x := g.exchangeFor(w, r, a)
-	if x == nil || x.outer.exchange != nil || x.route.Mode == Off || x.outer.limited {
+	q := g.requestFor(w, r, a)
+	if q == nil || q.outer.whole || q.outer.reported {
 		return r
 	}
-	if !x.spendLimits(x.route.anonymousLimits) {
-		x.report()
+	q.whole, q.cached = false, false
+	if !q.charge(q.route.anonymous) {
+		q.report()
 		return nil
 	}
-	done := *x.outer
-	if x.event.Outcome != "" { // in shadow; authentication may keep it from the rest of the chain
-		x.report()
-		done.limited = true
+	if q.reported = q.predicted; q.reported { // authentication may keep it from the rest of the chain
+		q.report()
 	}
-	done.method, done.path, done.spent = r.Method, r.URL.Path, x.spent
-	return r.WithContext(context.WithValue(r.Context(), progressKey{g}, &done))
+	return r.WithContext(context.WithValue(r.Context(), recordKey{g}, &q.record))
 }
 
-func (g *Gateway) exchangeFor(w http.ResponseWriter, r *http.Request, a Adapter) *exchange {
+func (g *Gateway) requestFor(w http.ResponseWriter, r *http.Request, a Adapter) *request {
 	p := g.policy.Load()
 	if !p.checked.Load() && !p.checked.Swap(true) {
 		if err := p.missingFrom(a.Routes()); err != nil {
@@ -66,18 +64,18 @@ func (g *Gateway) exchangeFor(w http.ResponseWriter, r *http.Request, a Adapter)
 		}
 	}
 	if rt := p.forTemplate(r.Method, a.Template()); rt != nil {
-		x := g.newExchange(rt, w, r, a)
-		x.params = a
-		return x
+		q := g.newRequest(rt, w, r, a)
+		q.client.Router = a
+		return q
 	}
 	path := r.URL.EscapedPath()
 	rt, ok := p.catchAlls.Find(r.Method, path)
 	if !ok {
 		return nil
 	}
-	x := g.newExchange(rt, w, r, a)
-	x.path = path
-	return x
+	q := g.newRequest(rt, w, r, a)
+	q.client.Path = path
+	return q
 }
 
 // Check reports every configured route that is not among a server's methods

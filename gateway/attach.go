@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/snowshed/snowshed/gateway/internal/resolve"
 )
 
 // Attached is a Route given in code, for a framework to mount on a handler.
@@ -58,7 +60,7 @@ func (a *Attached) Serve(w http.ResponseWriter, r *http.Request, adapter Adapter
 	var at mountPoint
 	if a.cfg.Match == "" {
 		at.template = cmp.Or(adapter.Template(), "/*")
-		if slices.Contains(knownMethods, r.Method) { // clients can invent others without end
+		if slices.Contains(resolve.Methods, r.Method) { // clients can invent others without end
 			at.method = r.Method
 		}
 	}
@@ -66,9 +68,9 @@ func (a *Attached) Serve(w http.ResponseWriter, r *http.Request, adapter Adapter
 	if b.err != nil {
 		return b.err
 	}
-	x := a.gateway.newExchange(b.route, w, r, adapter)
-	x.params = adapter
-	x.serve()
+	q := a.gateway.newRequest(b.route, w, r, adapter)
+	q.client.Router = adapter
+	q.serve()
 	return nil
 }
 

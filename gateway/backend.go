@@ -3,109 +3,76 @@ package gateway
 import (
 	"cmp"
 	"net/url"
-	"reflect"
-	"sync/atomic"
-	"time"
 
 	"github.com/snowshed/snowshed/breaker"
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/queue"
 )
 
 // backend is a Backend made ready to run.
 type backend struct {
 	Backend
-	url *url.URL
-	gates
-	// shadow are the gates of routes in shadow, which must not use up the real ones.
-	shadow gates
-	load   *backendLoad
+	name   string
+	url    *url.URL
+	fairBy client.Selector
+	load   *admit.Load
+	// Routes that are not enforced have gates of their own, so as not to use up the real ones.
+	enforced, shadow gates
+}
+
+type gates struct {
+	*admit.Backend
+	rate   *charge.Limit // nil if there is none
+	guards *admit.Route
 }
 
 func (b builder) backend(name string, cfg Backend, old *backend) (built *backend, err error) {
-	old = cmp.Or(old, &backend{load: &backendLoad{}})
-	built = &backend{Backend: cfg, load: old.load}
+	if old == nil {
+		old = &backend{load: admit.NewLoad(b.policy.gateway.log.With("backend", name))}
+	}
+	built = &backend{Backend: cfg, name: name, load: old.load}
+	built.fairBy = client.ParseSelector(cmp.Or(cmp.Or(cfg.Queue, &Queue{}).FairBy, defaultFairBy))
 	if cfg.URL != "" {
 		if built.url, err = url.Parse(cfg.URL); err != nil {
 			return nil, err
 		}
 	}
-	if built.gates, err = b.gates(name, Enforce, cfg, old.gates); err != nil {
+	if built.enforced, err = b.gates(built, Enforce, old.enforced); err != nil {
 		return nil, err
 	}
-	// In shadow nobody waits, so those who would have are in flight instead.
-	if cfg.Queue != nil && cfg.Concurrency > 0 {
-		cfg.Concurrency += cfg.Queue.Size
-	}
-	cfg.Queue = nil
-	built.shadow, err = b.gates(name, Shadow, cfg, old.shadow)
+	built.shadow, err = b.gates(built, Shadow, old.shadow)
 	return built, err
 }
 
-func (b builder) gates(name string, mode Mode, cfg Backend, old gates) (g gates, err error) {
-	g = gates{name: name, breakerCfg: cfg.Breaker, breaker: old.breaker, lined: cmp.Or(old.lined, new(atomic.Int32))}
-	if cfg.Queue != nil {
-		g.wait = cfg.Queue.Wait
+func (b builder) gates(of *backend, mode Mode, old gates) (built gates, err error) {
+	g := b.policy.gateway
+	cfg := admit.Config{
+		Name: of.name, Slots: queue.Config{Slots: of.Concurrency, Adaptive: of.Adaptive != nil},
+		Failed: of.Failed, Load: of.load, Log: g.log.With("backend", of.name, "mode", mode),
 	}
-	if g.slots, err = b.line(cfg.Concurrency, cfg.Queue, old.slots); err != nil {
-		return g, err
+	if q := of.Queue; q != nil {
+		cfg.Slots.Size, cfg.Slots.Wait = q.Size, q.Wait
 	}
-	if cfg.Rate.Count > 0 {
-		if g.rate, err = b.limit(Limit{Rate: cfg.Rate, Burst: cfg.Burst}, mode, "backend#"+name, "", selector{kind: "global"}); err != nil {
-			return g, err
+	if br := of.Breaker; br != nil { // it is not told of Slow, which a route can replace
+		cfg.Breaker = &breaker.Config{FailureRatio: br.FailureRatio, MinRequests: br.MinRequests, Window: br.Window, OpenFor: br.OpenFor, Probes: br.Probes}
+	}
+	if of.Rate.Count > 0 {
+		built.rate, err = charge.New(g.limiter, charge.Config{
+			ID: "backend#" + of.name, Set: modes[mode].buckets(), Key: client.Selector{Kind: "global"}, Rate: of.Rate, Burst: of.Burst,
+		})
+		if err != nil {
+			return built, err
 		}
-		if cfg.Queue != nil {
-			if g.turnstile, err = b.line(1, cfg.Queue, old.turnstile); err != nil {
-				return g, err
-			}
-		}
+		cfg.Tokens = built.rate.Rule
 	}
-	if !reflect.DeepEqual(cfg.Breaker, old.breakerCfg) {
-		g.breaker, err = b.breaker(name, mode, cfg.Breaker)
+	if built.Backend, err = admit.NewBackend(cfg, old.Backend); err != nil {
+		return built, err
 	}
-	return g, err
-}
-
-// breaker is not told of Slow, which a route can replace.
-func (b builder) breaker(name string, mode Mode, cfg *Breaker) (*breaker.Breaker, error) {
-	if cfg == nil {
-		return nil, nil
-	}
-	log := b.policy.gateway.log
-	return breaker.New(breaker.Config{
-		FailureRatio: cfg.FailureRatio, MinRequests: cfg.MinRequests, Window: cfg.Window, OpenFor: cfg.OpenFor, Probes: cfg.Probes,
-		OnChange: func(from, to breaker.State) {
-			report := log.Info
-			if from == breaker.Closed {
-				report = log.Warn
-			}
-			report("breaker is "+to.String(), "backend", name, "mode", mode)
-		},
-	})
-}
-
-// latencyBounds are the upper ends of a backend's latency buckets.
-var latencyBounds = [...]time.Duration{
-	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond, 10 * time.Millisecond, 25 * time.Millisecond,
-	50 * time.Millisecond, 100 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond,
-	time.Second, 2500 * time.Millisecond, 5 * time.Second, 10 * time.Second,
-}
-
-// backendLoad counts the calls that reached a backend. It outlives reloads.
-type backendLoad struct {
-	inFlight atomic.Int64
-	failures atomic.Uint64
-	spent    atomic.Int64
-	within   [len(latencyBounds) + 1]atomic.Uint64
-}
-
-func (l *backendLoad) record(took time.Duration, outcome breaker.Outcome) {
-	l.inFlight.Add(-1)
-	l.spent.Add(int64(took))
-	bucket := 0
-	for bucket < len(latencyBounds) && took > latencyBounds[bucket] {
-		bucket++
-	}
-	l.within[bucket].Add(1)
-	if outcome == breaker.Failure {
-		l.failures.Add(1)
-	}
+	b.later(built.Commit)
+	built.guards, err = admit.NewRoute(admit.RouteConfig{
+		Backend: built.Backend, Timeout: of.Timeout, Slow: cmp.Or(of.Breaker, &Breaker{}).Slow, Dependency: true, Switches: g.gateSwitches,
+	}, old.guards)
+	return built, err
 }

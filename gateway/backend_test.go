@@ -225,7 +225,7 @@ var breakerScenarios = []scenario{
 			s.breakerIs("open")
 		},
 	}, {
-		name: "4xx, hang-ups and refusals are no failures", config: behind(touchy),
+		name: "4xx, hang-ups and refusals are no failures", config: behind(touchy), inProcess: true,
 		run: func(s *site) {
 			for range 3 {
 				holder := s.start("/a", "Take: 1h")
@@ -263,7 +263,11 @@ var breakerScenarios = []scenario{
 			s.do("/a").busy("breaker-open")
 			probe.hangUp()
 			s.breakerIs("half-open")
-			s.do("/a", "Do: panic")
+			if s.proxied {
+				time.Sleep(1001 * time.Millisecond) // the probe runs on to its timeout
+			} else {
+				s.do("/a", "Do: panic")
+			}
 			s.breakerIs("open")
 			time.Sleep(5 * time.Second)
 			s.start("/a", "Do: stream")

@@ -1,192 +1,160 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"runtime/debug"
-	"sync/atomic"
-	"time"
 
-	"github.com/snowshed/snowshed/breaker"
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/invoke"
+	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/responsecache"
 )
 
-// call is one run of the handler.
+// call joins an admitted request's permit to the run of its handler. It implements invoke.Hooks.
 type call struct {
-	exchange *exchange
-	attempt  responsecache.Attempt
-	permit   permit
-	ctx      callContext
-	out      watchedWriter
-
-	began    time.Time
-	reported atomic.Bool // to the breaker, and its slots given back
+	request *request
+	attempt responsecache.Attempt
+	permit  admit.Permit
+	run     invoke.Call
+	late    lateAnswer
+	// unheard says that the client had left when the answer came.
+	unheard bool
 }
 
-// ending is how the handler came back.
-type ending struct {
-	err    error // what it returned
-	cutOff bool  // it gave up part of the way through its response
-	// broke says that it panicked, or that the proxy could not reach the backend.
-	broke bool
-}
-
-func (c *call) run(w http.ResponseWriter, r *http.Request) (err error) {
-	x := c.exchange
-	c.began = time.Now()
-	c.out.start(c, w)
-	r = c.ctx.start(c, r)
-	if r.MultipartForm == nil {
-		defer removeUploads(r)
-	}
-	if b := x.backend(); b != nil {
-		b.load.inFlight.Add(1)
+// invoke reports, with an error, whether some of the response has been written to w.
+func (c *call) invoke(w http.ResponseWriter, r *http.Request) (written bool, err error) {
+	q := c.request
+	plan := q.route.plan
+	plan.Stores = c.attempt.Stores
+	if _, ok := q.handler.(*proxied); ok {
+		plan.Detached = !q.warming && !q.background // most backends go on working for a client that has left
+	} else if plan.Replaceable = plan.Timeout > 0 && httpx.IsSafe(q.method); plan.Replaceable {
+		c.late.prepare(q, c.attempt) // a write may yet succeed, and must not be told to try again
 	}
 
-	end := ending{broke: true, cutOff: true}
-	returned := false
 	defer func() {
-		if returned {
-			err = c.finish(end)
-			return
-		}
 		panicked := recover()
-		err = c.finish(end)
-		if panicked == nil || panicked == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so too
-			return
-		}
-		if !c.hasLadder() || c.out.committed && x.route.cache == nil {
-			x.event.Outcome, x.event.Reason = OutcomeFailed, ""
+		switch written, err = c.finish(); {
+		case panicked == nil, err != nil && panicked == http.ErrAbortHandler: //nolint:errorlint // net/http compares it so too
+		case err != nil && (q.answered || c.hasLadder() && !c.sent(written)):
+			q.gateway.log.Error("handler panicked", "route", q.route.Name, "panic", panicked, "stack", string(debug.Stack()))
+		default:
 			panic(panicked) // for the server's own recovery
 		}
-		x.gateway.log.Error("handler panicked", "route", x.route.Name, "panic", panicked, "stack", string(debug.Stack()))
 	}()
-	cutOff, handlerErr := x.handler.Next(&c.out, r)
-	returned = true
-	end = ending{err: handlerErr, cutOff: cutOff, broke: errors.Is(handlerErr, errUnreachable)}
+	c.run.Run(w, r, q.handler, plan, c)
+	return false, nil
+}
+
+// finish settles the call with the backend's gates, the cache and the client.
+func (c *call) finish() (written bool, err error) {
+	q, res := c.request, c.run.End()
+	c.permit.Done(c.forJudge(res))
+	err = q.route.mode.accept(c, res)
+	q.event.Err, q.doubtful = res.Err, res.Doubtful
+
+	if err == nil && !res.Panicked && !res.Interrupted() {
+		res.Status = cmp.Or(res.Status, http.StatusOK)
+	}
+	if !neverSent(res.Err) {
+		q.announceWrite(res.Status, c.run.Header(), res.Interrupted() || broke(res))
+	}
+	if err == nil {
+		c.run.Send()
+	} else {
+		written = c.run.Withdraw()
+	}
+	if written || err == nil && !res.Panicked {
+		q.event.Status = cmp.Or(res.Status, http.StatusOK)
+	}
+
+	switch bad := err != nil || failed(res); {
+	case c.late.answered:
+		c.late.note(q)
+	case c.unheard, bad && errors.Is(res.Left, context.Canceled):
+		q.conclude(OutcomeGone, "")
+	case bad:
+		q.conclude(OutcomeFailed, "")
+	default:
+		q.conclude(OutcomeServed, "")
+	}
+	return written, err
+}
+
+func (c *call) forJudge(res invoke.Result) admit.Result {
+	judged := admit.Result{
+		Status: res.Status, Err: res.Err, Broke: broke(res), CutOff: res.CutOff,
+		TimedOut: res.TimedOut, Left: res.Left, Away: res.Away, ClientFault: res.ClientFault,
+	}
+	// A route mounted inside this one may have answered in the handler's place.
+	if inner := c.request.inner.Load(); inner != nil && !inner.Shadow && inner.Outcome != OutcomeServed && inner.Outcome != OutcomeFailed {
+		sameBackend := inner.Backend == "" || inner.Backend == c.request.route.Backend
+		judged.Broke = sameBackend && (inner.Reason == ReasonTimeout || inner.Reason == ReasonError)
+		judged.Skipped = !judged.Broke && !res.Interrupted()
+	}
+	return judged
+}
+
+// sent reports whether what was written has gone on to the client.
+func (c *call) sent(written bool) bool {
+	if c.request.usesCache() {
+		return c.attempt.Sent()
+	}
+	return written
+}
+
+// hasLadder reports whether there may be something better to serve than the handler's own failure.
+func (c *call) hasLadder() bool { return c.ladderOutcome() != OutcomeBusy }
+
+// ladderOutcome is the best that the ladder may have for this request.
+func (c *call) ladderOutcome() Outcome {
+	switch {
+	case c.attempt.HasCopy:
+		return OutcomeStale
+	case c.request.route.hasFallback(c.request.method):
+		return OutcomeFallback
+	}
+	return OutcomeBusy
+}
+
+func (c *call) Value(key any) any {
+	switch g := c.request.gateway; key {
+	case recordKey{g}:
+		return &c.request.record
+	case permitKey{g}:
+		return &c.permit
+	}
 	return nil
 }
 
-// removeUploads does for the handler's copy of a request what net/http does only for its own.
-func removeUploads(r *http.Request) {
-	if r.MultipartForm != nil {
-		_ = r.MultipartForm.RemoveAll() // the handler may have moved the files
+func (c *call) Decide(status int, late bool) invoke.Disposition {
+	q, disposition := c.request, invoke.Send
+	if _, ok := q.handler.(*proxied); ok {
+		c.unheard = q.clientLeft()
 	}
+	if status >= http.StatusInternalServerError {
+		disposition = q.route.mode.onFailure(c, late)
+	}
+	if disposition == invoke.Send && q.outdates() {
+		return invoke.Hold // until what it outdates has been invalidated
+	}
+	return disposition
 }
 
-// hasLadder reports whether there is something better to serve than the handler's own failure.
-func (c *call) hasLadder() bool {
-	x := c.exchange
-	return x.route.Mode == Enforce && (c.attempt.HasCopy || x.route.fallbackFor(x.r.Method) != nil)
-}
+// Sending announces a write that may not have committed yet, so finish announces it again.
+func (c *call) Sending(status int, h http.Header) { c.request.announceWrite(status, h, false) }
 
-// finish settles the call with the breaker and the cache, and returns why the
-// handler's response cannot stand, if it cannot.
-func (c *call) finish(end ending) error {
-	x, out := c.exchange, &c.out
-	timedOut, left := c.ctx.stop()
-	c.report(end, timedOut, left)
-	x.event.Err = end.err
+func (c *call) Streaming(res invoke.Result)      { c.permit.Done(c.forJudge(res)) }
+func (c *call) TimedOut(res invoke.Result)       { c.permit.Report(c.forJudge(res)) }
+func (c *call) Pause() bool                      { return c.permit.Pause() }
+func (c *call) Resume(ctx context.Context) error { return c.permit.Resume(ctx) }
 
-	err := c.verdict(end, timedOut, left)
-	if err == nil {
-		out.finish(timedOut || left != nil)
-	} else {
-		out.void(timedOut || left != nil || end.broke)
-	}
-	x.sent = out.committed
-	if out.committed {
-		x.event.Status = out.status
-	}
-
-	failed := err != nil || out.status >= http.StatusInternalServerError || end.cutOff && out.status < http.StatusMultipleChoices
-	switch {
-	case failed && errors.Is(left, context.Canceled):
-		x.conclude(OutcomeGone, "")
-	case failed && x.route.Mode == Shadow && x.rung(c.attempt) != OutcomeBusy:
-		x.conclude(x.rung(c.attempt), ReasonError)
-	case failed:
-		x.conclude(OutcomeFailed, "")
-	default:
-		x.conclude(OutcomeServed, "")
-	}
-	return err
-}
-
-func (c *call) verdict(end ending, timedOut bool, left error) error {
-	out := &c.out
-	interrupted := timedOut || left != nil
-	// A body that the end of the context overtook looks whole, and may not be.
-	// None is stored, and one that stopped there is not passed off as whole.
-	unfinished := !out.complete() && !out.streaming && out.status < http.StatusMultipleChoices && !isWrite(c.exchange.r.Method) &&
-		(c.attempt.Stores && (end.cutOff || interrupted && !out.lateHeader) || timedOut && !out.lateWrite)
-	switch {
-	case !end.broke && !out.withheld && !unfinished && (out.status != 0 || !interrupted):
+func (c *call) Overdue(written bool) (answer func()) {
+	if c.sent(written) {
 		return nil
-	case timedOut || errors.Is(left, context.DeadlineExceeded):
-		return errTimedOut
-	case left != nil:
-		return context.Canceled
-	case end.cutOff:
-		return errCutOff
 	}
-	return refused(ReasonError)
-}
-
-// judge says what the call has shown about the backend. The time that went to
-// a slow client shows nothing.
-func (c *call) judge(end ending, took time.Duration, timedOut bool, left error) breaker.Outcome {
-	rt, withClient := c.exchange.route, c.ctx.timeWithClient()
-	// A deadline from further out is a timeout too, unless most of it went on waiting in line.
-	timedOut = timedOut || errors.Is(left, context.DeadlineExceeded) && took > c.exchange.event.Waited
-	switch {
-	case rt.Slow > 0 && took-withClient > rt.Slow:
-		return breaker.Failure
-	case timedOut && withClient > took/2:
-		return breaker.Neutral
-	case timedOut, rt.Mode == Shadow && rt.Timeout > 0 && took-withClient > rt.Timeout:
-		return breaker.Failure
-	case left != nil, c.ctx.clientFailed.Load():
-		return breaker.Neutral
-	case end.broke:
-		return breaker.Failure
-	}
-	if inner := c.exchange.inner.Load(); inner != nil && !inner.Shadow {
-		switch {
-		case inner.Reason == ReasonTimeout, inner.Reason == ReasonError:
-			return breaker.Failure
-		case inner.Outcome != OutcomeServed && inner.Outcome != OutcomeFailed: // the handler did not run
-			return breaker.Neutral
-		}
-	}
-	status := max(c.out.status, http.StatusOK)
-	failed := status >= http.StatusInternalServerError || end.cutOff && status < http.StatusMultipleChoices
-	if rt.backend != nil && rt.backend.Failed != nil {
-		failed = rt.backend.Failed(status, end.err)
-	}
-	if failed {
-		return breaker.Failure
-	}
-	return breaker.Success
-}
-
-// report ends the call's claim on the backend.
-func (c *call) report(end ending, timedOut bool, left error) {
-	if c.reported.Swap(true) {
-		return
-	}
-	took := time.Since(c.began)
-	outcome := c.judge(end, took, timedOut, left)
-	c.permit.trial.Done(outcome)
-	c.permit.release()
-	if b := c.exchange.backend(); b != nil {
-		b.load.record(took, outcome)
-	}
-}
-
-// becomeStream frees a response that has no end from the slot and the timeout.
-func (c *call) becomeStream() {
-	timedOut := c.ctx.lift()
-	c.report(ending{}, timedOut, nil)
+	return func() { c.late.answer(c.request, c.attempt) }
 }

@@ -4,113 +4,118 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"time"
 
+	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/gateway/internal/respond"
 	"github.com/snowshed/snowshed/responsecache"
 )
 
-// This file is the path of one request. run takes it as far as the cache, and
-// Fetch from a miss to the handler.
+// This file is the path of one request:
+//
+//	params → charge → cache ── fresh ──► response
+//	                    │ miss
+//	          filter → admit → invoke
+//	                    │ refused or failed
+//	          respond: stale copy → fallback → "system busy"
+//
+// The cache calls Screen and Fetch on a miss, and sends the stale copy itself.
 
-func (x *exchange) run() {
-	rt := x.route
-	defer x.report()
-
-	if !x.checkParams() || !x.spendLimits(rt.limits) {
+func (q *request) run() {
+	defer q.report()
+	if !q.checkParams() || !q.charge(q.route.charged) {
 		return
 	}
-
-	var err error
-	switch {
-	case rt.cache == nil || x.outer.caches:
-		if len(rt.tags) > 0 {
-			responsecache.AddTags(x, x.Tags()...) // for the earlier mount's copy
-		}
-		if err = x.Screen(x); err == nil {
-			err = x.Fetch(x, x.w, x.r, responsecache.Attempt{})
-		}
-	case rt.Mode == Enforce:
-		var answer responsecache.Answer
-		answer, err = rt.cache.Serve(x, x.w, x.r, x)
-		x.noteAnswer(answer) // a stale copy is the ladder's first rung
-	default:
-		err = rt.cache.Shadow(x, x.w, x.r, x)
-	}
-	if err != nil {
-		x.descend(err)
+	answer, err := q.lookUp()
+	if q.noteAnswer(answer); err != nil {
+		q.respond(err, answer.Sent)
 	}
 }
 
-// Screen turns away, after a miss in memory, an id that is known not to exist.
-func (x *exchange) Screen(ctx context.Context) error {
-	rt := x.route
-	if rt.exists == nil || rt.Mode != Enforce || !x.looksUp() || !rt.exists.Absent(ctx, x.param(rt.Exists.Param)) {
-		return nil
+// checkParams reports whether the request goes on.
+func (q *request) checkParams() bool {
+	for _, rule := range q.route.params {
+		if !rule.whole.MatchString(q.client.Param(rule.name)) {
+			return !q.route.mode.refuse(q, OutcomeRejected, respond.Refusal{Status: http.StatusBadRequest, Message: rule.complaint})
+		}
 	}
-	return errAbsent
+	return true
 }
 
-// Fetch calls the handler, if the switches and the backend's gates let it.
-func (x *exchange) Fetch(ctx context.Context, w http.ResponseWriter, r *http.Request, attempt responsecache.Attempt) error {
-	c := &call{exchange: x, attempt: attempt}
-	defer c.permit.release()
-
-	switch x.route.Mode {
-	case Enforce:
-		err := x.admit(ctx, &c.permit, !attempt.HasCopy || x.detached)
-		if reason, ok := errors.AsType[refused](err); ok && x.outer.warming {
-			return interruption{reason} // clients that wait for this copy have a priority of their own
-		} else if err != nil {
-			return err
-		}
-	case Shadow:
-		x.rehearse(ctx, &c.permit, attempt)
-	case Off:
+// charge takes a token from each limit, or from none, and reports whether the request goes on.
+func (q *request) charge(limits []*charge.Limit) bool {
+	if len(limits) == 0 || q.warming || q.predicted {
+		return true
 	}
-	return c.run(w, r)
+	if q.route.waitsForTokens {
+		q.readBody() // Fetch deals with one that came too slowly
+	}
+	d := q.charged.Take(q, limits, &q.client, q.gateway.switches.Load().forLimits())
+	q.event.Waited += d.Waited
+	q.route.mode.stateLimits(q)
+	if d.RefusedBy == "" {
+		return true
+	}
+	q.event.Limit = d.RefusedBy
+	outcome := OutcomeLimited
+	if d.Waited > 0 && q.clientLeft() {
+		outcome = OutcomeGone
+	}
+	return !q.route.mode.refuse(q, outcome, respond.Refusal{Status: http.StatusTooManyRequests, Message: limitedMessage, RetryAfter: d.RetryAfter})
 }
 
-func (x *exchange) admit(ctx context.Context, p *permit, mayWait bool) error {
-	rt, switches := x.route, x.gateway.switches.Load()
-	if err := switches.refusal(rt.Name, rt.Priority); err != nil {
-		return err
+// lookUp goes through the cache, if this mount has one, and else straight on.
+func (q *request) lookUp() (responsecache.Answer, error) {
+	if q.usesCache() {
+		return q.route.mode.cache(q)
 	}
-	want := demand{priority: x.priority(), mayWait: mayWait, routeSlots: rt.slots, switches: switches, client: x}
-	gates := &noGates
-	if b := x.backend(); b != nil {
-		gates = &b.gates
+	if len(q.route.tags) > 0 {
+		responsecache.AddTags(q, q.Tags()...) // for an outer mount's copy
 	}
-	waited, err := gates.admit(ctx, p, want)
-	if x.event.Waited += waited; err == nil && waited > 0 {
-		switches = x.gateway.switches.Load() // one may have been thrown meanwhile
-		if switches.has(ControlBreakerOpen, gates.name) {
-			return refused(ReasonBreaker)
-		}
-		return switches.refusal(rt.Name, rt.Priority)
+	return q.fetchUncached()
+}
+
+func (q *request) fetchUncached() (responsecache.Answer, error) {
+	if err := q.Screen(q); err != nil {
+		return responsecache.Answer{}, err
 	}
+	sent, err := q.fetch(q, q.w, q.client.HTTP, responsecache.Attempt{})
+	return responsecache.Answer{Sent: sent}, err
+}
+
+// Screen turns away an id that the route's filter knows to be missing.
+func (q *request) Screen(ctx context.Context) error { return q.route.mode.screen(ctx, q) }
+
+// Fetch calls the handler, if the backend admits it.
+func (q *request) Fetch(ctx context.Context, w http.ResponseWriter, r *http.Request, attempt responsecache.Attempt) error {
+	_, err := q.fetch(ctx, w, r, attempt) // the cache knows what it has sent
 	return err
 }
 
-// report sends the request's one event.
-func (x *exchange) report() {
-	if x.event.Outcome == "" { // a panic is on its way up
-		x.event.Outcome = OutcomeFailed
+// fetch reports, with an error, whether some of the response has been written to w.
+func (q *request) fetch(ctx context.Context, w http.ResponseWriter, r *http.Request, attempt responsecache.Attempt) (written bool, err error) {
+	c := &call{request: q, attempt: attempt}
+	if err := q.route.mode.admit(ctx, c); err != nil {
+		return false, err
 	}
-	// A route mounted inside this one knows more of an answer that was only passed on.
-	if inner := x.inner.Load(); inner != nil && (x.event.Outcome == OutcomeServed || x.event.Outcome == OutcomeFailed) {
-		own := x.event
-		x.event = *inner
-		x.event.Status, x.event.Waited = own.Status, own.Waited+inner.Waited
-	}
-	if outer := x.outer.exchange; outer != nil {
-		outer.inner.Store(new(x.event))
-		return
-	}
-	if x.observers == nil || x.outer.warming {
-		return
-	}
-	x.event.Duration = time.Since(x.began)
-	for _, observe := range *x.observers {
-		(*observe)(x.r, x.event)
+	attempt.Forward()
+	return c.invoke(w, r)
+}
+
+// respond answers a request that neither the backend nor a stale copy has answered.
+func (q *request) respond(err error, sent bool) {
+	switch {
+	case q.answered:
+	case sent:
+		panic(http.ErrAbortHandler) // so that half a response is not taken for a whole one
+	case errors.Is(err, errAbsent):
+		q.route.mode.refuse(q, OutcomeRejected, respond.Refusal{Status: http.StatusNotFound, Message: notFoundMessage})
+	default:
+		reason := reasonOf(err)
+		q.noteResponse(q.route.ladder.Respond(q.w, q.client.HTTP, q.failure(reason)), reason)
+		// It was answered all the same, since a client that has only closed its
+		// own side of the connection would take silence for a 200.
+		if errors.Is(err, context.Canceled) {
+			q.conclude(OutcomeGone, "")
+		}
 	}
 }

@@ -1,14 +1,22 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"log/slog"
+	"math"
+	"net"
 	"net/http"
+	"strings"
 	"time"
 
-	"github.com/snowshed/snowshed/limiter"
-	"github.com/snowshed/snowshed/queue"
+	"github.com/dustin/go-humanize"
+
+	"github.com/snowshed/snowshed/gateway/internal/resolve"
+	"github.com/snowshed/snowshed/internal/bloom"
+	"github.com/snowshed/snowshed/internal/defaults"
 )
 
 // Config is the whole policy of a gateway. A nil section turns its stage off,
@@ -69,54 +77,6 @@ type Admin struct {
 	Token string `yaml:"token"`
 }
 
-// Redis holds one of URL, Sentinel and Cluster, or none when the application
-// passes its own client to New.
-type Redis struct {
-	// URL names a single server, as redis://host:port/db or rediss://host:port/db.
-	URL string `yaml:"url"`
-	// Sentinel names a master that Sentinel watches.
-	Sentinel *Sentinel `yaml:"sentinel"`
-	// Cluster lists nodes of a Redis Cluster, as host:port.
-	Cluster []string `yaml:"cluster"`
-	// Username is the ACL user. It replaces one in URL.
-	Username string `yaml:"username"`
-	// Password is that user's password. It replaces one in URL.
-	Password string `yaml:"password"`
-	// SentinelPassword is the password of the sentinels themselves.
-	SentinelPassword string `yaml:"sentinel_password"`
-	// TLS encrypts the connections.
-	TLS *TLS `yaml:"tls"`
-	// Prefix starts every key and channel. Default "snowshed".
-	Prefix string `yaml:"prefix"`
-	// Timeout bounds each call. Default 50ms.
-	Timeout time.Duration `yaml:"timeout"`
-	// Instances is the fleet size to assume until Redis has told the real one. Default 1.
-	Instances int `yaml:"instances"`
-	// MaxRate is the fleet's budget of Redis calls. Default: unlimited.
-	MaxRate limiter.Rate `yaml:"max_rate"`
-}
-
-// Sentinel finds the current master.
-type Sentinel struct {
-	// Master is the name under which the sentinels know it.
-	Master string `yaml:"master"`
-	// Addrs lists the sentinels, as host:port.
-	Addrs []string `yaml:"addrs"`
-}
-
-// TLS says whom to trust and, if Redis asks, who we are. In YAML, "tls: true"
-// means the same as "tls: {}".
-type TLS struct {
-	// CAFile holds the trusted certificates, as PEM. Default: the system's.
-	CAFile string `yaml:"ca_file"`
-	// CertFile holds the client certificate, as PEM.
-	CertFile string `yaml:"cert_file"`
-	// KeyFile holds the client certificate's key, as PEM.
-	KeyFile string `yaml:"key_file"`
-	// ServerName is the name to expect in the certificate. Default: the host dialled.
-	ServerName string `yaml:"server_name"`
-}
-
 // Credentials adds to Authorization and X-Api-Key, which always count.
 type Credentials struct {
 	// Headers are further headers that identify a user.
@@ -127,6 +87,17 @@ type Credentials struct {
 
 // ByteSize is a number of bytes, written in YAML as 64MiB or 512kB.
 type ByteSize int64
+
+// UnmarshalText reads a size such as 64MiB, 512 kB or 4096.
+func (b *ByteSize) UnmarshalText(text []byte) error {
+	n, err := humanize.ParseBytes(string(text))
+	// humanize drops commas, and would read 1,5MiB as 15MiB.
+	if err != nil || n > math.MaxInt64 || strings.Contains(string(text), ",") {
+		return fmt.Errorf("%q is not a size; write one such as 512KiB, 64MiB or 1.5GB", text)
+	}
+	*b = ByteSize(n)
+	return nil
+}
 
 // Memory bounds the gateway's two large tables.
 type Memory struct {
@@ -140,55 +111,6 @@ type Memory struct {
 type Busy struct {
 	// Message is plain text in any language. Default "System busy, please try again shortly."
 	Message string `yaml:"message"`
-}
-
-// Backend protects one thing that can be overloaded, usually a database.
-type Backend struct {
-	// URL is where "snowshed serve" sends requests, as http://host:port.
-	URL string `yaml:"url"`
-	// Timeout bounds one whole response. Default 10s.
-	Timeout time.Duration `yaml:"timeout"`
-	// Rate bounds the calls of the whole fleet. Default: unlimited.
-	Rate limiter.Rate `yaml:"rate"`
-	// Burst is how many calls Rate lets through at once. Default: its count.
-	Burst int `yaml:"burst"`
-	// Concurrency bounds this instance's calls in flight. Default: unlimited.
-	Concurrency int `yaml:"concurrency"`
-	// Queue lets the excess over Rate and Concurrency wait. Default: it is refused.
-	Queue *Queue `yaml:"queue"`
-	// Breaker stops calling a backend that fails. Default: off.
-	Breaker *Breaker `yaml:"breaker"`
-	// ReplicaLag is how long after an invalidation it fires again. Default: never.
-	ReplicaLag time.Duration `yaml:"replica_lag" zero:"ok"`
-
-	// Failed reports whether an answer counts against the breaker; err is what
-	// the handler returned, if anything. Default: a 5xx does. Panics, timeouts
-	// and slow calls always do.
-	Failed func(status int, err error) bool `yaml:"-"`
-}
-
-// Queue bounds the line in front of a backend.
-type Queue struct {
-	// Size is how many requests may wait. Default 256.
-	Size int `yaml:"size"`
-	// Wait is how long one may wait. Default 500ms.
-	Wait time.Duration `yaml:"wait"`
-}
-
-// Breaker says when a backend is given a rest.
-type Breaker struct {
-	// FailureRatio is the share of failed calls that opens the breaker. Default 0.5.
-	FailureRatio float64 `yaml:"failure_ratio"`
-	// MinRequests is how many calls Window must hold first. Default 20.
-	MinRequests int `yaml:"min_requests"`
-	// Window is how far back calls are counted. Default 10s.
-	Window time.Duration `yaml:"window"`
-	// OpenFor is how long the breaker stays open before it probes. Default 5s.
-	OpenFor time.Duration `yaml:"open_for"`
-	// Slow makes a call that takes longer a failure. Default: off.
-	Slow time.Duration `yaml:"slow" zero:"ok"`
-	// Probes is how many trial calls must succeed to close it. Default 1.
-	Probes int `yaml:"probes"`
 }
 
 // Filter is a Bloom filter of the ids that exist. It needs IDs or URL.
@@ -222,119 +144,89 @@ type Warmup struct {
 	Timeout time.Duration `yaml:"timeout"`
 }
 
-// Route is a method and path template with its policy.
-type Route struct {
-	// Name labels the route in metrics, switches and Redis. Default: Match.
-	Name string `yaml:"name"`
-	// Match is "GET /products/:id", in Echo's syntax. No method means any, and
-	// a final "*" takes the rest of the path.
-	Match string `yaml:"match"`
-	// Mode replaces the gateway's mode for this route.
-	Mode Mode `yaml:"mode"`
-	// Backend names the backend that the handler calls. Default: none.
-	Backend string `yaml:"backend"`
-	// Priority orders the backend's line: low, normal, high or critical. Default normal.
-	Priority queue.Priority `yaml:"priority" zero:"ok"`
-	// Timeout replaces the backend's for this route.
-	Timeout time.Duration `yaml:"timeout"`
-	// Slow replaces the breaker's for this route.
-	Slow time.Duration `yaml:"slow"`
-	// Concurrency bounds this route's own calls in flight. Default: only the backend's does.
-	Concurrency int `yaml:"concurrency"`
-	// Params holds a regular expression for a path parameter, which must match it whole.
-	Params map[string]string `yaml:"params"`
-	// Limits must all admit a request.
-	Limits []Limit `yaml:"limits"`
-	// Cache stores the route's GET responses. Default: off.
-	Cache *Cache `yaml:"cache"`
-	// Exists answers 404 for an id that a filter knows to be missing.
-	Exists *Exists `yaml:"exists"`
-	// Creates adds the id that a write creates to a filter.
-	Creates *Creates `yaml:"creates"`
-	// Invalidates lists tags whose copies are never served again, such as "product:{id}".
-	Invalidates []string `yaml:"invalidates"`
-	// Expires lists tags whose copies become stale.
-	Expires []string `yaml:"expires"`
-	// Fallback is served when the backend gives no answer and there is no stale copy.
-	Fallback *Fallback `yaml:"fallback"`
+func (r *resolver) config(c Config) Config {
+	c.Listen = r.Listen("listen", c.Listen, "127.0.0.1:8080")
+	c.Admin = resolve.Optional(c.Admin, func(a Admin) Admin { return r.admin("admin", a, c.Listen) })
+	c.Mode = r.knownMode("mode", c.Mode, Enforce)
+	c.Redis = new(r.redis("redis", *cmp.Or(c.Redis, &Redis{})))
+	c.TrustedProxies = resolve.Each("trusted_proxies", c.TrustedProxies, r.AddressRange)
+	c.Credentials.Headers = resolve.Each("credentials.headers", c.Credentials.Headers, r.HeaderName)
+	c.Credentials.Cookies = resolve.Each("credentials.cookies", c.Credentials.Cookies, r.Token)
+	c.Memory = r.memory("memory", c.Memory)
+	c.Busy.Message = cmp.Or(strings.TrimSpace(c.Busy.Message), "System busy, please try again shortly.")
+	c.Backends = resolve.EachNamed(&r.Checker, "backends", c.Backends, r.backend)
+	c.Filters = resolve.EachNamed(&r.Checker, "filters", c.Filters, r.filter)
+	c.Changes = resolve.Optional(c.Changes, func(ch Changes) Changes { return r.changes("changes", ch) })
+	c.Warmup = resolve.Optional(c.Warmup, func(w Warmup) Warmup { return r.warmup("warmup", w) })
+	r.know(c)
+	c.Routes = r.routes("routes", c.Routes)
+	return c
 }
 
-// Limit is a token bucket for each value of a key.
-type Limit struct {
-	// Name labels the limit, and limits of one name share their buckets.
-	// Default: buckets of this route's own.
-	Name string `yaml:"name"`
-	// Key is global, ip, identity, header:NAME, cookie:NAME, query:NAME or
-	// param:NAME. A request without the value counts by its address. Default ip.
-	Key string `yaml:"key"`
-	// Rate is how fast tokens come, such as 100/s.
-	Rate limiter.Rate `yaml:"rate"`
-	// Burst is how many tokens a bucket holds. Default: the rate's count.
-	Burst int `yaml:"burst"`
-	// Plans replaces Rate for the identities on a plan, and scales Burst with it.
-	Plans map[string]limiter.Rate `yaml:"plans"`
-	// Wait is how long a request may wait for a token. Default: it is refused at once.
-	Wait time.Duration `yaml:"wait" zero:"ok"`
-	// OnOutage is what happens without Redis: share, allow or deny. Default share.
-	OnOutage limiter.Outage `yaml:"on_outage" zero:"ok"`
-
-	// KeyFunc replaces Key. An empty result counts by the client's address.
-	KeyFunc func(*http.Request) string `yaml:"-"`
+func (r *resolver) knownMode(at resolve.Field, m, inherited Mode) Mode {
+	m = cmp.Or(Mode(strings.ToLower(strings.TrimSpace(string(m)))), inherited)
+	if m != Enforce && m != Shadow && m != Off {
+		r.Unknown(at, "mode", string(m), []string{string(Enforce), string(Shadow), string(Off)})
+		return inherited
+	}
+	return m
 }
 
-// Cache says what is stored for a route, and for how long.
-type Cache struct {
-	// TTL applies to responses that state no freshness. Default: they are not reused.
-	TTL time.Duration `yaml:"ttl" zero:"ok"`
-	// Jitter is the largest share by which TTL is lengthened. Default 0.1.
-	Jitter *float64 `yaml:"jitter" zero:"ok"`
-	// NegativeTTL is TTL for 404 and 410. Default: they are not reused.
-	NegativeTTL time.Duration `yaml:"negative_ttl" zero:"ok"`
-	// StaleWhileRevalidate is how long past its freshness a copy is served during a refresh.
-	StaleWhileRevalidate time.Duration `yaml:"stale_while_revalidate" zero:"ok"`
-	// StaleIfError is how long past its freshness a copy stands in for the backend.
-	StaleIfError time.Duration `yaml:"stale_if_error" zero:"ok"`
-	// SlideUpTo lets each hit renew TTL until the copy is this old. Default: off.
-	SlideUpTo time.Duration `yaml:"slide_up_to" zero:"ok"`
-	// Query lists the only query parameters in the key; a final "*" matches any ending.
-	Query []string `yaml:"query"`
-	// IgnoreQuery lists query parameters left out of the key, written as in Query.
-	IgnoreQuery []string `yaml:"ignore_query"`
-	// Per keeps a copy for each identity, header:NAME or cookie:NAME.
-	Per string `yaml:"per"`
-	// Public shares copies among all users, even those with credentials.
-	Public bool `yaml:"public"`
-	// Tags name what a response was made from, such as "product:{id}".
-	Tags []string `yaml:"tags"`
-	// MaxSize is the largest body stored. Default 1MiB.
-	MaxSize ByteSize `yaml:"max_size"`
-	// AllowNoCache lets a client's no-cache and max-age reach the backend.
-	AllowNoCache bool `yaml:"allow_no_cache"`
+func (r *resolver) admin(at resolve.Field, a Admin, mainListen string) Admin {
+	a.Listen = r.Listen(at.Key("listen"), a.Listen, "127.0.0.1:9090")
+	if a.Token = strings.TrimSpace(a.Token); !resolve.IsPrintableASCII(a.Token) {
+		r.Fail(at.Key("token"), "travels in a header, so it must be printable ASCII")
+	}
+	host, port, err := net.SplitHostPort(a.Listen)
+	if err != nil {
+		return a
+	}
+	if a.Listen == mainListen && port != "0" {
+		r.Fail(at.Key("listen"), "is also the gateway's own address; give it another port")
+	}
+	loopback := strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
+	if !loopback && a.Token == "" && !r.Unread(at.Key("token")) {
+		r.Fail(at.Key("listen"), "reaches beyond loopback, which needs admin.token; set one, or listen on 127.0.0.1")
+	}
+	return a
 }
 
-// Exists ties a path parameter to a filter.
-type Exists struct {
-	// Filter names the filter.
-	Filter string `yaml:"filter"`
-	// Param names the parameter that holds the id.
-	Param string `yaml:"param"`
+func (r *resolver) memory(at resolve.Field, m Memory) Memory {
+	m.Cache = resolve.Amount(&r.Checker, at.Key("cache"), m.Cache, 64<<20)
+	if m.Cache < 1<<10 {
+		r.Fail(at.Key("cache"), "is under 1KiB, which holds no response; give it a unit, as in 64MiB")
+	}
+	m.LimiterKeys = r.Count(at.Key("limiter_keys"), m.LimiterKeys, defaults.LimiterKeys)
+	return m
 }
 
-// Creates says where a write's new id is found.
-type Creates struct {
-	// Filter names the filter.
-	Filter string `yaml:"filter"`
-	// From is param:NAME, header:NAME (of the response), or location for the
-	// last segment of the Location header. Default location.
-	From string `yaml:"from"`
+func (r *resolver) filter(at resolve.Field, f Filter) Filter {
+	f.Capacity = resolve.Amount(&r.Checker, at.Key("capacity"), f.Capacity, 1_000_000)
+	f.FalsePositives = cmp.Or(f.FalsePositives, 0.03)
+	if valid := f.FalsePositives > 0 && f.FalsePositives < 1; !valid {
+		r.Fail(at.Key("false_positives"), "must lie between 0 and 1, such as 0.03")
+	} else if err := bloom.CheckSize(f.Capacity, f.FalsePositives); err != nil {
+		r.Fail(at.Key("capacity"), "%v", err)
+	}
+	if f.URL = strings.TrimSpace(f.URL); f.URL != "" {
+		r.HTTPURL(at.Key("url"), f.URL)
+	}
+	f.RebuildEvery = r.Duration(at.Key("rebuild_every"), f.RebuildEvery, time.Hour)
+	return f
 }
 
-// Fallback is a fixed response.
-type Fallback struct {
-	// Status is its status; a write cannot have a 2xx. Default 200.
-	Status int `yaml:"status"`
-	// ContentType is its media type. Default "text/plain; charset=utf-8".
-	ContentType string `yaml:"content_type"`
-	// Body is its text.
-	Body string `yaml:"body"`
+func (r *resolver) changes(at resolve.Field, c Changes) Changes {
+	c.Stream = r.Name(at.Key("stream"), c.Stream, "changes")
+	c.Group = r.Name(at.Key("group"), c.Group, "snowshed")
+	return c
+}
+
+func (r *resolver) warmup(at resolve.Field, w Warmup) Warmup {
+	w.URLs = resolve.Each(at.Key("urls"), w.URLs, func(at resolve.Field, text string) string {
+		text = strings.TrimSpace(text)
+		r.HTTPURL(at, text)
+		return text
+	})
+	w.Timeout = r.Duration(at.Key("timeout"), w.Timeout, time.Minute)
+	return w
 }

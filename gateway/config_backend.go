@@ -5,59 +5,111 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/breaker"
+	"github.com/snowshed/snowshed/gateway/internal/resolve"
+	"github.com/snowshed/snowshed/internal/defaults"
 	"github.com/snowshed/snowshed/limiter"
 )
 
-func (r *resolver) backend(at field, b Backend) Backend {
-	b.URL = r.backendURL(at.key("url"), b.URL)
-	b.Timeout = r.duration(at.key("timeout"), b.Timeout, 10*time.Second)
-	failures := r.failures
-	hasRate := r.rate(at.key("rate"), b.Rate)
+// Backend protects one thing that can be overloaded, usually a database.
+type Backend struct {
+	// URL is where "snowshed serve" sends requests, as http://host:port.
+	URL string `yaml:"url"`
+	// Timeout bounds one whole response. Default 10s.
+	Timeout time.Duration `yaml:"timeout"`
+	// Rate bounds the calls of the whole fleet. Default: unlimited.
+	Rate limiter.Rate `yaml:"rate"`
+	// Burst is how many calls Rate lets through at once. Default: its count.
+	Burst int `yaml:"burst"`
+	// Concurrency bounds this instance's calls in flight. Default: unlimited.
+	Concurrency int `yaml:"concurrency"`
+	// Adaptive finds the concurrency at which the backend does most work and is
+	// still quick. Concurrency is then its ceiling. Default: off.
+	Adaptive *Adaptive `yaml:"adaptive"`
+	// Queue lets the excess over Rate and Concurrency wait. Default: it is refused.
+	Queue *Queue `yaml:"queue"`
+	// Breaker stops calling a backend that fails. Default: off.
+	Breaker *Breaker `yaml:"breaker"`
+	// ReplicaLag is how long after an invalidation it fires again. Default: never.
+	ReplicaLag time.Duration `yaml:"replica_lag" zero:"ok"`
+
+	// Failed reports whether an answer counts against the breaker; err is what
+	// the handler returned, if anything. Default: a 5xx does. Panics, timeouts
+	// and slow calls always do.
+	Failed func(status int, err error) bool `yaml:"-"`
+}
+
+// Queue bounds the line in front of a backend.
+type Queue struct {
+	// Size is how many requests may wait. Default 256.
+	Size int `yaml:"size"`
+	// Wait is how long one may wait. Default 500ms.
+	Wait time.Duration `yaml:"wait"`
+	// FairBy is the key among whose values the backend is shared fairly: any key
+	// of a limit, or global for no fairness. Default identity, or else the address.
+	FairBy string `yaml:"fair_by"`
+}
+
+const defaultFairBy = "identity"
+
+// Adaptive has no settings.
+type Adaptive struct{}
+
+// Breaker says when a backend is given a rest.
+type Breaker struct {
+	// FailureRatio is the share of failed calls that opens the breaker. Default 0.5.
+	FailureRatio float64 `yaml:"failure_ratio"`
+	// MinRequests is how many calls Window must hold first. Default 20.
+	MinRequests int `yaml:"min_requests"`
+	// Window is how far back calls are counted. Default 10s.
+	Window time.Duration `yaml:"window"`
+	// OpenFor is how long the breaker stays open before it probes. Default 5s.
+	OpenFor time.Duration `yaml:"open_for"`
+	// Slow makes a call that takes longer a failure. Default: off.
+	Slow time.Duration `yaml:"slow" zero:"ok"`
+	// Probes is how many trial calls must succeed to close it. Default 1.
+	Probes int `yaml:"probes"`
+}
+
+func (r *resolver) backend(at resolve.Field, b Backend) Backend {
+	b.URL = r.BackendURL(at.Key("url"), b.URL)
+	b.Timeout = r.Duration(at.Key("timeout"), b.Timeout, 10*time.Second)
+	failures := r.Failures
+	hasRate := r.Rate(at.Key("rate"), b.Rate)
 	if b.Burst > 0 && !hasRate {
-		r.fail(at.key("burst"), "has no effect without a rate; add one such as 500/s, or remove burst")
+		r.Fail(at.Key("burst"), "has no effect without a rate; add one such as 500/s, or remove burst")
 	}
-	b.Burst = r.count(at.key("burst"), b.Burst, b.Rate.Count)
-	r.bucket(at, limiter.Limit{Rate: b.Rate, Burst: b.Burst}, failures)
-	if b.Queue != nil && !hasRate && b.Concurrency == 0 && !r.unread(at.key("concurrency")) {
-		r.fail(at.key("queue"), "has nothing to wait for; give the backend a concurrency or a rate")
+	b.Burst = r.Count(at.Key("burst"), b.Burst, b.Rate.Count)
+	r.Bucket(at, limiter.Limit{Rate: b.Rate, Burst: b.Burst}, failures)
+	if b.Queue != nil && !hasRate && b.Concurrency == 0 && b.Adaptive == nil && !r.Unread(at.Key("adaptive")) && !r.Unread(at.Key("concurrency")) {
+		r.Fail(at.Key("queue"), "has nothing to wait for; give the backend a concurrency or a rate, or adaptive: {}")
 	}
-	b.Concurrency = r.count(at.key("concurrency"), b.Concurrency, 0)
-	b.Queue = optional(b.Queue, func(q Queue) Queue { return r.queue(at.key("queue"), q) })
-	b.Breaker = optional(b.Breaker, func(br Breaker) Breaker { return r.breaker(at.key("breaker"), br) })
-	b.ReplicaLag = r.duration(at.key("replica_lag"), b.ReplicaLag, 0)
+	b.Concurrency = r.Count(at.Key("concurrency"), b.Concurrency, 0)
+	b.Queue = resolve.Optional(b.Queue, func(q Queue) Queue { return r.queue(at.Key("queue"), q) })
+	b.Breaker = resolve.Optional(b.Breaker, func(br Breaker) Breaker { return r.breaker(at.Key("breaker"), br) })
+	b.ReplicaLag = r.Duration(at.Key("replica_lag"), b.ReplicaLag, 0)
 	return b
 }
 
-func (r *resolver) backendURL(at field, text string) string {
-	if text = strings.TrimSpace(text); text == "" {
-		return ""
+func (r *resolver) queue(at resolve.Field, q Queue) Queue {
+	q.Size = r.Count(at.Key("size"), q.Size, 256)
+	q.Wait = r.Duration(at.Key("wait"), q.Wait, defaults.QueueWait)
+	if q.FairBy = strings.TrimSpace(q.FairBy); q.FairBy != "" {
+		q.FairBy = r.Selector(at.Key("fair_by"), q.FairBy, resolve.Template{}, resolve.Keys...)
 	}
-	u := r.httpURL(at, text)
-	if u == nil {
-		return text
-	}
-	if u.User != nil || u.Path != "" && u.Path != "/" || u.RawQuery != "" || u.Fragment != "" {
-		r.fail(at, "must be scheme, host and port only, since each request's own path and query are forwarded")
-	}
-	u.Path = ""
-	return u.String()
-}
-
-func (r *resolver) queue(at field, q Queue) Queue {
-	q.Size = r.count(at.key("size"), q.Size, 256)
-	q.Wait = r.duration(at.key("wait"), q.Wait, 500*time.Millisecond)
 	return q
 }
 
-func (r *resolver) breaker(at field, b Breaker) Breaker {
-	b.FailureRatio = cmp.Or(b.FailureRatio, 0.5)
+func (r *resolver) breaker(at resolve.Field, b Breaker) Breaker {
+	usual := breaker.Config{}.WithDefaults()
+	b.FailureRatio = cmp.Or(b.FailureRatio, usual.FailureRatio)
 	if valid := b.FailureRatio > 0 && b.FailureRatio <= 1; !valid {
-		r.fail(at.key("failure_ratio"), "must be above 0 and at most 1, such as 0.5")
+		r.Fail(at.Key("failure_ratio"), "must be above 0 and at most 1, such as 0.5")
 	}
-	b.MinRequests = r.count(at.key("min_requests"), b.MinRequests, 20)
-	b.Window = r.duration(at.key("window"), b.Window, 10*time.Second)
-	b.OpenFor = r.duration(at.key("open_for"), b.OpenFor, 5*time.Second)
-	b.Slow = r.duration(at.key("slow"), b.Slow, 0)
-	b.Probes = r.count(at.key("probes"), b.Probes, 1)
+	b.MinRequests = r.Count(at.Key("min_requests"), b.MinRequests, usual.MinRequests)
+	b.Window = r.Duration(at.Key("window"), b.Window, usual.Window)
+	b.OpenFor = r.Duration(at.Key("open_for"), b.OpenFor, usual.OpenFor)
+	b.Slow = r.Duration(at.Key("slow"), b.Slow, 0)
+	b.Probes = r.Count(at.Key("probes"), b.Probes, usual.Probes)
 	return b
 }

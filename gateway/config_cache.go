@@ -4,55 +4,82 @@ import (
 	"cmp"
 	"net/http"
 	"strings"
+	"time"
 
-	"github.com/snowshed/snowshed/internal/yamlconfig"
+	"github.com/snowshed/snowshed/gateway/internal/resolve"
 )
 
-func (r *resolver) cache(at field, c Cache, t parsedMatch) Cache {
-	if t.excludes(http.MethodGet, http.MethodHead) {
-		r.fail(at, "only GET responses are stored, and this route is for %s; a write takes invalidates instead", t.Method)
+// Cache says what is stored for a route, and for how long.
+type Cache struct {
+	// TTL applies to responses that state no freshness. Default: they are not reused.
+	TTL time.Duration `yaml:"ttl" zero:"ok"`
+	// Jitter is the largest share by which TTL is lengthened. Default 0.1.
+	Jitter *float64 `yaml:"jitter" zero:"ok"`
+	// NegativeTTL is TTL for 404 and 410. Default: they are not reused.
+	NegativeTTL time.Duration `yaml:"negative_ttl" zero:"ok"`
+	// StaleWhileRevalidate is how long past its freshness a copy is served during a refresh.
+	StaleWhileRevalidate time.Duration `yaml:"stale_while_revalidate" zero:"ok"`
+	// StaleIfError is how long past its freshness a copy stands in for the backend.
+	StaleIfError time.Duration `yaml:"stale_if_error" zero:"ok"`
+	// SlideUpTo lets each hit renew TTL until the copy is this old. Default: off.
+	SlideUpTo time.Duration `yaml:"slide_up_to" zero:"ok"`
+	// Query lists the only query parameters in the key; a final "*" matches any ending.
+	Query []string `yaml:"query"`
+	// IgnoreQuery lists query parameters left out of the key, written as in Query.
+	IgnoreQuery []string `yaml:"ignore_query"`
+	// Per keeps a copy for each identity, header:NAME or cookie:NAME.
+	Per string `yaml:"per"`
+	// Public shares copies among all users, even those with credentials.
+	Public bool `yaml:"public"`
+	// Tags name what a response was made from, such as "product:{id}".
+	Tags []string `yaml:"tags"`
+	// MaxSize is the largest body stored. Default 1MiB.
+	MaxSize ByteSize `yaml:"max_size"`
+	// AllowNoCache lets a client's no-cache and max-age reach the backend.
+	AllowNoCache bool `yaml:"allow_no_cache"`
+
+	// Storable can keep a response out of the cache, such as an empty list that a
+	// handler sends when its database fails. It must not change its arguments.
+	Storable func(status int, h http.Header, body []byte) bool `yaml:"-"`
+}
+
+func (r *resolver) cache(at resolve.Field, c Cache, t resolve.Template) Cache {
+	if t.Excludes(http.MethodGet, http.MethodHead) {
+		r.Fail(at, "only GET responses are stored, and this route is for %s; a write takes invalidates instead", t.Method)
 	}
 	c = r.lifetimes(at, c)
-	c.Query = each(at.key("query"), c.Query, r.queryName)
-	c.IgnoreQuery = each(at.key("ignore_query"), c.IgnoreQuery, r.queryName)
+	c.Query = resolve.Each(at.Key("query"), c.Query, r.QueryName)
+	c.IgnoreQuery = resolve.Each(at.Key("ignore_query"), c.IgnoreQuery, r.QueryName)
 	if len(c.Query) > 0 && len(c.IgnoreQuery) > 0 {
-		r.fail(at.key("ignore_query"), "contradicts query, which already ignores whatever it does not list; keep one")
+		r.Fail(at.Key("ignore_query"), "contradicts query, which already ignores whatever it does not list; keep one")
 	} else if c.Query != nil && len(c.Query) == 0 && len(c.IgnoreQuery) == 0 {
 		c.Query, c.IgnoreQuery = nil, []string{"*"} // listing no parameter leaves all of them out
 	}
 	if c.Per = strings.TrimSpace(c.Per); c.Per != "" {
-		c.Per = r.selector(at.key("per"), c.Per, t, "identity", "header:NAME", "cookie:NAME")
+		c.Per = r.Selector(at.Key("per"), c.Per, t, "identity", "header:NAME", "cookie:NAME")
 		if c.Public {
-			r.fail(at.key("public"), "contradicts per: a copy is either shared by all users or kept for each; keep one")
+			r.Fail(at.Key("public"), "contradicts per: a copy is either shared by all users or kept for each; keep one")
 		}
 	}
-	c.Tags = r.tags(at.key("tags"), c.Tags, t)
-	if c.MaxSize = amount(r, at.key("max_size"), c.MaxSize, 1<<20); c.MaxSize > 64<<20 {
-		r.fail(at.key("max_size"), "cannot be above 64MiB")
+	c.Tags = r.Tags(at.Key("tags"), c.Tags, t)
+	if c.MaxSize = resolve.Amount(&r.Checker, at.Key("max_size"), c.MaxSize, 1<<20); c.MaxSize > 64<<20 {
+		r.Fail(at.Key("max_size"), "cannot be above 64MiB")
 	}
 	return c
 }
 
-func (r *resolver) lifetimes(at field, c Cache) Cache {
-	c.TTL = r.duration(at.key("ttl"), c.TTL, 0)
+func (r *resolver) lifetimes(at resolve.Field, c Cache) Cache {
+	c.TTL = r.Duration(at.Key("ttl"), c.TTL, 0)
 	c.Jitter = new(*cmp.Or(c.Jitter, new(0.1)))
 	if valid := *c.Jitter >= 0 && *c.Jitter <= 1; !valid {
-		r.fail(at.key("jitter"), "is a share of ttl from 0 to 1, such as 0.1")
+		r.Fail(at.Key("jitter"), "is a share of ttl from 0 to 1, such as 0.1")
 	}
-	c.NegativeTTL = r.duration(at.key("negative_ttl"), c.NegativeTTL, 0)
-	c.StaleWhileRevalidate = r.duration(at.key("stale_while_revalidate"), c.StaleWhileRevalidate, 0)
-	c.StaleIfError = r.duration(at.key("stale_if_error"), c.StaleIfError, 0)
-	c.SlideUpTo = r.duration(at.key("slide_up_to"), c.SlideUpTo, 0)
-	if c.SlideUpTo > 0 && (c.SlideUpTo <= c.TTL || c.TTL == 0) && !r.unread(at.key("ttl")) {
-		r.fail(at.key("slide_up_to"), "needs a ttl to renew, and must be longer than it")
+	c.NegativeTTL = r.Duration(at.Key("negative_ttl"), c.NegativeTTL, 0)
+	c.StaleWhileRevalidate = r.Duration(at.Key("stale_while_revalidate"), c.StaleWhileRevalidate, 0)
+	c.StaleIfError = r.Duration(at.Key("stale_if_error"), c.StaleIfError, 0)
+	c.SlideUpTo = r.Duration(at.Key("slide_up_to"), c.SlideUpTo, 0)
+	if c.SlideUpTo > 0 && (c.SlideUpTo <= c.TTL || c.TTL == 0) && !r.Unread(at.Key("ttl")) {
+		r.Fail(at.Key("slide_up_to"), "needs a ttl to renew, and must be longer than it")
 	}
 	return c
-}
-
-func (r *resolver) queryName(at field, name string) string {
-	name = strings.TrimSpace(name)
-	if name == "" || strings.Contains(strings.TrimSuffix(name, "*"), "*") {
-		r.fail(at, `%q is not a query parameter's name; "*" can only end one, as in "utm_*"`, yamlconfig.Clip(name))
-	}
-	return name
 }

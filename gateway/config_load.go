@@ -2,11 +2,10 @@ package gateway
 
 import (
 	"fmt"
-	"math"
-	"strings"
+	"maps"
+	"slices"
 
-	"github.com/dustin/go-humanize"
-
+	"github.com/snowshed/snowshed/gateway/internal/resolve"
 	"github.com/snowshed/snowshed/internal/yamlconfig"
 )
 
@@ -26,20 +25,68 @@ func ParseConfig(yaml []byte) (Config, error) { return parseConfig("", yaml) }
 
 func parseConfig(file string, data []byte) (Config, error) {
 	c, source := yamlconfig.Decode[Config](file, data)
-	(&resolver{source: source}).config(c)
+	(&resolver{Checker: resolve.Checker{Source: source}}).config(c)
 	if err := source.Err(); err != nil {
 		return Config{}, err
 	}
 	return c, nil
 }
 
-// UnmarshalText reads a size such as 64MiB, 512 kB or 4096.
-func (b *ByteSize) UnmarshalText(text []byte) error {
-	n, err := humanize.ParseBytes(string(text))
-	// humanize drops commas, and would read 1,5MiB as 15MiB.
-	if err != nil || n > math.MaxInt64 || strings.Contains(string(text), ",") {
-		return fmt.Errorf("%q is not a size; write one such as 512KiB, 64MiB or 1.5GB", text)
-	}
-	*b = ByteSize(n)
-	return nil
+// Validate returns every mistake that New would refuse, one to a line, each with its field.
+func (c Config) Validate() error {
+	_, err := c.resolved()
+	return err
 }
+
+// Effective returns a copy of c as a gateway applies it: defaults filled in,
+// spellings made uniform, and Redis never nil. It fails where ParseConfig would.
+func (c Config) Effective() (Config, error) {
+	var r resolver
+	c = r.config(c)
+	return c, r.Err()
+}
+
+// resolved is Effective for a config to which code can add nothing more.
+func (c Config) resolved() (Config, error) {
+	var r resolver
+	c = r.config(c)
+	for _, name := range sortedNames(c.Filters) {
+		if f := c.Filters[name]; f.URL == "" && f.IDs == nil {
+			r.Fail(resolve.Field("filters").Key(name), "has no source of ids; give it a url, or set IDs in Go")
+		}
+	}
+	return c, r.Err()
+}
+
+// resolveRoute does for a route attached in code what resolved did for c's own.
+// Without a Match, whatever depends on the method or the template goes unchecked.
+func (c Config) resolveRoute(route Route) (Route, error) {
+	var r resolver
+	r.know(c)
+	for i, other := range c.Routes {
+		for j, limit := range other.Limits {
+			r.sharedLimit(resolve.Field("routes").Index(i).Key("limits").Index(j), limit)
+		}
+	}
+	route, _ = r.route("", route)
+	return route, r.Err()
+}
+
+// A resolver checks a config and fills in its defaults, in one pass. Each
+// section's method stands beside its struct, takes the section by value, and
+// returns a copy that shares no memory.
+type resolver struct {
+	resolve.Checker
+
+	mode     Mode
+	backends map[string]Backend
+	filters  map[string]Filter
+	limits   map[string]namedLimit
+}
+
+// know takes from a config what its routes refer to.
+func (r *resolver) know(c Config) {
+	r.mode, r.backends, r.filters, r.limits = c.Mode, c.Backends, c.Filters, map[string]namedLimit{}
+}
+
+func sortedNames[T any](items map[string]T) []string { return slices.Sorted(maps.Keys(items)) }

@@ -1,70 +1,123 @@
 package gateway
 
 import (
-	"net"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/snowshed/snowshed/gateway/internal/resolve"
+	"github.com/snowshed/snowshed/internal/defaults"
+	"github.com/snowshed/snowshed/internal/redisclient"
+	"github.com/snowshed/snowshed/limiter"
 )
 
-func (r *resolver) redis(at field, c Redis) Redis {
-	if c.URL = strings.TrimSpace(c.URL); c.URL != "" && !namesOneRedis(c.URL) {
-		r.fail(at.key("url"), "must name one server, as in redis://host:6379/0 or rediss://host:6379/0; "+
+// Redis holds one of URL, Sentinel and Cluster, or none when the application
+// passes its own client to New.
+type Redis struct {
+	// URL names a single server, as redis://host:port/db or rediss://host:port/db.
+	URL string `yaml:"url"`
+	// Sentinel names a master that Sentinel watches.
+	Sentinel *Sentinel `yaml:"sentinel"`
+	// Cluster lists nodes of a Redis Cluster, as host:port.
+	Cluster []string `yaml:"cluster"`
+	// Username is the ACL user. It replaces one in URL.
+	Username string `yaml:"username"`
+	// Password is that user's password. It replaces one in URL.
+	Password string `yaml:"password"`
+	// SentinelPassword is the password of the sentinels themselves.
+	SentinelPassword string `yaml:"sentinel_password"`
+	// TLS encrypts the connections.
+	TLS *TLS `yaml:"tls"`
+	// Prefix starts every key and channel. Default "snowshed".
+	Prefix string `yaml:"prefix"`
+	// Timeout bounds each call. Default 50ms.
+	Timeout time.Duration `yaml:"timeout"`
+	// Instances is the fleet size to assume until Redis has told the real one. Default 1.
+	Instances int `yaml:"instances"`
+	// MaxRate is the fleet's budget of Redis calls. Default: unlimited.
+	MaxRate limiter.Rate `yaml:"max_rate"`
+}
+
+// Sentinel finds the current master.
+type Sentinel struct {
+	// Master is the name under which the sentinels know it.
+	Master string `yaml:"master"`
+	// Addrs lists the sentinels, as host:port.
+	Addrs []string `yaml:"addrs"`
+}
+
+// TLS says whom to trust and, if Redis asks, who we are. In YAML, "tls: true"
+// means the same as "tls: {}".
+type TLS struct {
+	// CAFile holds the trusted certificates, as PEM. Default: the system's.
+	CAFile string `yaml:"ca_file"`
+	// CertFile holds the client certificate, as PEM.
+	CertFile string `yaml:"cert_file"`
+	// KeyFile holds the client certificate's key, as PEM.
+	KeyFile string `yaml:"key_file"`
+	// ServerName is the name to expect in the certificate. Default: the host dialled.
+	ServerName string `yaml:"server_name"`
+}
+
+func (r *resolver) redis(at resolve.Field, c Redis) Redis {
+	if c.URL = strings.TrimSpace(c.URL); c.URL != "" && !resolve.NamesOneRedis(c.URL) {
+		r.Fail(at.Key("url"), "must name one server, as in redis://host:6379/0 or rediss://host:6379/0; "+
 			"several go in cluster or sentinel, and a password with symbols in password")
-	} else if c.URL == "" && r.source != nil && r.source.Given(string(at.key("url"))) {
-		r.fail(at.key("url"), "is empty; name a server, or remove the key to run without Redis")
+	} else if c.URL == "" && r.Given(at.Key("url")) {
+		r.Fail(at.Key("url"), "is empty; name a server, or remove the key to run without Redis")
 	}
-	c.Sentinel = optional(c.Sentinel, func(s Sentinel) Sentinel { return r.sentinel(at.key("sentinel"), s) })
-	if c.Cluster = each(at.key("cluster"), c.Cluster, r.address); c.Cluster != nil && len(c.Cluster) == 0 {
-		r.fail(at.key("cluster"), "lists no node; write at least one, as host:port")
+	c.Sentinel = resolve.Optional(c.Sentinel, func(s Sentinel) Sentinel { return r.sentinel(at.Key("sentinel"), s) })
+	if c.Cluster = resolve.Each(at.Key("cluster"), c.Cluster, r.Address); c.Cluster != nil && len(c.Cluster) == 0 {
+		r.Fail(at.Key("cluster"), "lists no node; write at least one, as host:port")
 	}
 	ways := []bool{c.URL != "", c.Sentinel != nil, len(c.Cluster) > 0}
 	if first := slices.Index(ways, true); first >= 0 && slices.Contains(ways[first+1:], true) {
-		r.fail(at, "has more than one of url, sentinel and cluster; keep one")
+		r.Fail(at, "has more than one of url, sentinel and cluster; keep one")
 	}
-	if c.SentinelPassword != "" && c.Sentinel == nil && !r.unread(at.key("sentinel")) {
-		r.fail(at.key("sentinel_password"), "has no effect without sentinel; Redis's own goes in password")
+	if c.SentinelPassword != "" && c.Sentinel == nil && !r.Unread(at.Key("sentinel")) {
+		r.Fail(at.Key("sentinel_password"), "has no effect without sentinel; Redis's own goes in password")
 	}
-	c.TLS = optional(c.TLS, func(t TLS) TLS { return r.tls(at.key("tls"), t) })
+	c.TLS = resolve.Optional(c.TLS, func(t TLS) TLS { return r.tls(at.Key("tls"), t) })
 
-	c.Prefix = r.name(at.key("prefix"), c.Prefix, "snowshed")
+	c.Prefix = r.Name(at.Key("prefix"), c.Prefix, defaults.RedisPrefix)
 	if strings.ContainsAny(c.Prefix, "{} ") {
-		r.fail(at.key("prefix"), "cannot hold braces or spaces; write one word, such as shop")
+		r.Fail(at.Key("prefix"), "cannot hold braces or spaces; write one word, such as shop")
 	}
-	c.Timeout = r.duration(at.key("timeout"), c.Timeout, 50*time.Millisecond)
-	c.Instances = r.count(at.key("instances"), c.Instances, 1)
-	r.rate(at.key("max_rate"), c.MaxRate)
+	c.Timeout = r.Duration(at.Key("timeout"), c.Timeout, defaults.RedisTimeout)
+	c.Instances = r.Count(at.Key("instances"), c.Instances, 1)
+	r.Rate(at.Key("max_rate"), c.MaxRate)
 	return c
 }
 
-// namesOneRedis returns no error of the parser's, since one can quote the password.
-func namesOneRedis(url string) bool {
-	options, err := redis.ParseURL(url)
-	if err != nil {
-		return false
-	}
-	host, port, err := net.SplitHostPort(options.Addr)
-	return options.Network == "unix" || err == nil && validPort(port) && !strings.Contains(host, ",") && options.DB >= 0
-}
-
-func (r *resolver) sentinel(at field, s Sentinel) Sentinel {
+func (r *resolver) sentinel(at resolve.Field, s Sentinel) Sentinel {
 	if s.Master = strings.TrimSpace(s.Master); s.Master == "" {
-		r.fail(at.key("master"), "is missing; give the name under which the sentinels know the master")
+		r.Fail(at.Key("master"), "is missing; give the name under which the sentinels know the master")
 	}
-	if s.Addrs = each(at.key("addrs"), s.Addrs, r.address); len(s.Addrs) == 0 {
-		r.fail(at.key("addrs"), "lists no sentinel; write at least one, as host:port")
+	if s.Addrs = resolve.Each(at.Key("addrs"), s.Addrs, r.Address); len(s.Addrs) == 0 {
+		r.Fail(at.Key("addrs"), "lists no sentinel; write at least one, as host:port")
 	}
 	return s
 }
 
-func (r *resolver) tls(at field, t TLS) TLS {
+func (r *resolver) tls(at resolve.Field, t TLS) TLS {
 	if t.CertFile != "" && t.KeyFile == "" {
-		r.fail(at.key("key_file"), "is missing; cert_file needs its key")
+		r.Fail(at.Key("key_file"), "is missing; cert_file needs its key")
 	}
 	if t.KeyFile != "" && t.CertFile == "" {
-		r.fail(at.key("cert_file"), "is missing; key_file needs its certificate")
+		r.Fail(at.Key("cert_file"), "is missing; key_file needs its certificate")
 	}
 	return t
+}
+
+// newClient returns a client that has not connected yet, or nil if r names no server.
+func (r *Redis) newClient() (redis.UniversalClient, error) {
+	if r == nil || r.URL == "" && r.Sentinel == nil && len(r.Cluster) == 0 {
+		return nil, nil
+	}
+	return redisclient.New(redisclient.Config{
+		URL: r.URL, Sentinel: (*redisclient.Sentinel)(r.Sentinel), Cluster: r.Cluster, TLS: (*redisclient.TLS)(r.TLS),
+		Username: r.Username, Password: r.Password, SentinelPassword: r.SentinelPassword, Timeout: r.Timeout,
+	})
 }

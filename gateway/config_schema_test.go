@@ -8,6 +8,7 @@ import (
 	"go/parser"
 	"go/token"
 	"os"
+	"path/filepath"
 	"reflect"
 	"regexp"
 	"strings"
@@ -77,19 +78,27 @@ func scalarSchema(t reflect.Type) *jsonSchema {
 type fieldComments map[string]string
 
 func readFieldComments(t *testing.T) fieldComments {
-	file, err := parser.ParseFile(token.NewFileSet(), "config.go", nil, parser.ParseComments)
-	if err != nil {
-		t.Fatal(err)
+	paths, _ := filepath.Glob("*.go")
+	comments := fieldComments{}
+	for _, path := range paths {
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments)
+		if err != nil {
+			t.Fatal(err)
+		}
+		comments.read(file)
 	}
-	comments, owner := fieldComments{}, ""
+	return comments
+}
+
+func (c fieldComments) read(file *ast.File) {
+	owner := ""
 	for node := range ast.Preorder(file) {
 		if spec, ok := node.(*ast.TypeSpec); ok {
 			owner = spec.Name.Name
-		} else if f, ok := node.(*ast.Field); ok && f.Doc != nil {
-			comments[owner+"."+f.Names[0].Name] = strings.Join(strings.Fields(f.Doc.Text()), " ")
+		} else if f, ok := node.(*ast.Field); ok && f.Doc != nil && len(f.Names) > 0 {
+			c[owner+"."+f.Names[0].Name] = strings.Join(strings.Fields(f.Doc.Text()), " ")
 		}
 	}
-	return comments
 }
 
 // describe returns a field's comment, starting with its YAML key.

@@ -1,18 +1,14 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/snowshed/snowshed/internal/controls"
+	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/limiter"
-	"github.com/snowshed/snowshed/queue"
 )
 
 // ControlKind is what a Control does to its Target.
@@ -92,7 +88,7 @@ func (g *Gateway) checkControl(c Control) error {
 	case !slices.Contains(handlerReasons, c.Reason) || c.Reason != "" && c.Kind != ControlRouteOff:
 		return fmt.Errorf("%q is no reason for a %s control", c.Reason, c.Kind)
 	}
-	var rated *limit
+	var rated *charge.Limit
 	switch b := g.policy.Load().backends[c.Target]; c.Kind {
 	case ControlRouteOff:
 		if !g.hasRoute(c.Target) {
@@ -107,10 +103,10 @@ func (g *Gateway) checkControl(c Control) error {
 			return fmt.Errorf("no backend is named %q", c.Target)
 		}
 	case ControlBackendRate:
-		if b == nil || b.rate == nil {
+		if b == nil || b.enforced.rate == nil {
 			return fmt.Errorf("no backend with a rate is named %q", c.Target)
 		}
-		rated = b.rate
+		rated = b.enforced.rate
 	case ControlLimit, ControlLimitShut:
 		if rated = g.limitNamed(c.Target); rated == nil {
 			return fmt.Errorf("no limit is named %q", c.Target)
@@ -121,8 +117,7 @@ func (g *Gateway) checkControl(c Control) error {
 	if !c.Kind.takesRate() {
 		return nil
 	}
-	_, err := rated.overriddenBy(c.Rate)
-	return err
+	return rated.CheckOverride(c.Rate)
 }
 
 type controlKey struct {
@@ -132,88 +127,3 @@ type controlKey struct {
 
 // String is the key in Redis. The value there is the rate or the reason.
 func (k controlKey) String() string { return string(k.kind) + " " + k.target }
-
-// switches are the controls in force. The methods work on nil, which has none.
-type switches struct {
-	byKey     map[controlKey]Control
-	shedBelow queue.Priority
-}
-
-func (g *Gateway) controlsChanged(entries []controls.Entry) {
-	next := &switches{byKey: map[controlKey]Control{}, shedBelow: queue.Low}
-	for _, e := range entries {
-		kind, target, _ := strings.Cut(e.Key, " ")
-		c := Control{Kind: ControlKind(kind), Target: target, Until: e.Until}
-		// What cannot be read comes from a later release, and has no effect here.
-		var below queue.Priority
-		switch {
-		case c.Kind.takesRate():
-			c.Rate, _ = limiter.ParseRate(e.Value)
-		case c.Kind == ControlShedBelow && below.UnmarshalText([]byte(target)) == nil:
-			next.shedBelow = max(next.shedBelow, below)
-		case slices.Contains(handlerReasons, Reason(e.Value)):
-			c.Reason = Reason(e.Value)
-		}
-		next.byKey[controlKey{c.Kind, target}] = c
-	}
-	if len(entries) == 0 {
-		next = nil
-	}
-
-	old := g.switches.Swap(next)
-	for _, c := range next.list() {
-		if was := old.get(c.Kind, c.Target); was.Kind == "" || was.Rate != c.Rate || was.Until.IsZero() != c.Until.IsZero() {
-			log := g.log.With("kind", c.Kind, "target", c.Target)
-			if c.Rate.Count > 0 {
-				log = log.With("rate", c.Rate)
-			}
-			if !c.Until.IsZero() {
-				log = log.With("until", c.Until)
-			}
-			log.Warn("control set")
-		}
-	}
-	for _, c := range old.list() {
-		if !next.has(c.Kind, c.Target) {
-			g.log.Info("control ended", "kind", c.Kind, "target", c.Target)
-		}
-	}
-}
-
-func (s *switches) get(kind ControlKind, target string) Control {
-	if s == nil {
-		return Control{}
-	}
-	return s.byKey[controlKey{kind, target}]
-}
-
-func (s *switches) has(kind ControlKind, target string) bool {
-	return s != nil && s.get(kind, target).Kind != ""
-}
-
-func (s *switches) rateOf(kind ControlKind, target string) limiter.Rate {
-	if s == nil {
-		return limiter.Rate{}
-	}
-	return s.get(kind, target).Rate
-}
-
-// refusal is nil unless the route is switched off.
-func (s *switches) refusal(route string, priority queue.Priority) error {
-	if s == nil {
-		return nil
-	}
-	if c := s.get(ControlRouteOff, route); c.Kind != "" || priority < s.shedBelow {
-		return refused(cmp.Or(c.Reason, ReasonSwitch))
-	}
-	return nil
-}
-
-func (s *switches) list() []Control {
-	if s == nil {
-		return nil
-	}
-	return slices.SortedFunc(maps.Values(s.byKey), func(a, b Control) int {
-		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Target, b.Target))
-	})
-}

@@ -42,11 +42,11 @@ func TestTenThousandWaitersStayWithinTheQueue(t *testing.T) {
 			backends: {db: {timeout: 1s, concurrency: 50, queue: {size: 10000, wait: 5s}, breaker: {}}}}`})
 		var inside atomic.Int32
 		s.handle(func(w http.ResponseWriter, r *http.Request) {
-			defer inside.Add(-1)
 			if n := inside.Add(1); n > slots {
-				t.Errorf("%d requests are in the handler", n)
+				t.Errorf("%d requests are at work in the handler", n)
 			}
 			time.Sleep(20 * time.Millisecond)
+			inside.Add(-1)
 			obey(w, r)
 		})
 		var clients sync.WaitGroup

@@ -49,7 +49,8 @@ type Event struct {
 	// Waited is the time in the lines of limits and backend.
 	Waited   time.Duration
 	Duration time.Duration
-	// Err is what an Echo handler returned. It has been rendered already.
+	// Err is what an Echo handler returned. It has been rendered already. In the proxy, it is
+	// why the backend could not be reached.
 	Err error
 }
 

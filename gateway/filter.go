@@ -8,6 +8,7 @@ import (
 
 	"github.com/snowshed/snowshed/internal/bloom"
 	"github.com/snowshed/snowshed/internal/changes"
+	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/responsecache"
 )
 
@@ -57,6 +58,14 @@ func (p *policy) closeFilters(other *policy) {
 			f.Close()
 		}
 	}
+}
+
+// absent reports whether the route's filter knows that the request's id does not
+// exist. On a route for any method, a write may be what creates it.
+func (q *request) absent(ctx context.Context) bool {
+	rt := q.route
+	mustExist := httpx.IsSafe(q.method) || rt.match.Method != "" && rt.creates == nil
+	return rt.exists != nil && mustExist && rt.exists.Absent(ctx, q.client.Param(rt.Exists.Param))
 }
 
 func (g *Gateway) filterNamed(name string) (*filter, error) {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/internal/changes"
 	"github.com/snowshed/snowshed/internal/controls"
 	"github.com/snowshed/snowshed/limiter"
@@ -46,8 +47,6 @@ type Gateway struct {
 	observers atomic.Pointer[[]*observer]
 	warming   atomic.Int32
 	closed    atomic.Bool
-
-	warnedOfProxy atomic.Bool
 
 	mu       sync.Mutex // orders Reload, Attach, Observe and Shutdown
 	attached []*Attached
@@ -98,9 +97,9 @@ func (g *Gateway) connect(rdb redis.UniversalClient, cfg *Redis) (err error) {
 		}
 		g.ownClient = rdb
 	}
-	link := redislink.Config{Prefix: cfg.Prefix, Timeout: cfg.Timeout, Instances: cfg.Instances, Logger: g.log}
+	link := redislink.Config{Prefix: cfg.Prefix, Timeout: cfg.Timeout, Instances: cfg.Instances, Gateway: true, Logger: g.log}
 	if cfg.MaxRate.Count > 0 {
-		link.MaxRate = perSecond(cfg.MaxRate)
+		link.MaxRate = charge.PerSecond(cfg.MaxRate)
 	}
 	g.link, err = redislink.New(rdb, link)
 	return err
@@ -145,6 +144,10 @@ func (g *Gateway) Shutdown(ctx context.Context) (err error) {
 // Cache is the gateway's own, for responsecache.ReadThrough and WriteThrough.
 // Their items share tags with the routes.
 func (g *Gateway) Cache() *responsecache.Cache { return g.cache }
+
+// Link is the gateway's own way to Redis, or nil if it has none. Give it to a
+// limiter or a cache that the application uses beside the gateway. Shutdown closes it.
+func (g *Gateway) Link() *redislink.Link { return g.link }
 
 // Observe calls hook once for each request that has a policy, on that
 // request's goroutine, after its response is written, until stop is called.

@@ -1,77 +1,177 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"net/http"
-	"sync/atomic"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/snowshed/snowshed/breaker"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/queue"
 	"github.com/snowshed/snowshed/responsecache"
 )
 
-// ErrBusy is a Guard's refusal. The error that wraps it gives the Reason.
-var ErrBusy = errors.New("gateway: the backend is busy")
+// ErrBusy is the refusal of Guard and Acquire. The error that wraps it gives
+// the Reason. A handler that fails with it takes its route's ladder.
+var ErrBusy = admit.ErrBusy
 
 // Guard puts code that is not an HTTP handler under a backend's breaker, rate,
-// queue and timeout, for responsecache.Item or to be called directly. An error
-// of the call counts as a 500, unless it is responsecache.ErrNotFound. Inside a
-// handler that holds a slot of the same backend, the call runs at once.
+// queue and timeout, for responsecache.Item or to be called directly. The
+// call's error is judged as by Permit.Done. Inside a handler or a guard that
+// holds a slot of the same backend, the call runs at once. Inside a route that
+// is not enforced, it is never refused.
 func (g *Gateway) Guard(backendName string, priority queue.Priority) responsecache.Guard {
 	return func(ctx context.Context, mayWait bool, call func(context.Context) error) error {
-		p := g.policy.Load()
-		b := p.backends[backendName]
-		if b == nil {
-			return fmt.Errorf("gateway: no backend is named %q", backendName)
-		}
-		outer, _ := ctx.Value(progressKey{g}).(*progress)
-		if p.cfg.Mode != Enforce || outer.holds(backendName) {
-			return call(ctx)
-		}
-
-		var held permit
-		defer held.release()
-		switches := g.switches.Load()
-		err := switches.refusal("", priority)
-		if err == nil {
-			_, err = b.admit(ctx, &held, demand{priority: priority, mayWait: mayWait, switches: switches})
-		}
-		if reason, ok := errors.AsType[refused](err); ok {
-			return fmt.Errorf("%w: %s", ErrBusy, string(reason))
-		} else if err != nil {
+		p := &Permit{}
+		ctx, err := g.admitCall(ctx, backendName, client.IdentityOf(ctx).Prioritize(priority), mayWait, p)
+		if err != nil {
 			return err
 		}
-		inside := &progress{backend: backendName, released: new(atomic.Bool)}
-		defer inside.released.Store(true)
-		return b.guarded(context.WithValue(ctx, progressKey{g}, inside), &held, call)
+		p.atTimeout(p.held.Report) // the call keeps its slot until it returns
+		res := admit.Result{Broke: true}
+		defer func() { p.finish(res) }()
+		err = call(ctx)
+		res = resultOf(err)
+		return err
 	}
 }
 
-func (b *backend) guarded(ctx context.Context, held *permit, call func(context.Context) error) error {
-	began, outcome := time.Now(), breaker.Failure // unless call returns
-	b.load.inFlight.Add(1)
-	defer func() {
-		held.trial.Done(outcome)
-		b.load.record(time.Since(began), outcome)
-	}()
-	limited, cancel := context.WithTimeout(ctx, b.Timeout)
-	defer cancel()
-	err := call(limited)
+// Acquire is Guard for a call that outlasts a function, such as a query whose
+// rows are read later. It has the priority of the request in ctx. Make the call
+// under the context that it returns, and then call one of the Permit's methods.
+// At the backend's timeout that context ends, the call counts as failed, and its
+// slot is given back. Packages httpguard, sqlguard and pgxguard are built on it.
+func (g *Gateway) Acquire(ctx context.Context, backendName string) (context.Context, *Permit, error) {
+	p := &Permit{}
+	ctx, err := g.admitCall(ctx, backendName, g.recordIn(ctx).priority(ctx), true, p)
+	if err != nil {
+		return ctx, nil, err
+	}
+	p.atTimeout(p.held.Done) // or rows that nobody closes would hold the slot for good
+	return ctx, p, nil
+}
 
-	failed := err != nil && !errors.Is(err, responsecache.ErrNotFound)
-	if failed && b.Failed != nil {
-		failed = b.Failed(http.StatusInternalServerError, err)
+// Permit is one admitted call to a backend. Only the first call of its methods counts.
+type Permit struct {
+	held     admit.Permit
+	caller   context.Context
+	deadline time.Time // zero if it runs in the slot of an enclosing call
+	timer    *time.Timer
+	cancel   context.CancelFunc
+}
+
+// Done ends the call. An error counts against the backend as a 500 would,
+// unless it shows the backend working: "no rows" or responsecache.ErrNotFound,
+// a constraint violation, bad data, or a transaction that lost a conflict.
+func (p *Permit) Done(err error) { p.finish(resultOf(err)) }
+
+// DoneStatus ends a call that was answered with an HTTP status.
+func (p *Permit) DoneStatus(status int) { p.finish(admit.Result{Status: status}) }
+
+// admitCall fills p, and returns the call's context.
+func (g *Gateway) admitCall(ctx context.Context, backendName string, priority queue.Priority, mayWait bool, p *Permit) (context.Context, error) {
+	policy, rec := g.policy.Load(), g.recordIn(ctx)
+	b := policy.backends[backendName]
+	if b == nil {
+		return ctx, fmt.Errorf("gateway: no backend is named %q", backendName)
 	}
-	switch slow := cmp.Or(b.Breaker, &Breaker{}).Slow; {
-	case slow > 0 && time.Since(began) > slow:
-	case errors.Is(ctx.Err(), context.Canceled):
-		outcome = breaker.Neutral
-	case !failed && limited.Err() == nil:
-		outcome = breaker.Success
+	mode := modes[policy.cfg.Mode]
+	if rec.route != nil && rec.route.Mode != Enforce {
+		mode = rec.route.mode
 	}
-	return err
+	req := rec.dependency(ctx, b)
+	req.Priority, req.MayWait, req.Within = priority, mayWait, g.permitIn(ctx)
+
+	limited, err := mode.guard(ctx, b, req, &p.held)
+	if reason, ok := errors.AsType[admit.Reason](err); ok {
+		return ctx, fmt.Errorf("%w: %w", ErrBusy, reason)
+	} else if err != nil {
+		return ctx, err
+	}
+	if p.caller = ctx; p.held.Borrowed() {
+		return ctx, nil
+	}
+	if p.deadline = time.Now().Add(b.Timeout); limited {
+		ctx, p.cancel = context.WithDeadline(ctx, p.deadline)
+	}
+	return context.WithValue(ctx, permitKey{g}, &p.held), nil
+}
+
+// dependency says whose call to b this is. It may run on any goroutine, and after the request has ended.
+func (rec *record) dependency(ctx context.Context, b *backend) admit.Request {
+	req := admit.Request{Caller: client.IdentityKey(ctx)}
+	if rec.route != nil {
+		req.Route, req.Write = rec.route.Name, !httpx.IsSafe(rec.method)
+	}
+	if rec.route != nil && !rec.warming {
+		from := rec.client.WithoutRouter()
+		if req.Caller == "" {
+			req.Caller = from.Address()
+		}
+		if b.fairBy.Kind != "identity" {
+			req.FairKey = from.Key(b.fairBy)
+		}
+	}
+	if b.fairBy.Kind == "identity" {
+		req.FairKey = req.Caller
+	}
+	return req
+}
+
+func (p *Permit) atTimeout(end func(admit.Result)) {
+	if !p.deadline.IsZero() {
+		p.timer = time.AfterFunc(time.Until(p.deadline), func() { end(admit.Result{TimedOut: true}) })
+	}
+}
+
+func (p *Permit) finish(res admit.Result) {
+	if p.timer != nil {
+		p.timer.Stop()
+		res.TimedOut = !time.Now().Before(p.deadline)
+	}
+	if p.cancel != nil {
+		defer p.cancel()
+	}
+	res.Left = p.caller.Err()
+	p.held.Done(res)
+}
+
+func resultOf(err error) admit.Result {
+	if err == nil || showsBackendWorking(err) {
+		return admit.Result{Status: http.StatusOK}
+	}
+	return admit.Result{Status: http.StatusInternalServerError, Err: err}
+}
+
+type (
+	// sqlStateError is that of PostgreSQL's drivers.
+	sqlStateError interface {
+		error
+		SQLState() string
+	}
+	// sqliteError is that of modernc.org/sqlite.
+	sqliteError interface {
+		error
+		Code() int
+	}
+)
+
+func showsBackendWorking(err error) bool {
+	if e, ok := errors.AsType[sqlStateError](err); ok {
+		// Data exception, integrity constraint violation, transaction rollback.
+		return slices.ContainsFunc([]string{"22", "23", "40"}, func(class string) bool { return strings.HasPrefix(e.SQLState(), class) })
+	}
+	const sqliteConstraint = 19
+	if e, ok := errors.AsType[sqliteError](err); ok && e.Code()&0xff == sqliteConstraint {
+		return true
+	}
+	return errors.Is(err, sql.ErrNoRows) || errors.Is(err, responsecache.ErrNotFound) || errors.Is(err, redis.Nil)
 }

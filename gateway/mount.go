@@ -1,8 +1,10 @@
 package gateway
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 )
@@ -19,9 +21,9 @@ func (g *Gateway) Middleware(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		x := g.newExchange(rt, w, r, h)
-		x.path = path
-		x.serve()
+		q := g.newRequest(rt, w, r, h)
+		q.client.Path = path
+		q.serve()
 	})
 }
 
@@ -34,10 +36,20 @@ func (h *plainHandler) Next(w http.ResponseWriter, r *http.Request) (cutOff bool
 
 var errUnreachable = errors.New("the backend could not be reached")
 
+// neverSent reports whether the proxy failed before the backend could have had the request.
+func neverSent(err error) bool {
+	if !errors.Is(err, errUnreachable) {
+		return false
+	}
+	op, _ := errors.AsType[*net.OpError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return untrusted || op != nil && op.Op == "dial"
+}
+
 // Proxy is Middleware for a reverse proxy. forward sends a request to its
 // route's backend URL, and returns an error only if it has written nothing.
 // It may be called after its request has been answered, to refresh a stale
-// copy. A request that matches no route gets a 404.
+// copy, and its request's context outlasts a client that leaves. A request that matches no route gets a 404.
 func (g *Gateway) Proxy(forward func(w http.ResponseWriter, r *http.Request, to *url.URL) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		path := r.URL.EscapedPath()
@@ -46,9 +58,9 @@ func (g *Gateway) Proxy(forward func(w http.ResponseWriter, r *http.Request, to 
 			http.NotFound(w, r)
 			return
 		}
-		x := g.newExchange(rt, w, r, &proxied{forward: forward, to: rt.proxyTo})
-		x.path = path
-		x.serve()
+		q := g.newRequest(rt, w, r, &proxied{forward: forward, to: rt.proxyTo})
+		q.client.Path = path
+		q.serve()
 	})
 }
 

@@ -3,24 +3,25 @@ package gateway
 import (
 	"fmt"
 	"net/http"
-	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/gateway/internal/respond"
 	"github.com/snowshed/snowshed/internal/pattern"
-	"github.com/snowshed/snowshed/queue"
 )
 
 // policy is one Config made ready to run. Requests only read it.
 type policy struct {
 	gateway  *Gateway
 	cfg      Config
-	trusted  []netip.Prefix
+	proxies  *client.Proxies
 	backends map[string]*backend
 	filters  map[string]*filter
-	limits   map[string]*limit
-	refusals refusalPages
+	limits   map[string]*charge.Limit
+	pages    *respond.Pages
 
 	routes     []*route
 	byName     map[string]*route
@@ -41,20 +42,31 @@ func newPolicy(g *Gateway, cfg Config) *policy {
 		live:       make(chan struct{}),
 		backends:   map[string]*backend{},
 		filters:    map[string]*filter{},
-		limits:     map[string]*limit{},
-		refusals:   newRefusalPages(cfg.Busy.Message),
+		limits:     map[string]*charge.Limit{},
+		pages:      newPages(cfg),
 		byName:     map[string]*route{},
 		byTemplate: map[string][]*route{},
 	}
 }
 
-func (p *policy) build(old *policy) error {
-	for _, text := range p.cfg.TrustedProxies {
-		prefix, err := netip.ParsePrefix(text)
-		if err != nil {
-			return fmt.Errorf("trusted_proxies: %w", err)
+// newPages prepares the refusals that a flood asks for.
+func newPages(cfg Config) *respond.Pages {
+	pages := &respond.Pages{}
+	if render := cfg.Render; render != nil {
+		pages.Render = func(w http.ResponseWriter, r *http.Request, refusal respond.Refusal) {
+			render(w, r, Refusal{Status: refusal.Status, Message: refusal.Message, Reason: Reason(refusal.Reason), RetryAfter: refusal.RetryAfter})
 		}
-		p.trusted = append(p.trusted, prefix)
+	}
+	pages.Prepare(http.StatusServiceUnavailable, cfg.Busy.Message)
+	pages.Prepare(http.StatusTooManyRequests, limitedMessage)
+	pages.Prepare(http.StatusNotFound, notFoundMessage)
+	return pages
+}
+
+func (p *policy) build(old *policy) error {
+	var err error
+	if p.proxies, err = client.NewProxies(p.cfg.TrustedProxies, p.gateway.log); err != nil {
+		return fmt.Errorf("trusted_proxies: %w", err)
 	}
 	b := builder{policy: p, later: func(change func()) { p.onCommit = append(p.onCommit, change) }}
 	for name, cfg := range p.cfg.Backends {
@@ -87,8 +99,8 @@ func (p *policy) add(rt *route) {
 	p.byTemplate[rt.match.Path] = append(p.byTemplate[rt.match.Path], rt)
 	p.byPath.Add(rt.match, rt)
 	for _, l := range rt.limits {
-		if p.limits[l.id] == nil || !l.rehearsed {
-			p.limits[l.id] = l
+		if p.limits[l.ID] == nil || l.Set == charge.Real {
+			p.limits[l.ID] = l
 		}
 	}
 	if rt.catchesAll() {
@@ -112,11 +124,7 @@ func (p *policy) commit() {
 // forTemplate finds the route written for a template that a framework matched.
 func (p *policy) forTemplate(method, template string) *route {
 	routes := p.byTemplate[template]
-	asGet := method
-	if method == http.MethodHead {
-		asGet = http.MethodGet
-	}
-	for _, wanted := range [...]string{method, asGet, ""} {
+	for _, wanted := range pattern.MethodsFor(method) {
 		if i := slices.IndexFunc(routes, func(rt *route) bool { return rt.match.Method == wanted }); i >= 0 {
 			return routes[i]
 		}
@@ -129,21 +137,4 @@ func (p *policy) forTemplate(method, template string) *route {
 type builder struct {
 	policy *policy
 	later  func(change func())
-}
-
-// line keeps the old queue, and so its waiters, under the new bounds. No slots mean no queue.
-func (b builder) line(slots int, waiting *Queue, old *queue.Queue) (*queue.Queue, error) {
-	if slots == 0 {
-		return nil, nil
-	}
-	cfg := queue.Config{Slots: slots}
-	if waiting != nil {
-		cfg.Size, cfg.Wait = waiting.Size, waiting.Wait
-	}
-	fresh, err := queue.New(cfg)
-	if err != nil || old == nil {
-		return fresh, err
-	}
-	b.later(func() { _ = old.Resize(cfg) }) // New has just accepted cfg
-	return old, nil
 }

@@ -2,40 +2,58 @@ package gateway
 
 import (
 	"cmp"
-	"fmt"
 	"net/http"
 	"net/url"
-	"reflect"
 	"regexp"
 	"slices"
 	"time"
 
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/gateway/internal/invoke"
+	"github.com/snowshed/snowshed/gateway/internal/resolve"
+	"github.com/snowshed/snowshed/gateway/internal/respond"
 	"github.com/snowshed/snowshed/internal/pattern"
-	"github.com/snowshed/snowshed/queue"
 	"github.com/snowshed/snowshed/responsecache"
 )
 
-// route is a Route made ready to run. A nil stage is off.
+const (
+	limitedMessage  = "Too many requests, please slow down."
+	notFoundMessage = "Not found."
+)
+
+// route is a Route made ready to run, with the fields of each stage in the chain's order. A nil stage is off.
 type route struct {
 	Route
 	policy *policy
 	match  pattern.Match
+	mode   mode
 	// attached says that it was given in code, and so may have the name of one in the config.
 	attached bool
 
-	params     []paramRule
-	complaints map[string]refusalPage
-	limits     []*limit // in the order in which they are asked
-	// anonymousLimits are those of them that can stand before authentication.
-	anonymousLimits []*limit
-	cache           *responsecache.Route
-	exists          *filter
-	creates         *filter
-	backend         *backend
-	slots           *queue.Queue
-	proxyTo         *url.URL
+	params []paramRule
 
+	limits []*charge.Limit // in the order in which they are asked
+	// charged are those that requests are charged, and anonymous those of them that can stand before authentication.
+	charged, anonymous []*charge.Limit
+	waitsForTokens     bool
+
+	cache                      *responsecache.Route
+	stores                     bool // its cache keeps and serves responses
 	tags, invalidates, expires []pattern.Tag
+	exists, creates            *filter
+
+	backend *backend
+	gate    *admit.Route
+	gated   bool // it has a backend or slots of its own
+	fairBy  client.Selector
+
+	plan    invoke.Plan
+	proxyTo *url.URL
+
+	pages  *respond.Pages
+	ladder respond.Ladder
 }
 
 type paramRule struct {
@@ -48,27 +66,20 @@ type paramRule struct {
 func (b builder) route(cfg Route, old *route) (rt *route, err error) {
 	p := b.policy
 	old = cmp.Or(old, &route{})
-	rt = &route{Route: cfg, policy: p, backend: p.backends[cfg.Backend], complaints: map[string]refusalPage{}}
+	rt = &route{Route: cfg, policy: p, mode: modes[cfg.Mode], backend: p.backends[cfg.Backend], pages: p.pages.Clone()}
 	if rt.match, err = pattern.ParseMatch(cfg.Match); err != nil {
 		return nil, err
 	}
-	for _, name := range sortedNames(cfg.Params) {
-		whole, err := regexp.Compile("^(?:" + cfg.Params[name] + ")$")
-		if err != nil {
-			return nil, err
-		}
-		complaint := `The path parameter "` + name + `" is not valid.`
-		rt.params = append(rt.params, paramRule{name, whole, complaint})
-		rt.complaints[complaint] = newRefusalPage(http.StatusBadRequest, complaint)
-	}
-	if rt.limits, err = b.limits(cfg); err != nil {
+	if err := rt.compileParams(); err != nil {
 		return nil, err
 	}
-	rt.anonymousLimits = slices.DeleteFunc(slices.Clone(rt.limits), (*limit).needsIdentity)
+	if err := b.limits(rt); err != nil {
+		return nil, err
+	}
 	if rt.cache, err = b.cache(rt, old); err != nil {
 		return nil, err
 	}
-	if rt.slots, err = b.line(cfg.Concurrency, p.cfg.Backends[cfg.Backend].Queue, old.slots); err != nil {
+	if err := b.gate(rt, old); err != nil {
 		return nil, err
 	}
 	if cfg.Exists != nil {
@@ -82,49 +93,71 @@ func (b builder) route(cfg Route, old *route) (rt *route, err error) {
 			rt.proxyTo = backend.url
 		}
 	}
+	rt.applyMode()
 	return rt, rt.parseTags()
 }
 
-func (rt *route) parseTags() error {
-	for to, texts := range map[*[]pattern.Tag][]string{
-		&rt.tags:        cmp.Or(rt.Cache, &Cache{}).Tags,
-		&rt.invalidates: rt.Invalidates,
-		&rt.expires:     rt.Expires,
-	} {
-		for _, text := range texts {
-			tag, err := pattern.ParseTag(text)
-			if err != nil {
-				return err
-			}
-			*to = append(*to, tag)
+// applyMode leaves out the stages that the route's mode does not run.
+func (rt *route) applyMode() {
+	switch rt.Mode {
+	case Enforce:
+		rt.stores, rt.ladder = rt.cache != nil, rt.fallbacks()
+		rt.plan = invoke.Plan{Timeout: rt.Timeout, IdleTimeout: rt.IdleTimeout}
+	case Shadow:
+	case Off:
+		rt.params, rt.charged, rt.anonymous = nil, nil, nil
+	}
+	rt.ladder = append(rt.ladder, respond.Busy(rt.pages, rt.policy.cfg.Busy.Message))
+}
+
+func (rt *route) compileParams() error {
+	for _, name := range sortedNames(rt.Params) {
+		whole, err := regexp.Compile(resolve.Anchored(rt.Params[name]))
+		if err != nil {
+			return err
 		}
+		complaint := `The path parameter "` + name + `" is not valid.`
+		rt.params = append(rt.params, paramRule{name, whole, complaint})
+		rt.pages.Prepare(http.StatusBadRequest, complaint)
 	}
 	return nil
 }
 
-func (b builder) cache(rt, old *route) (*responsecache.Route, error) {
-	cfg, credentials := rt.Cache, b.policy.cfg.Credentials
-	if cfg == nil {
-		return nil, nil
+func (b builder) gate(rt, old *route) (err error) {
+	cfg := admit.RouteConfig{Name: rt.Name, Concurrency: rt.Concurrency, Timeout: rt.Timeout, Slow: rt.Slow, Switches: b.policy.gateway.gateSwitches}
+	rt.gated, rt.fairBy = rt.backend != nil || rt.Concurrency > 0, client.ParseSelector(defaultFairBy)
+	if backend := rt.backend; backend != nil {
+		if cfg.Backend, rt.fairBy = backend.enforced.Backend, backend.fairBy; rt.Mode != Enforce {
+			cfg.Backend = backend.shadow.Backend
+		}
 	}
-	if reflect.DeepEqual(cfg, old.Cache) && rt.patience() == old.patience() && reflect.DeepEqual(credentials, old.policy.cfg.Credentials) {
-		return old.cache, nil // for its hot keys: the entries would be found anyway
+	if rt.Mode != Enforce && rt.IdleTimeout > 0 {
+		cfg.Timeout = 0 // nothing tells whether a long response kept flowing
 	}
-	policy := responsecache.Policy{
-		Lifetime: responsecache.Lifetime{
-			TTL: cfg.TTL, Jitter: *cfg.Jitter, NegativeTTL: cfg.NegativeTTL, SlideUpTo: cfg.SlideUpTo,
-			StaleWhileRevalidate: cfg.StaleWhileRevalidate, StaleIfError: cfg.StaleIfError,
-		},
-		Query: cfg.Query, IgnoreQuery: cfg.IgnoreQuery, MaxSize: int64(cfg.MaxSize), AllowNoCache: cfg.AllowNoCache,
-		Patience: rt.patience(),
-		Public:   cfg.Public, CredentialHeaders: credentials.Headers, CredentialCookies: credentials.Cookies,
-		Identified: func(r *http.Request) bool { return identityOf(r.Context()).ID != "" },
-		Revision:   fmt.Sprintf("%q %q", cfg.Per, cfg.Tags),
+	if rt.gate, err = admit.NewRoute(cfg, old.gate); err == nil {
+		b.later(rt.gate.Commit)
 	}
-	if cfg.Per != "" {
-		policy.Per = parseSelector(cfg.Per).owner
+	return err
+}
+
+func (rt *route) fallbacks() (ladder respond.Ladder) {
+	if compute := rt.FallbackFunc; compute != nil {
+		ladder = append(ladder, respond.Fallback(func(r *http.Request, reason string) *respond.Response {
+			r = r.Clone(r.Context())
+			for _, name := range rt.match.Params {
+				r.SetPathValue(name, rt.match.Param(r.URL.EscapedPath(), name))
+			}
+			return (*respond.Response)(compute(r, Reason(reason)))
+		}))
 	}
-	return b.policy.gateway.cache.Route(rt.Name, policy)
+	if fixed := (*respond.Response)(rt.Fallback); fixed != nil {
+		ladder = append(ladder, respond.Fallback(func(*http.Request, string) *respond.Response { return fixed }))
+	}
+	return ladder
+}
+
+func (rt *route) hasFallback(method string) bool {
+	return rt.FallbackFunc != nil || (*respond.Response)(rt.Fallback).Suits(method)
 }
 
 // patience is the longest that a call of the route's handler can take, waiting included.
@@ -132,19 +165,7 @@ func (rt *route) patience() time.Duration {
 	if rt.backend == nil {
 		return rt.Timeout
 	}
-	return rt.backend.wait + rt.Timeout
+	return rt.backend.enforced.Wait() + rt.Timeout
 }
 
 func (rt *route) catchesAll() bool { return slices.Contains(rt.match.Params, pattern.Wildcard) }
-
-// fallbackFor never reports a write as done, which a route for any method could.
-func (rt *route) fallbackFor(method string) *Fallback {
-	if rt.Fallback != nil && rt.Fallback.Status < http.StatusMultipleChoices && isWrite(method) {
-		return nil
-	}
-	return rt.Fallback
-}
-
-func isWrite(method string) bool {
-	return method != http.MethodGet && method != http.MethodHead && method != http.MethodOptions
-}

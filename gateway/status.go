@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/snowshed/snowshed/breaker"
 	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/queue"
 	"github.com/snowshed/snowshed/redislink"
@@ -51,12 +50,41 @@ type BackendStatus struct {
 	Rate        limiter.Rate `json:"rate,omitzero"`
 	Concurrency int          `json:"concurrency"`
 	QueueSize   int          `json:"queue_size"`
+	Adaptive    bool         `json:"adaptive"`
+
+	// Limit is the bound on calls in flight that is in force now, or 0 if there is none.
+	Limit int `json:"limit"`
+	// Resting lists the routes that the breaker refuses while it admits the others.
+	Resting []string `json:"resting,omitempty"`
+	// HeldBack lists the callers who are made to wait or are refused so that others get their share.
+	HeldBack []HeldBack `json:"held_back,omitempty"`
+	// Shadow is nil until a call has been made in shadow.
+	Shadow *ShadowStatus `json:"shadow,omitempty"`
+	// LastError says why the latest failed call failed.
+	LastError   string    `json:"last_error,omitempty"`
+	LastErrorAt time.Time `json:"last_error_at,omitzero"`
 
 	Calls    uint64 `json:"calls"`
 	Failures uint64 `json:"failures"`
 	// Spent is the time that all calls took, and Within how many took no longer than each bound.
 	Spent  time.Duration            `json:"spent_ns"`
 	Within map[time.Duration]uint64 `json:"within_ns"`
+}
+
+// ShadowStatus is what a backend's gates would do, if its routes in shadow were enforced.
+type ShadowStatus struct {
+	Breaker  string     `json:"breaker"`
+	Limit    int        `json:"limit"`
+	Resting  []string   `json:"resting,omitempty"`
+	HeldBack []HeldBack `json:"held_back,omitempty"`
+}
+
+// HeldBack is a caller who asks for more than a fair share of a backend.
+type HeldBack struct {
+	// Caller is an address, an identity, or a digest of a value that may be a credential. It is a client's text.
+	Caller string `json:"caller"`
+	// Refused counts its recent calls that were refused.
+	Refused int `json:"refused"`
 }
 
 // FilterStatus describes an existence filter.
@@ -77,7 +105,7 @@ func (g *Gateway) Status() Status {
 	waitingAtRoutes := map[string]int{}
 	for _, rt := range slices.Concat(p.routes, g.attachedRoutes()) {
 		s.Routes = append(s.Routes, rt.status(switches))
-		waitingAtRoutes[rt.Backend] += waitingIn(rt.slots)
+		waitingAtRoutes[rt.Backend] += rt.gate.Waiting()
 	}
 	for _, name := range sortedNames(p.backends) {
 		b := p.backends[name].status(switches)
@@ -96,45 +124,31 @@ func (rt *route) status(switches *switches) RouteStatus {
 		Name: rt.Name, Match: rt.Match, Backend: rt.Backend, Mode: rt.Mode, Priority: rt.Priority,
 		Cached: rt.cache != nil, Limits: map[string]limiter.Rate{},
 	}
-	s.Off = switches.refusal(rt.Name, rt.Priority) != nil
+	s.Off = switches.forGates().RouteRefusal(rt.Name, rt.Priority) != ""
 	for _, l := range rt.limits {
-		s.Limits[l.id] = l.Rate
+		s.Limits[l.ID] = l.Rate
 	}
 	return s
 }
 
 func (b *backend) status(switches *switches) BackendStatus {
+	gates, load := b.enforced.Status(switches.forGates()), b.load.Status()
 	s := BackendStatus{
-		Name: b.name, InFlight: int(b.load.inFlight.Load()), Waiting: waitingIn(b.slots) + int(b.lined.Load()),
-		Rate: b.Rate, Concurrency: b.Concurrency, QueueSize: cmp.Or(b.Queue, &Queue{}).Size,
-		Failures: b.load.failures.Load(), Spent: time.Duration(b.load.spent.Load()), Within: map[time.Duration]uint64{},
+		Name: b.name, Breaker: gates.Breaker, InFlight: load.InFlight, Waiting: gates.Waiting,
+		Rate: b.Rate, Concurrency: b.Concurrency, QueueSize: cmp.Or(b.Queue, &Queue{}).Size, Adaptive: b.Adaptive != nil,
+		Limit: gates.Limit, Resting: gates.Resting, HeldBack: b.heldBack(gates.HeldBack),
+		Calls: load.Calls, Failures: load.Failures, Spent: load.Spent, Within: load.Within,
+		LastError: load.LastError, LastErrorAt: load.LastErrorAt,
 	}
-	switch {
-	case switches.has(ControlBreakerOpen, b.name):
-		s.Breaker = breaker.Open.String()
-	case b.breaker != nil:
-		s.Breaker = b.breaker.State().String()
-	}
-	for i := range b.load.within {
-		if s.Calls += b.load.within[i].Load(); i < len(latencyBounds) {
-			s.Within[latencyBounds[i]] = s.Calls
-		}
+	if shadow := b.shadow.Status(nil); shadow.Observed {
+		s.Shadow = &ShadowStatus{Breaker: shadow.Breaker, Limit: shadow.Limit, Resting: shadow.Resting, HeldBack: b.heldBack(shadow.HeldBack)}
 	}
 	return s
 }
 
-func waitingIn(q *queue.Queue) int {
-	if q == nil {
-		return 0
+func (b *backend) heldBack(callers []queue.CallerStats) (shown []HeldBack) {
+	for _, c := range callers {
+		shown = append(shown, HeldBack{Caller: b.fairBy.Show(c.Caller), Refused: c.Refused})
 	}
-	return q.Stats().Waiting
-}
-
-// HotKeys returns up to n of the URLs that a cached route is asked for most on
-// this instance, hottest first.
-func (g *Gateway) HotKeys(routeName string, n int) []responsecache.HotKey {
-	if rt := g.routeNamed(routeName); rt != nil && rt.cache != nil {
-		return rt.cache.HotKeys(n)
-	}
-	return nil
+	return shown
 }

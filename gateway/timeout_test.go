@@ -43,7 +43,7 @@ var timeoutScenarios = []scenario{{
 		s.do("/cached").busy("timeout")
 	},
 }, {
-	name: "a late success stands", config: behind(`timeout: 1s`), inProcess: true,
+	name: "a write's late success stands", config: behind(`timeout: 1s`), inProcess: true,
 	run: func(s *site) {
 		s.handle(func(w http.ResponseWriter, r *http.Request) {
 			time.Sleep(2 * time.Second)
@@ -51,9 +51,7 @@ var timeoutScenarios = []scenario{{
 		})
 		s.do("POST /a", "Do: 201").is(201).mentions("call 1")
 		s.outcome("served 201")
-		s.do("/a").says("call 2")
-		s.do("/cached").says("call 3")
-		equal(s, "failures", s.backend().Failures, 3)
+		equal(s, "failures", s.backend().Failures, 1)
 	},
 }, {
 	name: "a slow reader loses its slot, and is not the backend's fault", config: behind(touchy),
@@ -90,7 +88,7 @@ var timeoutScenarios = []scenario{{
 	run: func(s *site) {
 		for _, app := range []http.HandlerFunc{writeMuch, func(_ http.ResponseWriter, r *http.Request) { r.Body.Close() }} {
 			s.handle(app)
-			conn := s.dial("POST /a HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 100\r\n\r\nhalf")
+			conn := s.dial("POST /a HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 100000\r\n\r\nhalf")
 			equal(s, "in flight", s.backend().InFlight, 1)
 			time.Sleep(1001 * time.Millisecond)
 			equal(s, "in flight", s.backend().InFlight, 0)

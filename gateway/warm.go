@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/snowshed/snowshed/gateway/internal/respond"
 )
 
 const (
@@ -69,7 +71,7 @@ func (g *Gateway) warmOne(ctx context.Context, server http.Handler, r *http.Requ
 	for try, pause := 1, firstWarmPause; ; try, pause = try+1, 2*pause {
 		w := &discard{header: http.Header{}}
 		g.sendWarm(ctx, server, w, r)
-		switch degraded := Reason(w.header.Get(degradedHeader)); {
+		switch degraded := Reason(w.header.Get(respond.DegradedHeader)); {
 		case degraded == "":
 			return w.status < http.StatusBadRequest
 		case try == warmTries, degraded != ReasonRate && degraded != ReasonQueue:
@@ -88,7 +90,7 @@ func (g *Gateway) sendWarm(ctx context.Context, server http.Handler, w http.Resp
 	own, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	r = r.Clone(context.WithValue(own, progressKey{g}, &progress{warming: true}))
+	r = r.Clone(context.WithValue(own, recordKey{g}, &record{warming: true}))
 	r.RequestURI = r.URL.RequestURI()
 	if r.Body == nil {
 		r.Body = http.NoBody

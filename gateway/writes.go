@@ -2,13 +2,13 @@ package gateway
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 	"net/http"
 	"net/url"
 	"path"
 	"time"
 
+	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/responsecache"
 )
 
@@ -16,48 +16,56 @@ import (
 const minLateCommit = 8 * time.Second
 
 // outdates reports whether the request, if it succeeds, changes what is cached or filtered.
-func (x *exchange) outdates() bool {
-	rt := x.route
+func (q *request) outdates() bool {
+	rt := q.route
 	declared := len(rt.invalidates)+len(rt.expires) > 0 || rt.creates != nil
-	return declared && rt.match.Method != "" || (declared || rt.cache != nil) && isWrite(x.r.Method)
+	return declared && rt.match.Method != "" || (declared || rt.cache != nil) && !httpx.IsSafe(q.method)
 }
 
 // announceWrite tells the filter and the cache what a request has written, in
 // every mode, since other routes may be enforced. status is 0 if the handler
 // gave none; uncertain says that the write may still be under way.
-func (x *exchange) announceWrite(status int, response http.Header, uncertain bool) {
-	if !x.outdates() || status/100 == 4 && !uncertain {
+func (q *request) announceWrite(status int, response http.Header, uncertain bool) {
+	if !q.outdates() || status/100 == 4 && !uncertain {
 		return
 	}
-	rt := x.route
+	rt := q.route
 	lateCommit := max(rt.Timeout, minLateCommit)
 	if rt.creates != nil {
-		f := cmp.Or(x.gateway.policy.Load().filters[rt.Creates.Filter], rt.creates) // a reload may have replaced it
-		if id := x.createdID(response); id != "" {
-			f.Add(x, id)
+		f := cmp.Or(q.gateway.policy.Load().filters[rt.Creates.Filter], rt.creates) // a reload may have replaced it
+		if id := q.createdID(response); id != "" {
+			f.Add(q, id)
 		} else {
-			f.Distrust(x)
+			f.Distrust(q)
 			if uncertain {
 				f.DistrustAgain(lateCommit)
 			}
 		}
 	}
-	change := responsecache.Change{Tags: x.expand(rt.invalidates), StaleTags: x.expand(rt.expires)}
+
+	var paths []string
+	if rt.cache != nil {
+		paths = []string{q.client.HTTP.URL.EscapedPath()}
+	}
+	change := responsecache.Change{Tags: q.expand(rt.invalidates), StaleTags: q.expand(rt.expires)}
+	if status == 0 || status >= http.StatusBadRequest {
+		// It may not have committed, so the copies must still stand in for a backend that is down.
+		change = responsecache.Change{FailedTags: change.Tags, StaleTags: change.StaleTags, FailedPaths: paths}
+	} else if uncertain { // the cache outdates the path of a success itself, but only once
+		change.Paths = paths
+	}
 	if uncertain {
 		change.AgainAfter = lateCommit
-		if rt.cache != nil { // the cache sees only the writes that answer
-			change.Paths = []string{x.r.URL.EscapedPath()}
-		}
 	}
-	x.gateway.cache.Invalidate(x, change)
+	q.gateway.cache.Invalidate(q, change)
 }
 
-func (x *exchange) createdID(response http.Header) string {
-	switch from := parseSelector(x.route.Creates.From); from.kind {
+func (q *request) createdID(response http.Header) string {
+	switch from := client.ParseSelector(q.route.Creates.From); from.Kind {
 	case "param":
-		return x.param(from.name)
+		return q.client.Param(from.Name)
 	case "header":
-		return response.Get(from.name)
+		return response.Get(from.Name)
 	}
 	location, err := url.Parse(response.Get("Location"))
 	if err != nil || location.Path == "" {
@@ -65,52 +73,4 @@ func (x *exchange) createdID(response http.Header) string {
 	}
 	id, _ := url.PathUnescape(path.Base(location.EscapedPath()))
 	return id
-}
-
-// Invalidate removes the copies that carry any of tags, so that they are not
-// served again, even as stale. Call it after the write has committed. Losing
-// Redis is no error: the other instances are told when it is back.
-func (g *Gateway) Invalidate(ctx context.Context, tags ...string) error {
-	_, err := g.Purge(ctx, Purge{Tags: tags})
-	return err
-}
-
-// Expire is Invalidate that leaves the copies usable as stale ones.
-func (g *Gateway) Expire(ctx context.Context, tags ...string) error {
-	if g.closed.Load() {
-		return ErrShutdown
-	}
-	g.cache.Invalidate(ctx, responsecache.Change{StaleTags: tags})
-	return nil
-}
-
-// Purge names cached copies to remove.
-type Purge struct {
-	Tags []string `json:"tags,omitempty"`
-	// URLs are paths or whole URLs. Each stands for its path, with every host and query.
-	URLs []string `json:"urls,omitempty"`
-	// Routes are names of routes.
-	Routes []string `json:"routes,omitempty"`
-}
-
-// Purge removes copies from this instance at once. fleetWide is false if Redis
-// is away; the other instances then follow when it is back.
-func (g *Gateway) Purge(ctx context.Context, what Purge) (fleetWide bool, err error) {
-	if g.closed.Load() {
-		return false, ErrShutdown
-	}
-	change := responsecache.Change{Tags: what.Tags, Routes: what.Routes}
-	for _, text := range what.URLs {
-		u, err := url.ParseRequestURI(text)
-		if err != nil || u.Opaque != "" {
-			return false, fmt.Errorf("gateway: %q is neither a URL nor a path that starts with /", text)
-		}
-		change.Paths = append(change.Paths, cmp.Or(u.EscapedPath(), "/"))
-	}
-	for _, name := range what.Routes {
-		if !g.hasRoute(name) {
-			return false, fmt.Errorf("gateway: no route is named %q", name)
-		}
-	}
-	return g.cache.Invalidate(ctx, change), nil
 }

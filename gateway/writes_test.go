@@ -57,6 +57,8 @@ var writeScenarios = []scenario{{
 		s.do("PUT /p/1", "Do: 500").is(500)
 		s.do("/p/1").says("call 7")
 		s.do("PUT /p/1", "Do: panic")
+		s.do("/p/1", "Do: 500").says("call 7").degraded("backend-error")
+		s.do("PUT /p/1")
 		s.do("/p/1", "Do: 500").is(500) // not even as stale
 		s.do("/p/2").says("call 2")
 	},
@@ -110,6 +112,9 @@ var writeScenarios = []scenario{{
 	run: func(s *site) {
 		s.do("/p/1")
 		s.start("PUT /p/1", "Take: 1h").hangUp()
+		if s.proxied {
+			time.Sleep(1001 * time.Millisecond) // its call runs on to the timeout
+		}
 		s.do("/p/1").says("call 3")
 		s.refillsAfter(10 * time.Second)
 	},

@@ -1,7 +1,9 @@
 package admin
 
 import (
+	"slices"
 	"strconv"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/puzpuzpuz/xsync/v4"
@@ -38,7 +40,7 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	s, status := scrape{out}, c.tally.sweep()
 	s.instance(status)
 	for _, b := range status.Backends {
-		s.backend(b)
+		s.backend(b, status.Routes)
 	}
 	for _, r := range status.Routes {
 		s.value(routeOff, oneIf(r.Off), r.Name)
@@ -75,7 +77,7 @@ func (s scrape) instance(status gateway.Status) {
 	}
 }
 
-func (s scrape) backend(b gateway.BackendStatus) {
+func (s scrape) backend(b gateway.BackendStatus, routes []gateway.RouteStatus) {
 	s.value(backendInFlight, float64(b.InFlight), b.Name)
 	s.value(backendWaiting, float64(b.Waiting), b.Name)
 	s.value(backendFailures, float64(b.Failures), b.Name)
@@ -90,26 +92,41 @@ func (s scrape) backend(b gateway.BackendStatus) {
 			s.value(breakerState, oneIf(b.Breaker == state.String()), b.Name, state.String())
 		}
 	}
-	buckets := map[float64]uint64{}
-	for bound, calls := range b.Within {
-		buckets[bound.Seconds()] = calls
+	s.gates(b.Name, false, b.Limit, b.Resting, b.HeldBack, routes)
+	if would := b.Shadow; would != nil {
+		s.gates(b.Name, true, would.Limit, would.Resting, would.HeldBack, routes)
 	}
-	s.send(prometheus.NewConstHistogram(backendDuration.desc, b.Calls, b.Spent.Seconds(), buckets, b.Name))
+	s.histogram(backendDuration, b.Calls, b.Spent.Seconds(), b.Within, b.Name)
+}
+
+func (s scrape) gates(backend string, shadow bool, limit int, resting []string, heldBack []gateway.HeldBack, routes []gateway.RouteStatus) {
+	inShadow := strconv.FormatBool(shadow)
+	if limit > 0 {
+		s.value(backendLimit, float64(limit), backend, inShadow)
+	}
+	s.value(callersHeldBack, float64(len(heldBack)), backend, inShadow)
+	for _, r := range routes {
+		if rests := slices.Contains(resting, r.Name); rests || r.Backend == backend { // another's route can call it through a guard
+			s.value(routeResting, oneIf(rests), r.Name, backend, inShadow)
+		}
+	}
 }
 
 func (s scrape) requests(route string, rt *routeTally) {
 	for _, one := range rt.all() {
 		s.value(requests, float64(one.count.Load()), route, one.backend, string(one.outcome), string(one.reason), one.limit, strconv.FormatBool(one.shadow))
 	}
-	var count uint64
+	count, within := rt.took.Read()
+	s.histogram(requestDuration, count, rt.took.Sum.Seconds(), within, route)
+	s.value(requestWait, rt.waited.Seconds(), route)
+}
+
+func (s scrape) histogram(m *metric, count uint64, sum float64, within map[time.Duration]uint64, label string) {
 	buckets := map[float64]uint64{}
-	for i := range rt.within {
-		if count += rt.within[i].Load(); i < len(durationBounds) {
-			buckets[durationBounds[i].Seconds()] = count
-		}
+	for bound, n := range within {
+		buckets[bound.Seconds()] = n
 	}
-	s.send(prometheus.NewConstHistogram(requestDuration.desc, count, rt.spent.total(), buckets, route))
-	s.value(requestWait, rt.waited.total(), route)
+	s.send(prometheus.NewConstHistogram(m.desc, count, sum, buckets, label))
 }
 
 func (s scrape) value(m *metric, value float64, labelValues ...string) {

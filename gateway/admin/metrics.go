@@ -8,16 +8,19 @@ import (
 
 var (
 	requests        = counter("requests_total", "Finished requests, by what the client got.", "route", "backend", "outcome", "reason", "limit", "shadow")
-	requestDuration = histogram("request_duration_seconds", "Time from a request's arrival to the end of its response.", "route")
+	requestDuration = distribution("request_duration_seconds", "Time from a request's arrival to the end of its response.", "route")
 	requestWait     = counter("request_wait_seconds_total", "Time that requests spent in the lines of limits and backends.", "route")
 	routeOff        = gauge("route_off", "1 while a control keeps the route from its handler.", "route")
 
-	backendDuration    = histogram("backend_call_duration_seconds", "Time that calls to the backend took.", "backend")
+	backendDuration    = distribution("backend_call_duration_seconds", "Time that calls to the backend took.", "backend")
 	backendFailures    = counter("backend_failures_total", "Calls to the backend that failed.", "backend")
 	backendInFlight    = gauge("backend_in_flight", "Calls to the backend under way.", "backend")
 	backendConcurrency = gauge("backend_concurrency", "The configured bound on calls under way.", "backend")
 	backendWaiting     = gauge("backend_waiting", "Requests in line for the backend.", "backend")
 	backendQueueSize   = gauge("backend_queue_size", "The configured bound on the line.", "backend")
+	backendLimit       = gauge("backend_limit", "The bound on calls under way that is in force now.", "backend", "shadow")
+	callersHeldBack    = gauge("backend_callers_held_back", "Callers that are held back so that others get their share.", "backend", "shadow")
+	routeResting       = gauge("route_resting", "1 while the breaker refuses this route alone.", "route", "backend", "shadow")
 	breakerState       = gauge("breaker_state", "1 for the state that the breaker is in.", "backend", "state")
 
 	redisUp       = gauge("redis_up", "1 while every Redis server in use answers and takes writes.")
@@ -39,6 +42,7 @@ var (
 var metrics = []*metric{
 	requests, requestDuration, requestWait, routeOff,
 	backendDuration, backendFailures, backendInFlight, backendConcurrency, backendWaiting, backendQueueSize, breakerState,
+	backendLimit, callersHeldBack, routeResting,
 	redisUp, redisHearing, redisCalls, redisFailures, fleetSize,
 	cacheEntries, cacheBytes, invalidationsOwed, filterComplete, filterIDs,
 	controlsInForce, ready,
@@ -62,7 +66,7 @@ func gauge(name, help string, labels ...string) *metric {
 	return newMetric(prometheus.GaugeValue, name, help, labels)
 }
 
-func histogram(name, help string, labels ...string) *metric {
+func distribution(name, help string, labels ...string) *metric {
 	return newMetric(prometheus.UntypedValue, name, help, labels)
 }
 

@@ -5,21 +5,15 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/gateway/internal/histogram"
 )
 
 // sweepEvery bounds what removed routes can hold while nobody reads the counts.
 const sweepEvery = 1024
-
-var durationBounds = [...]time.Duration{
-	time.Millisecond, 5 * time.Millisecond, 10 * time.Millisecond, 25 * time.Millisecond, 50 * time.Millisecond,
-	100 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond,
-	time.Second, 2500 * time.Millisecond, 5 * time.Second, 10 * time.Second,
-}
 
 // tally counts events. It takes a lock or allocates only for the first event of a series.
 type tally struct {
@@ -31,9 +25,8 @@ type tally struct {
 type routeTally struct {
 	mu     sync.Mutex                // orders changes to series
 	series atomic.Pointer[[]*series] // replaced, never changed; short enough to scan
-	within [len(durationBounds) + 1]atomic.Uint64
-	spent  seconds
-	waited seconds
+	took   histogram.Histogram
+	waited histogram.Sum
 }
 
 type series struct {
@@ -48,17 +41,6 @@ type labels struct {
 	limit   string
 	backend string
 }
-
-// seconds sums microseconds: nanoseconds would overflow within months on a busy route.
-type seconds struct{ micros atomic.Int64 }
-
-func (s *seconds) add(d time.Duration) {
-	if d > 0 {
-		s.micros.Add((d + time.Microsecond/2).Microseconds())
-	}
-}
-
-func (s *seconds) total() float64 { return float64(s.micros.Load()) / 1e6 }
 
 func (t *tally) record(_ *http.Request, e gateway.Event) {
 	rt, ok := t.routes.Load(e.Route)
@@ -77,13 +59,8 @@ func (t *tally) record(_ *http.Request, e gateway.Event) {
 	}
 	s.count.Add(1)
 
-	bucket := 0
-	for bucket < len(durationBounds) && e.Duration > durationBounds[bucket] {
-		bucket++
-	}
-	rt.within[bucket].Add(1)
-	rt.spent.add(e.Duration)
-	rt.waited.add(e.Waited)
+	rt.took.Add(e.Duration)
+	rt.waited.Add(e.Waited)
 }
 
 func (rt *routeTally) all() []*series { return *rt.series.Load() }

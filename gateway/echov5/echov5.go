@@ -7,7 +7,6 @@ package echov5
 
 import (
 	"iter"
-	"net/http"
 
 	"github.com/labstack/echo/v5"
 
@@ -16,13 +15,15 @@ import (
 )
 
 // Middleware applies the config's route for the template that Echo matched.
-// It renders a handler's error itself, in order to see the status, so outer
-// middleware gets nil; the error is in gateway.Event.
+// It renders a handler's error itself, in order to see the status, and then
+// returns it for outer middleware to log. Whatever is written for that error
+// afterwards is dropped.
 func Middleware(gw *gateway.Gateway) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) error {
-			if gw.Serve(c.Response(), c.Request(), &request{c: c, next: next}) {
-				return nil
+			q := route(c, next)
+			if gw.Serve(c.Response(), c.Request(), q) {
+				return q.finish()
 			}
 			return next(c)
 		}
@@ -34,7 +35,7 @@ func Middleware(gw *gateway.Gateway) echo.MiddlewareFunc {
 func Limits(gw *gateway.Gateway) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) error {
-			admitted := gw.ServeLimits(c.Response(), c.Request(), &request{c: c})
+			admitted := gw.ServeLimits(c.Response(), c.Request(), route(c, nil))
 			if admitted == nil {
 				return nil
 			}
@@ -50,7 +51,11 @@ func Route(gw *gateway.Gateway, route gateway.Route) echo.MiddlewareFunc {
 	attached := gw.Attach(route)
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) error {
-			return attached.Serve(c.Response(), c.Request(), &request{c: c, next: next})
+			q := &request{c: c, routed: c, next: next}
+			if err := attached.Serve(c.Response(), c.Request(), q); err != nil {
+				return err
+			}
+			return q.finish()
 		}
 	}
 }
@@ -72,32 +77,4 @@ func routes(e *echo.Echo) iter.Seq2[string, string] {
 			}
 		}
 	}
-}
-
-// request implements gateway.Adapter.
-type request struct {
-	c    *echo.Context
-	next echo.HandlerFunc
-}
-
-func (q *request) Template() string                  { return q.c.Path() }
-func (q *request) Param(name string) string          { return echoroute.Param(q.c.Request(), q.c.Param(name)) }
-func (q *request) Routes() iter.Seq2[string, string] { return routes(q.c.Echo()) }
-
-// Next gives the handler a Response of its own, so that the one which outer
-// middleware holds records only what the client gets.
-func (q *request) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error) {
-	c := q.c
-	defer c.SetRequest(c.Request())
-	defer c.SetResponse(c.Response())
-	own := echo.NewResponse(w, c.Logger())
-	own.Status = http.StatusOK
-	c.SetRequest(r)
-	c.SetResponse(own)
-
-	if err = q.next(c); err != nil {
-		cutOff = own.Committed
-		c.Echo().HTTPErrorHandler(c, err)
-	}
-	return cutOff, err
 }

@@ -1,4 +1,4 @@
-// Package echoroute reads what the routers of Echo v4 and v5 report.
+// Package echoroute holds what the adapters for Echo v4 and v5 share.
 package echoroute
 
 import (

@@ -1,4 +1,5 @@
-package gateway
+// Package redisclient makes the go-redis client that a config describes.
+package redisclient
 
 import (
 	"cmp"
@@ -12,14 +13,31 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// newClient returns a client that has not connected yet, or nil if r names no server.
+// Config holds one of URL, Sentinel and Cluster. Its fields are those of gateway.Redis.
+type Config struct {
+	URL      string
+	Sentinel *Sentinel
+	Cluster  []string
+	TLS      *TLS
+	Timeout  time.Duration
+
+	Username, Password, SentinelPassword string
+}
+
+// Sentinel is gateway.Sentinel.
+type Sentinel struct {
+	Master string
+	Addrs  []string
+}
+
+// TLS is gateway.TLS.
+type TLS struct{ CAFile, CertFile, KeyFile, ServerName string }
+
+// New returns a client that has not connected yet.
 //
 // It never retries, since a repeated script would charge twice, and it fails
 // fast: finding out that Redis is back is the link's job.
-func (r *Redis) newClient() (redis.UniversalClient, error) {
-	if r == nil || r.URL == "" && r.Sentinel == nil && len(r.Cluster) == 0 {
-		return nil, nil
-	}
+func New(r Config) (redis.UniversalClient, error) {
 	tlsConfig, err := r.TLS.load()
 	if err != nil {
 		return nil, err

@@ -1,0 +1,87 @@
+package echov4
+
+import (
+	"iter"
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/snowshed/snowshed/gateway/internal/echoroute"
+	"github.com/snowshed/snowshed/gateway/internal/invoke"
+)
+
+// request implements gateway.Adapter.
+type request struct {
+	c      echo.Context
+	routed echo.Context // holds the template and the parameters
+	next   echo.HandlerFunc
+
+	// These are the handler's.
+	err    error
+	cutOff bool
+}
+
+// route asks Echo's router itself if that has not run yet, as under e.Pre.
+func route(c echo.Context, next echo.HandlerFunc) *request {
+	q := &request{c: c, routed: c, next: next}
+	if c.Path() == "" {
+		e, r := c.Echo(), c.Request()
+		router, hosted := e.Routers()[r.Host]
+		if !hosted {
+			router = e.Router()
+		}
+		q.routed = e.NewContext(r, nil)
+		router.Find(r.Method, echo.GetPath(r), q.routed)
+	}
+	return q
+}
+
+func (q *request) Template() string                  { return q.routed.Path() }
+func (q *request) Routes() iter.Seq2[string, string] { return routes(q.c.Echo()) }
+
+func (q *request) Param(name string) string {
+	return echoroute.Param(q.c.Request(), q.routed.Param(name))
+}
+
+// Next gives the handler a Response of its own, so that the one which outer
+// middleware holds records only what the client gets.
+func (q *request) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error) {
+	c := q.c
+	defer c.SetRequest(c.Request())
+	defer c.SetResponse(c.Response())
+	own := newResponse(c, w)
+	c.SetRequest(r)
+
+	var recovered error
+	if invoke.Stores(w) {
+		recovered, err = watchRecover(c, q.next)
+	} else {
+		err = q.next(c)
+	}
+	inner, rendered := c.Response().Writer.(*echoroute.Answered) // by a mount inside this one
+	switch {
+	case err == nil && recovered != nil:
+		return true, recovered
+	case err == nil:
+		return false, echoroute.Expired(r, c.Request())
+	case rendered:
+		cutOff = inner.CutOff
+	case own.begun():
+		cutOff = true
+	default:
+		c.Error(err)
+	}
+	q.err, q.cutOff = err, cutOff
+	return cutOff, err
+}
+
+// finish returns the handler's error, for which the client has had its answer.
+func (q *request) finish() error {
+	if q.err != nil {
+		sent := q.c.Response()
+		answered := echo.NewResponse(&echoroute.Answered{Headers: sent.Header(), CutOff: q.cutOff}, q.c.Echo())
+		answered.Status, answered.Size, answered.Committed = sent.Status, sent.Size, true
+		q.c.SetResponse(answered)
+	}
+	return q.err
+}

@@ -1,0 +1,82 @@
+package echov4
+
+import (
+	"bufio"
+	"net"
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/snowshed/snowshed/internal/httpx"
+)
+
+// Echo v4's Response takes a 1xx for the final status, and ignores the one that follows.
+
+// client is the outer Response, with a 1xx sent past it.
+type client struct{ *echo.Response }
+
+func (c client) WriteHeader(status int) {
+	if httpx.IsInterim(status) {
+		c.Writer.WriteHeader(status)
+		return
+	}
+	c.Response.WriteHeader(status)
+}
+
+// response is the handler's Response, and the writer beneath it that reopens it after a 1xx.
+type response struct {
+	own  echo.Response
+	c    echo.Context
+	to   http.ResponseWriter
+	sent bool // a final status has been written
+	// hinted is the Response that a 1xx has left committed.
+	hinted *echo.Response
+}
+
+func newResponse(c echo.Context, to http.ResponseWriter) *response {
+	w := &response{c: c, to: to}
+	w.own = *echo.NewResponse(w, c.Echo())
+	w.own.Status = http.StatusOK
+	c.SetResponse(&w.own)
+	return w
+}
+
+func (w *response) begun() bool { return w.sent || w.c.Response().Committed }
+
+// Header is nearly always called before a status is written, which makes it
+// the place to reopen a Response for a handler that has kept it.
+func (w *response) Header() http.Header {
+	if old := w.hinted; old != nil && old.Committed && !w.sent {
+		old.Status, old.Committed, w.hinted = http.StatusOK, false, nil
+	}
+	return w.to.Header()
+}
+
+func (w *response) WriteHeader(status int) {
+	if !httpx.IsInterim(status) {
+		w.sent = true
+	} else if old := w.c.Response(); old.Status == status { // it is marked as committed once this returns
+		reopened := *old
+		reopened.Status, w.hinted = http.StatusOK, old
+		w.c.SetResponse(&reopened)
+	}
+	w.to.WriteHeader(status)
+}
+
+func (w *response) Write(p []byte) (int, error) {
+	w.sent = true
+	return w.to.Write(p)
+}
+
+func (w *response) Flush() {
+	w.sent = true
+	_ = http.NewResponseController(w.to).Flush() // a failure shows in the next Write
+}
+
+func (w *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(w.to).Hijack()
+	w.sent = w.sent || err == nil
+	return conn, buffered, err
+}
+
+func (w *response) Unwrap() http.ResponseWriter { return w.to }

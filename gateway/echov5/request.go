@@ -1,0 +1,86 @@
+package echov5
+
+import (
+	"iter"
+	"net/http"
+
+	"github.com/labstack/echo/v5"
+
+	"github.com/snowshed/snowshed/gateway/internal/echoroute"
+)
+
+// request implements gateway.Adapter.
+type request struct {
+	c      *echo.Context
+	routed *echo.Context // holds the template and the parameters
+	next   echo.HandlerFunc
+
+	// These are the handler's.
+	err    error
+	cutOff bool
+}
+
+// route asks Echo's router itself if that has not run yet, as under e.Pre.
+func route(c *echo.Context, next echo.HandlerFunc) *request {
+	q := &request{c: c, routed: c, next: next}
+	if c.Path() == "" {
+		q.routed = c.Echo().NewContext(c.Request(), nil)
+		c.Echo().Router().Route(q.routed)
+	}
+	return q
+}
+
+func (q *request) Template() string                  { return q.routed.Path() }
+func (q *request) Routes() iter.Seq2[string, string] { return routes(q.c.Echo()) }
+
+func (q *request) Param(name string) string {
+	return echoroute.Param(q.c.Request(), q.routed.Param(name))
+}
+
+// Next gives the handler a Response of its own, so that the one which outer
+// middleware holds records only what the client gets.
+func (q *request) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error) {
+	c := q.c
+	defer c.SetRequest(c.Request())
+	defer c.SetResponse(c.Response())
+	own := echo.NewResponse(w, c.Logger())
+	own.Status = http.StatusOK
+	c.SetRequest(r)
+	c.SetResponse(own)
+
+	if err = q.next(c); err == nil {
+		return false, echoroute.Expired(r, c.Request())
+	}
+	if inner := answeredInside(c); inner != nil {
+		cutOff = inner.CutOff
+	} else if cutOff = own.Committed; !cutOff {
+		c.Echo().HTTPErrorHandler(c, err)
+	}
+	q.err, q.cutOff = err, cutOff
+	return cutOff, err
+}
+
+// answeredInside returns nil unless a mount inside this one has rendered the error.
+func answeredInside(c *echo.Context) *echoroute.Answered {
+	response, err := echo.UnwrapResponse(c.Response())
+	if err != nil {
+		return nil
+	}
+	answered, _ := response.ResponseWriter.(*echoroute.Answered)
+	return answered
+}
+
+// finish returns the handler's error, for which the client has had its answer.
+func (q *request) finish() error {
+	if q.err == nil {
+		return nil
+	}
+	c := q.c
+	answered := echo.NewResponse(&echoroute.Answered{Headers: c.Response().Header(), CutOff: q.cutOff}, c.Logger())
+	if sent, err := echo.UnwrapResponse(c.Response()); err == nil {
+		answered.Status, answered.Size = sent.Status, sent.Size
+	}
+	answered.Committed = true
+	c.SetResponse(answered)
+	return q.err
+}

@@ -1,0 +1,68 @@
+// Package client says who a request comes from: its address, its identity,
+// and the values that a config can name, such as "header:X-Api-Key".
+package client
+
+import (
+	"context"
+
+	"github.com/snowshed/snowshed/queue"
+)
+
+// Identity has the fields of gateway.Identity.
+type Identity struct {
+	ID       string
+	Plan     string
+	Priority queue.Priority
+}
+
+// identified is a context that holds an Identity, and its key ready made.
+type identified struct {
+	context.Context
+	who Identity
+	key string // empty without an ID
+}
+
+type identityKey struct{}
+
+func (c *identified) Value(key any) any {
+	if key == (identityKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+var anonymous = &identified{}
+
+// WithIdentity returns a context that holds who.
+func WithIdentity(ctx context.Context, who Identity) context.Context {
+	c := &identified{Context: ctx, who: who}
+	if who.ID != "" {
+		c.key = ValueKey(who.ID)
+	}
+	return c
+}
+
+func identify(ctx context.Context) *identified {
+	if c, ok := ctx.Value(identityKey{}).(*identified); ok {
+		return c
+	}
+	return anonymous
+}
+
+// IdentityOf returns the identity in ctx, or the zero one.
+func IdentityOf(ctx context.Context) Identity { return identify(ctx).who }
+
+// IdentityKey returns the key of the identity in ctx, or "".
+func IdentityKey(ctx context.Context) string { return identify(ctx).key }
+
+// Prioritize applies the caller's priority to that of a route: High and
+// Critical raise it to their own, and Low lowers it by one step.
+func (who Identity) Prioritize(route queue.Priority) queue.Priority {
+	switch {
+	case who.Priority > queue.Normal:
+		return min(max(route, who.Priority), queue.Critical)
+	case who.Priority < queue.Normal:
+		return max(route-1, queue.Low)
+	}
+	return route
+}

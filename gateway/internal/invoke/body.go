@@ -1,0 +1,134 @@
+package invoke
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+)
+
+// watchedBody is a request body whose slowness or failure is the client's doing.
+type watchedBody struct {
+	io.ReadCloser
+	call *Call
+}
+
+// enter reports false after the timeout.
+func (b *watchedBody) enter() bool {
+	c := b.call
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.timedOut {
+		return false
+	}
+	c.enterClient(&c.reads)
+	return true
+}
+
+// leave returns once the call has its slot again.
+func (b *watchedBody) leave(failed bool) error {
+	c := b.call
+	c.mu.Lock()
+	c.leaveClient(&c.reads)
+	c.clientFailed = c.clientFailed || failed
+	resumes := c.paused && !c.withClient() && !c.stopped && !failed
+	c.paused = c.paused && !resumes
+	c.mu.Unlock()
+	if !resumes {
+		return nil
+	}
+	began := time.Now()
+	err := c.hooks.Resume(&c.ctx)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.waited += time.Since(began)
+	return err
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	if !b.enter() {
+		return 0, context.DeadlineExceeded
+	}
+	n, err := b.ReadCloser.Read(p)
+	if refused := b.leave(err != nil && err != io.EOF && !errors.Is(err, http.ErrBodyReadAfterClose)); refused != nil {
+		return 0, refused
+	}
+	return n, err
+}
+
+// Close waits for the rest of the body. After the timeout that is left to the server.
+func (b *watchedBody) Close() error {
+	if !b.enter() {
+		return nil
+	}
+	err := b.ReadCloser.Close()
+	return errors.Join(err, b.leave(false))
+}
+
+// MaxEarlyBody is the largest body that is read before its handler asks for it.
+const MaxEarlyBody = 64 << 10
+
+// EarlyBody is a small request body that was read before admission, so that no
+// slot waits for it. Under HTTP/1, net/http also notices a hang-up only once
+// the body has been read. It must not be copied.
+type EarlyBody struct {
+	original io.ReadCloser
+	limited  io.LimitedReader
+	buffer   *bytes.Buffer // nil once it has all been read
+	err      error         // what ended the early read, or nil if there may be more
+}
+
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// Fill reads r's body if it is small, and puts b in its place. It reports false if that took
+// longer than timeout. The handler gets any other error when it reads that far.
+func (b *EarlyBody) Fill(w http.ResponseWriter, r *http.Request, timeout time.Duration) (inTime bool) {
+	if r.ContentLength <= 0 || r.ContentLength > MaxEarlyBody || len(r.Header["Expect"]) > 0 || r.Body == nil {
+		return true
+	}
+	switch body := r.Body.(type) {
+	case *EarlyBody:
+		return !errors.Is(body.err, os.ErrDeadlineExceeded)
+	case *watchedBody: // an enclosing call bounds the read
+		return true
+	}
+	conn := http.NewResponseController(w)
+	if b.original != nil || conn.SetReadDeadline(time.Now().Add(timeout)) != nil {
+		return true // it has been read and wrapped since, or nothing would bound the read
+	}
+	b.original, b.buffer = r.Body, buffers.Get().(*bytes.Buffer)
+	b.limited = io.LimitedReader{R: r.Body, N: MaxEarlyBody + 1} // outer middleware may have made it longer
+	if _, b.err = b.buffer.ReadFrom(&b.limited); b.err == nil && b.limited.N > 0 {
+		b.err = io.EOF
+	}
+	r.Body = b
+	if errors.Is(b.err, os.ErrDeadlineExceeded) {
+		w.Header().Set("Connection", "close") // or the rest could be taken for the next request
+		return false
+	}
+	_ = conn.SetReadDeadline(time.Time{}) // it could be set a moment ago
+	return true
+}
+
+func (b *EarlyBody) Read(p []byte) (n int, err error) {
+	if b.buffer == nil {
+		if b.err == nil {
+			return b.original.Read(p)
+		}
+		return 0, b.err
+	}
+	if n, _ = b.buffer.Read(p); b.buffer.Len() > 0 {
+		return n, nil
+	}
+	b.buffer.Reset()
+	buffers.Put(b.buffer)
+	b.buffer = nil
+	return n, b.err
+}
+
+// Close closes the original body.
+func (b *EarlyBody) Close() error { return b.original.Close() }

@@ -1,0 +1,209 @@
+package invoke
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+const (
+	// slowClientAfter is how long a call waits for its client, in all, before it is paused.
+	slowClientAfter = 10 * time.Millisecond
+	// returnGrace is how long a handler gets to return after its context has ended.
+	returnGrace = 20 * time.Millisecond
+	// lateWriteGrace is how long a client gets to take what is written after the timeout.
+	lateWriteGrace = time.Second
+)
+
+// clock is the part of a Call that its timer shares with the handler. Call.mu guards it.
+type clock struct {
+	timer    *time.Timer // nil without a timeout
+	deadline time.Time
+	headerAt time.Time // when the handler chose its status
+
+	stopped  bool // the call has ended, or is a stream
+	timedOut bool
+	left     error // set at the timeout, if the context had ended before
+	written  bool  // some of the final response has been passed on
+	replaced bool  // Hooks.Overdue has taken the client over
+
+	// A proxy reads the body, closes it and writes from different goroutines.
+	reads, writes int
+	waitingSince  time.Time
+	waited        time.Duration // for the client, until waitingSince
+	clientFailed  bool
+	watching      bool // the timer is set to look for a slow client
+	slow, paused  bool
+}
+
+// tick runs at the deadline, after the grace that follows it, and when the client may have become slow.
+func (c *Call) tick() {
+	c.mu.Lock()
+	var answer func()
+	switch now := time.Now(); {
+	case c.stopped:
+	case c.timedOut:
+		answer = c.takeOver(now)
+	case !c.expireIfDue(now):
+		c.watchClient(now)
+	}
+	c.mu.Unlock()
+	if answer != nil {
+		defer c.answering.Done()
+		answer()
+	}
+}
+
+// stopClock returns the part of the Result that the clock knows.
+func (c *Call) stopClock() (res Result, replaced bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	c.expireIfDue(now) // a driver that set the deadline on its socket can wake before the timer does
+	res = c.resultAt(now)
+	c.stopped = true
+	switch {
+	case c.timer == nil:
+		res.Left = c.ctx.parent.Err()
+	case !c.timedOut:
+		res.Left = c.ctx.end(context.Canceled)
+	}
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+	return res, c.replaced
+}
+
+// noteHeader reports whether the call's own deadline has passed. A stream stops the clock.
+func (c *Call) noteHeader(streaming bool) Result {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.headerAt = time.Now()
+	c.expireIfDue(c.headerAt)
+	if streaming && !c.timedOut {
+		c.stopped = true
+		c.ctx.lift()
+	}
+	return c.resultAt(c.headerAt)
+}
+
+// The methods below need c.mu.
+
+func (c *Call) resultAt(now time.Time) Result {
+	res := Result{TimedOut: c.timedOut, Left: c.left, Away: c.waitedAt(now), ClientFault: c.clientFailed}
+	if c.flowing() {
+		res.Away = max(res.Away, now.Sub(c.headerAt))
+	}
+	return res
+}
+
+func (c *Call) flowing() bool { return c.plan.IdleTimeout > 0 && !c.headerAt.IsZero() }
+
+func (c *Call) withClient() bool { return c.reads+c.writes > 0 }
+
+func (c *Call) waitedAt(now time.Time) time.Duration {
+	if c.withClient() {
+		return c.waited + now.Sub(c.waitingSince)
+	}
+	return c.waited
+}
+
+func (c *Call) expireIfDue(now time.Time) bool {
+	if c.timer == nil || c.stopped || c.timedOut || now.Before(c.deadline) {
+		return c.timedOut
+	}
+	if c.flowing() {
+		c.clientFailed = c.clientFailed || c.writes > 0
+	} else if c.waitedAt(now) > now.Sub(c.began)/2 {
+		c.clientFailed = true
+	}
+	c.timedOut, c.left = true, c.ctx.Err()
+	c.hooks.TimedOut(c.resultAt(now))
+	c.ctx.end(context.DeadlineExceeded)
+	c.breakOff(now)
+	if c.plan.Replaceable {
+		c.deadline = now.Add(returnGrace)
+		c.timer.Reset(returnGrace)
+	}
+	return true
+}
+
+func (c *Call) takeOver(now time.Time) (answer func()) {
+	// The timer may have fired for the deadline just as the handler noticed it.
+	if !c.plan.Replaceable || c.replaced || now.Before(c.deadline) || c.writes > 0 {
+		return nil
+	}
+	if answer = c.hooks.Overdue(c.written); answer != nil {
+		c.replaced = true
+		c.answering.Add(1)
+	}
+	return answer
+}
+
+// breakOff ends the reads and writes that the client is holding up. A writer
+// that has no deadlines has no socket to block on either.
+func (c *Call) breakOff(now time.Time) {
+	if c.reads > 0 {
+		_ = http.NewResponseController(c.out.to).SetReadDeadline(now)
+	}
+	if c.writes > 0 {
+		c.endWrites(now)
+	}
+}
+
+// endWrites ends reads too, since net/http drains a request's body before it sends the header.
+func (c *Call) endWrites(at time.Time) {
+	conn := http.NewResponseController(c.out.to)
+	_ = conn.SetWriteDeadline(at)
+	if c.body.ReadCloser != nil {
+		_ = conn.SetReadDeadline(at)
+	}
+}
+
+// watchClient pauses a call that is waiting for a slow client, and sets the timer for its next look.
+func (c *Call) watchClient(now time.Time) {
+	next := c.deadline.Sub(now)
+	left := slowClientAfter - c.waitedAt(now)
+	if c.watching = c.withClient() && left > 0; c.watching {
+		next = min(next, left)
+	} else if c.withClient() {
+		c.slow = true
+		c.pause(now)
+	}
+	c.timer.Reset(next)
+}
+
+func (c *Call) pause(now time.Time) {
+	if c.paused {
+		return
+	}
+	if c.paused = c.hooks.Pause(); !c.paused {
+		c.clientFailed = true
+		c.breakOff(now)
+	}
+}
+
+// enterClient starts a wait for the client, counted in c.reads or c.writes.
+func (c *Call) enterClient(count *int) {
+	now := time.Now()
+	if !c.withClient() {
+		c.waitingSince = now
+	}
+	switch *count++; {
+	case c.timer == nil || c.stopped || c.timedOut:
+	case c.slow:
+		c.pause(now)
+	case !c.watching:
+		c.watching = true
+		c.timer.Reset(min(slowClientAfter, c.deadline.Sub(now)))
+	}
+}
+
+func (c *Call) leaveClient(count *int) {
+	now := time.Now()
+	c.waited, c.waitingSince = c.waitedAt(now), now
+	*count--
+	if until := now.Add(c.plan.IdleTimeout); c.plan.IdleTimeout > 0 && !c.timedOut && until.After(c.deadline) {
+		c.deadline = until
+	}
+}

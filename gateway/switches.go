@@ -1,0 +1,121 @@
+package gateway
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/internal/controls"
+	"github.com/snowshed/snowshed/limiter"
+	"github.com/snowshed/snowshed/queue"
+)
+
+// switches are the controls in force, also in the forms that the stages read. The methods work on nil, which has none.
+type switches struct {
+	byKey  map[controlKey]Control
+	gates  admit.Switches
+	limits charge.Overrides
+}
+
+func newSwitches(entries []controls.Entry) *switches {
+	if len(entries) == 0 {
+		return nil
+	}
+	s := &switches{
+		byKey:  map[controlKey]Control{},
+		gates:  admit.Switches{RoutesOff: map[string]admit.Reason{}, ShedBelow: queue.Low, BreakersOpen: map[string]bool{}, Rates: map[string]limiter.Rate{}},
+		limits: charge.Overrides{Rates: map[string]limiter.Rate{}, Shut: map[string]bool{}},
+	}
+	for _, e := range entries {
+		kind, target, _ := strings.Cut(e.Key, " ")
+		c := Control{Kind: ControlKind(kind), Target: target, Until: e.Until}
+		// What cannot be read comes from a later release, and has no effect here.
+		if c.Kind.takesRate() {
+			c.Rate, _ = limiter.ParseRate(e.Value)
+		} else if slices.Contains(handlerReasons, Reason(e.Value)) {
+			c.Reason = Reason(e.Value)
+		}
+		s.add(c)
+	}
+	return s
+}
+
+func (s *switches) add(c Control) {
+	s.byKey[controlKey{c.Kind, c.Target}] = c
+	switch c.Kind {
+	case ControlRouteOff:
+		s.gates.RoutesOff[c.Target] = admit.Reason(cmp.Or(c.Reason, ReasonSwitch))
+	case ControlShedBelow:
+		var below queue.Priority
+		if below.UnmarshalText([]byte(c.Target)) == nil {
+			s.gates.ShedBelow = max(s.gates.ShedBelow, below)
+		}
+	case ControlBreakerOpen:
+		s.gates.BreakersOpen[c.Target] = true
+	case ControlBackendRate:
+		s.gates.Rates[c.Target] = c.Rate
+	case ControlLimit:
+		s.limits.Rates[c.Target] = c.Rate
+	case ControlLimitShut:
+		s.limits.Shut[c.Target] = true
+	}
+}
+
+func (g *Gateway) controlsChanged(entries []controls.Entry) {
+	next := newSwitches(entries)
+	old := g.switches.Swap(next)
+	for _, c := range next.list() {
+		if was := old.get(c.Kind, c.Target); was.Kind == "" || was.Rate != c.Rate || was.Until.IsZero() != c.Until.IsZero() {
+			log := g.log.With("kind", c.Kind, "target", c.Target)
+			if c.Rate.Count > 0 {
+				log = log.With("rate", c.Rate)
+			}
+			if !c.Until.IsZero() {
+				log = log.With("until", c.Until)
+			}
+			log.Warn("control set")
+		}
+	}
+	for _, c := range old.list() {
+		if !next.has(c.Kind, c.Target) {
+			g.log.Info("control ended", "kind", c.Kind, "target", c.Target)
+		}
+	}
+}
+
+func (g *Gateway) gateSwitches() *admit.Switches { return g.switches.Load().forGates() }
+
+func (s *switches) forGates() *admit.Switches {
+	if s == nil {
+		return nil
+	}
+	return &s.gates
+}
+
+func (s *switches) forLimits() *charge.Overrides {
+	if s == nil {
+		return nil
+	}
+	return &s.limits
+}
+
+func (s *switches) get(kind ControlKind, target string) Control {
+	if s == nil {
+		return Control{}
+	}
+	return s.byKey[controlKey{kind, target}]
+}
+
+func (s *switches) has(kind ControlKind, target string) bool { return s.get(kind, target).Kind != "" }
+
+func (s *switches) list() []Control {
+	if s == nil {
+		return nil
+	}
+	return slices.SortedFunc(maps.Values(s.byKey), func(a, b Control) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Target, b.Target))
+	})
+}
