@@ -1,8 +1,8 @@
 package responsecache
 
 import (
+	"math/bits"
 	"net/http"
-	"slices"
 )
 
 // fieldSet says which of the headers that matter to the cache a request has.
@@ -17,7 +17,7 @@ const (
 	hasDirectives
 	hasCondition
 	hasRange
-	hasConnection
+	hasConnection // one that may name other headers
 
 	hasSite = hasUpgrade - 1 // one bit for each of siteHeaders
 )
@@ -40,14 +40,14 @@ func (f fieldSet) has(fields fieldSet) bool { return f&fields != 0 }
 
 func fieldsOf(h http.Header) (f fieldSet) {
 	for name, values := range h {
-		if len(values) > 0 && name != "" {
-			f |= fieldOf(name)
+		if len(values) > 0 {
+			f |= fieldOf(name, values)
 		}
 	}
 	return f
 }
 
-func fieldOf(name string) fieldSet {
+func fieldOf(name string, values []string) fieldSet {
 	switch name {
 	case "Upgrade":
 		return hasUpgrade
@@ -64,12 +64,30 @@ func fieldOf(name string) fieldSet {
 	case "Range":
 		return hasRange
 	case "Connection":
+		if len(values) == 1 && (values[0] == "keep-alive" || values[0] == "close") {
+			return 0
+		}
 		return hasConnection
 	}
-	if first := name[0]; first == 'X' || first == 'F' || first == 'C' {
-		if i := slices.Index(siteHeaders[:], name); i >= 0 {
+	for rest := siteHeadersByShape[shapeOf(name)]; rest != 0; rest &= rest - 1 {
+		if i := bits.TrailingZeros32(rest); siteHeaders[i] == name {
 			return 1 << i
 		}
 	}
 	return 0
+}
+
+// siteHeadersByShape rules out most names without comparing them. It holds a bit for each of siteHeaders.
+var siteHeadersByShape = func() (table [256]uint32) {
+	for i, name := range siteHeaders {
+		table[shapeOf(name)] |= 1 << i
+	}
+	return table
+}()
+
+func shapeOf(name string) byte {
+	if name == "" {
+		return 0
+	}
+	return byte(8*len(name)) + name[len(name)-1]
 }

@@ -35,7 +35,7 @@ type Key struct {
 	Count int
 }
 
-// Add counts one request. It skips the count sooner than wait for the lock.
+// Add counts one request. It skips the count instead of waiting for the lock.
 func (s *Sketch) Add(key string) {
 	if !s.mu.TryLock() {
 		return

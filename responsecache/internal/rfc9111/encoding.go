@@ -6,6 +6,11 @@ import "strings"
 // a body in coding, which is "" for none (RFC 9110, 12.5.3). A request without
 // the header takes only that, as such clients expect.
 func Accepts(lines []string, coding string) bool {
+	if coding != "" && len(lines) > 0 { // the usual case, without parsing
+		if rest, ok := strings.CutPrefix(lines[0], coding); ok && (rest == "" || rest[0] == ',') {
+			return true
+		}
+	}
 	accepted := coding == ""
 	if accepted {
 		coding = "identity"
