@@ -10,8 +10,8 @@ import (
 // rises only on evidence: fewer calls at once were no quicker.
 type baseline struct {
 	estimate
-	checked bool    // a dip has failed to lower it much since it was last guessed
-	relief  float64 // how much dips have lowered the level lately
+	checked bool     // a dip has failed to lower it much since it was last guessed
+	relief  estimate // how much dips have lowered the level lately
 	// safeLimit is a limit at which dips were seen to help. Dips that other
 	// instances do not join never help, and must not raise the baseline without end.
 	safeLimit float64
@@ -37,7 +37,7 @@ func (t *tuner) learnUnloaded(seen estimate) {
 		b.estimate = estimate{t.level.value + math.Sqrt(t.level.variance), max(b.variance, t.level.variance)}
 	}
 	// The bound keeps the baseline from following an overload that builds up slowly.
-	if t.window.full == 0 && t.pressure < 0.2 && t.level.value < b.proven+t.margin()+t.noise/4 && b.relief < t.margin()/3 {
+	if t.window.full == 0 && t.pressure < 0.2 && t.level.value < b.proven+t.margin()+t.noise/4 && b.relief.value < t.margin()/3 {
 		b.blend(seen)
 		b.safeLimit = t.limit
 		b.checked = b.checked || t.now.Sub(t.born) > dipEvery && t.pressure < 0.01
@@ -62,7 +62,7 @@ func (t *tuner) queriesGotSlower() bool {
 	c.windows++
 	quicker, fewer := c.peak.value-t.level.value, math.Log(c.peakUsage/max(t.usage, minLimit))
 	switch {
-	case !c.trusted, excess < pExcess+doubt, fewer < pOver, quicker+doubt > pFewer*fewer:
+	case !c.trusted, c.from < pFlatU, excess < pExcess+doubt, fewer < pOver, quicker+doubt > pFewer*fewer:
 		return false
 	case c.windows < 4, t.now.Sub(c.peakAt).Seconds() < max(pFlatT, pFlatN*t.latency):
 		return false // other instances need time to make their cuts too
@@ -74,12 +74,10 @@ func (t *tuner) queriesGotSlower() bool {
 	return true
 }
 
-// yieldIfStarved lets the baseline drift up once the limit can hardly fall further.
-func (t *tuner) yieldIfStarved(elapsed float64) {
-	b := &t.baseline
-	if (t.limit == minLimit || t.limit < pStarve*t.recentLimit) && t.now.Sub(b.cuts.began).Seconds() > pYieldAfter {
-		b.value += max(t.level.value-b.value-t.margin()*pYieldM, 0) * min(elapsed/pYield, 0.5)
-	}
+// starved reports whether cuts have gone on for long without bringing the level down.
+func (t *tuner) starved() bool {
+	c := &t.baseline.cuts
+	return c.from > 0 && t.now.Sub(c.began).Seconds() > pYieldAfter && t.limit < max(c.from*pStarve, 2*minLimit)
 }
 
 // learnFromDip takes in the level seen during a dip.
@@ -89,11 +87,12 @@ func (t *tuner) learnFromDip(seen estimate, d *dip) {
 	relief, doubt := d.before.value-seen.value, seen.variance+d.before.variance
 	seen.variance += 0.001
 	if d.regular {
-		b.relief += (relief - b.relief) * 0.5 * 0.01 / (0.01 + doubt)
+		b.relief.variance = min(b.relief.variance+0.01, 0.1)
+		b.relief.blend(estimate{relief, doubt + 0.005})
 		if d.tookPart {
 			b.variance += pDrift
 		}
-		if b.relief > margin*2/3 || b.safeLimit == 0 {
+		if b.relief.value > margin*2/3 || b.safeLimit == 0 {
 			b.safeLimit = t.limit
 		}
 		b.safeLimit += min(t.limit-b.safeLimit, 0) / 4
@@ -114,9 +113,19 @@ func (t *tuner) learnFromDip(seen estimate, d *dip) {
 	b.checked = b.checked || d.tookPart
 	// A dip that begins while the level is far from its target shows little.
 	steady := d.before.value < b.value+margin+pSteady+2*math.Sqrt(d.before.variance)
-	if d.regular && d.tookPart && steady && t.limit <= pSafe*b.safeLimit {
+	switch {
+	case !d.regular, !d.tookPart:
+		return
+	case d.starved:
+		// The dip's level is what the other instances go by.
+		b.value += max(min(seen.value, d.before.value-margin*pYieldM)-b.value, 0) * 0.15 / (0.15 + seen.variance)
+		b.variance = max(b.variance, 0.01)
+	case steady && t.limit <= pSafe*b.safeLimit:
 		seen.value = min(seen.value, b.value+margin+math.Sqrt(seen.variance))
+		if pYield > 0 && d.before.value > b.value+margin {
+			b.expect(seen)
+		}
 		b.blend(seen)
-		b.proven = b.value
 	}
+	b.proven = b.value
 }

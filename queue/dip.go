@@ -20,12 +20,13 @@ type dip struct {
 	next    time.Time // when to see whether one is due
 	latency average   // of calls, in seconds, over a long time
 
-	limit    float64 // above 0 while this instance dips
-	low      float64 // what limit was
-	tookPart bool
-	windows  int      // since the last one
-	regular  bool     // it is one that every busy instance makes
-	before   estimate // the level
+	limit             float64 // above 0 while this instance dips
+	low               float64 // what limit was
+	starved, owesCall bool
+	tookPart          bool
+	windows           int      // since the last one
+	regular           bool     // it is one that every busy instance makes
+	before            estimate // the level
 
 	from, to  time.Time // calls that begin between these run mostly within the dip
 	ends, due time.Time // due is when their levels are read, and zero after that
@@ -42,6 +43,10 @@ func (d *dip) admit(now time.Time) uint32 {
 
 func (t *tuner) advanceDip(now time.Time) {
 	d := &t.dip
+	if d.owesCall && !now.Before(d.from) {
+		d.owesCall = false
+		t.credit = max(t.credit, 0)
+	}
 	if d.limit > 0 && !now.Before(d.ends) {
 		d.limit = 0
 		t.settling = d.ends.Add(duration(1.5 * t.latency))
@@ -65,11 +70,11 @@ func (t *tuner) advanceDip(now time.Time) {
 		scale *= 2
 	}
 	switch late, length := wall%(scale*dipEvery/4), scale*dipLength; {
-	case late >= length, d.windows < 2 && wall%(scale*dipEvery) != late, d.windows == 0:
+	case late >= length, d.windows < 2 && wall%(scale*dipEvery) != late:
 	case !t.baseline.checked && t.needsDip():
 		t.beginDip(now.Add(-late), length, latency, pDeep, wall%(scale*dipEvery) == late)
 	case wall%(scale*dipEvery) == late:
-		t.beginDip(now.Add(-late), length, latency, math.Exp(-pDepth*t.margin()), true)
+		t.beginDip(now.Add(-late), length, latency, math.Exp(-pDepth*t.margin()-pDepth2/math.Sqrt(max(t.limit, 0.5))), true)
 	}
 }
 
@@ -79,6 +84,8 @@ func (t *tuner) beginDip(began time.Time, length, latency time.Duration, depth f
 	d.regular, d.tookPart = regular, t.needsDip()
 	d.from, d.ends = began.Add(latency*2/3), began.Add(length)
 	d.to, d.due = d.ends.Add(-latency/2), d.ends.Add(min(3*latency, length))
+	d.starved = t.starved()
+	d.owesCall = d.starved
 	d.levels, d.before = sample{}, t.level
 	if d.tookPart {
 		d.limit = max(t.limit*depth, minLimit/2)
@@ -90,7 +97,7 @@ func (t *tuner) beginDip(began time.Time, length, latency time.Duration, depth f
 func (t *tuner) needsDip() bool {
 	atCeiling := t.limit == t.ceiling
 	switch {
-	case t.pressure < 0.3, t.window.unenforced:
+	case t.pressure < 0.3, t.window.unenforced, t.capped():
 		return false
 	case t.starting:
 		return atCeiling && !t.baseline.checked

@@ -41,6 +41,14 @@ func (a *activity) note(c *caller, now time.Time) {
 	a[0].hash, a[0].at = c.hash, now
 }
 
+func (a *activity) forget(c *caller) {
+	if a[0].hash == c.hash {
+		*a = activity{a[1]}
+	} else if a[1].hash == c.hash {
+		*a = activity{a[0]}
+	}
+}
+
 func (a *activity) besides(c *caller, now time.Time) bool {
 	other := a[0]
 	if other.hash == c.hash {
@@ -65,6 +73,8 @@ func (f *fairness) noteArrival(c call, now time.Time) {
 	f.anyone.note(c.caller, now)
 	if !f.isHeavy(c.caller) {
 		f.light[c.priority-Low].note(c.caller, now)
+	} else {
+		f.light[c.priority-Low].forget(c.caller)
 	}
 }
 
@@ -100,11 +110,10 @@ func (f *fairness) reserve(c call, limit int, canWait bool) int {
 		return 0
 	}
 	slots := used / f.scale / fadeTime.Seconds()
-	spread, most := 3.0, limit*3/4
 	if canWait {
-		spread, most = 0.5, limit/2
+		return min(max(int(math.Ceil(slots+math.Sqrt(slots)/2)), 1), limit/2)
 	}
-	return min(max(int(math.Ceil(slots+spread*math.Sqrt(slots))), 1), most)
+	return min(int(math.Ceil(slots+3*math.Sqrt(slots)+min(float64(limit)/16, 1))), limit*3/4)
 }
 
 // outweighed reports whether c's caller is light while another is heavy.

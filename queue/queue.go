@@ -242,6 +242,7 @@ func (q *Queue) lock() (now time.Time) {
 	now = time.Now()
 	q.fair.advance(now)
 	if q.tuner != nil {
+		q.tuner.cap = float64(q.cap)
 		q.tuner.advance(now, q.active)
 	}
 	return now
@@ -291,8 +292,7 @@ func (q *Queue) arrive(r Request, now time.Time) (c call, fits bool) {
 func (q *Queue) noteDemand(c call, fits bool, now time.Time) {
 	q.fair.noteArrival(c, now)
 	if q.tuner != nil {
-		// Demand that only the cap holds back is no reason to raise the limit.
-		q.tuner.noteArrival(!fits && (q.cap == 0 || float64(q.cap) >= q.tuner.limit))
+		q.tuner.noteArrival(!fits)
 	}
 }
 

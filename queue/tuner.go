@@ -21,21 +21,23 @@ const (
 // no lock and no clock. Queue calls advance before anything else.
 type tuner struct {
 	limit, ceiling float64
+	cap            float64 // Queue.cap
 	credit         float64 // slot seconds; below 0, the part of a slot rests
 	born, now      time.Time
 
-	window                window
-	settling              time.Time // calls that end before this ran under another limit
-	level                 estimate
-	noise                 float64 // the variance of one call's level
-	noiseCalls            float64
-	regrowTo, recentLimit float64
-	starting              bool          // it has seen no overload yet
-	timeout               time.Duration // of the last call that timed out
-	latency               float64       // the mean, in seconds
-	usage                 float64       // the mean number of slots in use
-	pressure              float64       // the part of recent arrivals that found no slot
-	streak                float64       // how many windows in a row have shown room to grow
+	window                                  window
+	settling                                time.Time // calls that end before this ran under another limit
+	level                                   estimate
+	noise                                   float64 // the variance of one call's level
+	noiseCalls                              float64
+	regrowTo, recentLimit, firstLimit, pace float64
+	slow                                    bool
+	starting                                bool          // it has seen no overload yet
+	timeout                                 time.Duration // of the last call that timed out
+	latency                                 float64       // the mean, in seconds
+	usage                                   float64       // the mean number of slots in use
+	pressure                                float64       // the part of recent arrivals that found no slot
+	streak                                  float64       // how many windows in a row have shown room to grow
 
 	lastQuick time.Time // when a call last ended without being slowed
 	lastMove  time.Time // when a call last began or ended
@@ -59,6 +61,8 @@ func newTuner(now time.Time, active int, cfg Config) *tuner {
 	}
 	t.limit = max(t.limit, float64(active))
 	t.level.variance = 1
+	t.baseline.relief.variance = 0.04
+	t.firstLimit = t.limit
 	t.baseline.variance = t.noise / newRouteCalls
 	t.window.reopen(now)
 	t.setCeiling(cfg.Slots)
@@ -71,6 +75,9 @@ func (t *tuner) setCeiling(slots int) {
 }
 
 func (t *tuner) setLimit(limit float64) { t.limit = min(max(limit, minLimit), t.ceiling) }
+
+// capped reports whether a cap is in force. That the backend is quick then says nothing about the limit.
+func (t *tuner) capped() bool { return t.cap > 0 && t.cap < t.limit }
 
 // slots returns the whole slots and the part of a slot that are in force.
 func (t *tuner) slots() (whole int, part float64) {
@@ -113,7 +120,7 @@ func (t *tuner) advance(now time.Time, active int) {
 	if t.windowIsOver(now) {
 		t.adjust(now)
 		t.window.reopen(now)
-	} else if t.window.full > 0 && float64(active) >= t.limit && now.Sub(t.lastMove).Seconds() > max(1, 4*t.latency, 2*t.timeout.Seconds()) {
+	} else if t.window.full > 0 && !t.capped() && float64(active) >= t.limit && now.Sub(t.lastMove).Seconds() > max(1, 4*t.latency, 2*t.timeout.Seconds()) {
 		// Calls that never end hold every slot. One more will tell whether the backend is to blame.
 		t.setLimit(max(t.limit, float64(active+1)))
 		t.lastMove = now
@@ -142,7 +149,7 @@ func (t *tuner) begin(r *route, now time.Time, active int) (tk ticket) {
 		w.running.offsets += float64(tk.offset)
 	}
 	// The first to begin, not to end: those would be the quickest.
-	if !r.mature && r.calls+r.firstRunning < t.firstCalls() {
+	if !r.mature && (r.calls+r.firstRunning < t.firstCalls() || r.firstRunning == 0) {
 		tk.first = true
 		r.firstRunning++
 	}
@@ -164,10 +171,13 @@ func (t *tuner) leave(tk *ticket, began time.Time) {
 
 func (t *tuner) end(tk ticket, r *route, took time.Duration, outcome Outcome, now time.Time) {
 	known := r.calls > 0
+	level := logLatency(took) - r.offset
 	if tk.first {
 		t.endFirstCall(r, took, outcome)
+		if pPre == 0 {
+			level = logLatency(took) - r.offset
+		}
 	}
-	level := logLatency(took) - r.offset
 	switch {
 	case outcome == TimedOut && now.Sub(t.lastQuick) > took/4:
 		t.window.timeouts++
@@ -194,7 +204,12 @@ func (t *tuner) end(tk ticket, r *route, took time.Duration, outcome Outcome, no
 }
 
 // firstCalls is how many calls set a route's first offset.
-func (t *tuner) firstCalls() float64 { return min(max(32*t.noise, newRouteCalls), 64) }
+func (t *tuner) firstCalls() float64 {
+	if t.noise > 0.5 && t.limit < pYoung*t.firstLimit && t.pressure > 0.2 && t.now.Sub(t.born) < dipEvery {
+		return min(max(128*t.noise, newRouteCalls), offsetSpan)
+	}
+	return min(max(32*t.noise, newRouteCalls), 64)
+}
 
 func (t *tuner) endFirstCall(r *route, took time.Duration, outcome Outcome) {
 	r.firstRunning--
@@ -202,6 +217,10 @@ func (t *tuner) endFirstCall(r *route, took time.Duration, outcome Outcome) {
 		return
 	}
 	load := max(t.level.value-t.baseline.value-math.Sqrt(t.level.variance+t.baseline.variance), 0)
+	if t.now.Sub(t.born) < dipEvery {
+		// The first calls may have been quick by chance. No more load can have come than more slots made.
+		load = min(load, 1.3*math.Log(max(t.limit/t.firstLimit, 1)))
+	}
 	r.calls++
 	r.offset += (logLatency(took) - t.baseline.value - load - r.offset) / r.calls
 	r.mature = r.mature || r.calls >= t.firstCalls()
@@ -239,6 +258,7 @@ func (t *tuner) stalled(now time.Time) bool {
 func (t *tuner) adjust(now time.Time) {
 	w := &t.window
 	elapsed := now.Sub(w.opened).Seconds()
+	defer func() { t.pace += (min(elapsed, 2) - t.pace) / 4 }()
 	t.dip.windows++
 	t.recentLimit = max(min(t.limit, float64(w.peak)), t.recentLimit*math.Exp(-elapsed/15))
 	t.usage = w.slotSeconds / elapsed
@@ -259,35 +279,45 @@ func (t *tuner) adjust(now time.Time) {
 	t.learnUnloaded(seen)
 	excess := seen.value - t.baseline.value - t.margin() - t.tolerance()
 	// Trust a small sample in part, but wholly in what is too large to be noise.
-	drift := pTrust * max(1, elapsed/pSlow)
+	drift := pTrust * max(1, t.pace/pSlow)
 	trust := drift / (drift + seen.variance)
 	sure := math.Copysign(max(math.Abs(excess)-2.5*math.Sqrt(seen.variance), 0), excess)
+	wasSlow := t.slow
+	t.slow = excess > 0
 	step := pGain * (trust*excess + (1-trust)*sure)
 
 	if t.starting && (seen.value > t.baseline.value+t.margin()+pExit*math.Sqrt(seen.variance) || t.level.value > t.baseline.value+t.margin()+pExit*math.Sqrt(t.level.variance)) {
 		t.starting, t.baseline.safeLimit = false, t.limit
 	}
 	switch {
+	case t.capped() && (excess < 0 || t.starting):
 	case t.limit < t.regrowTo && seen.value < t.baseline.value+t.margin():
 		t.setLimit(min(max(2*t.limit, 1), t.regrowTo))
 		if t.limit == t.regrowTo {
 			t.regrowTo = 0
 		}
 	case t.starting && !w.unenforced:
-		t.grow(math.Ln2, trust)
+		factor := 2.0
+		if t.limit >= 4*t.firstLimit && max(seen.value, t.level.value) < t.baseline.value+t.margin()/2 {
+			factor = pFast
+		}
+		t.setLimit(max(t.limit, min(factor*t.limit, 3*float64(w.peak)+8)))
 	case w.unenforced && t.level.value > t.baseline.value+t.margin():
 		// The level comes from the slots in use, not from the limit.
 		want := max(t.usage, 1) * math.Exp(t.baseline.value+t.margin()-t.level.value)
 		t.setLimit(t.limit + (want-t.limit)*trust/2)
 	case excess < 0:
 		t.grow(-step, trust)
-	case t.pressure < 0.1 && (sure == 0 || w.peak < 4):
+	case t.pressure < 0.1 && (sure == 0 || w.peak < 4 || sure < 0.5 && !wasSlow):
 		// One slow window is no reason to give up the headroom.
 	case !t.queriesGotSlower():
-		t.yieldIfStarved(elapsed)
 		t.streak = 0
 		t.regrowTo *= 0.8
-		t.setLimit(min(t.limit, float64(max(w.peak, 1))) * math.Exp(-min(step+sure/4, 1.2)))
+		from := t.limit
+		if sure > 0 || t.pressure > 0.5 {
+			from = min(from, float64(max(w.peak, 1)))
+		}
+		t.setLimit(from * math.Exp(-min(step+sure/4, 1.2)))
 		if step > 0.15 {
 			t.settling = now.Add(duration(min(w.seconds/w.levels.n, 4*t.latency)))
 		}
@@ -308,7 +338,7 @@ func (t *tuner) measure(elapsed float64) estimate {
 	t.dip.latency.add(latency/math.Exp(s.mean()), max(8, 128/s.n))
 
 	seen := estimate{s.mean(), t.noise / s.n}
-	t.level.variance += pLevel
+	t.level.variance += pLevel * max(1, 10*t.pace)
 	t.level.expect(seen)
 	t.level.blend(seen)
 	return seen
@@ -317,7 +347,7 @@ func (t *tuner) measure(elapsed float64) estimate {
 // tolerance is a further margin for an instance that turns nobody away: a cut
 // would then cost requests, and only perhaps gain speed.
 func (t *tuner) tolerance() float64 {
-	return 0.5 * max(1-max(2*t.pressure, 2*t.baseline.relief/t.margin()), 0)
+	return 0.5 * max(1-max(2*t.pressure, 2*t.baseline.relief.value/t.margin()), 0)
 }
 
 // grow raises the limit by step, and faster while the backend shows no sign of load.
@@ -336,12 +366,14 @@ func (t *tuner) grow(step, trust float64) {
 }
 
 var (
-	pM0, pM1, pMmax, pSD                                             = 0.08, 0.35, 0.5, 1.0
+	pM0, pM1, pMmax, pSD                                             = 0.1, 0.42, 0.5, 1.0
 	pTrust, pGain                                                    = 0.05, 0.4
-	pStreak, pStreak0                                                = 0.15, 1.0
+	pStreak, pStreak0                                                = 0.1, 1.0
 	pFewer, pOver, pExcess, pBack, pRoom, pFar, pSafe, pLevel, pDeep = 0.35, 0.7, 0.1, 1.0, 0.7, 1.5, 1.3, 0.002, 0.3
 	pFlatT, pFlatN, pStart, pExit, pLow                              = 0.5, 5.0, 2.0, 0.5, 2.5
-	pStarve, pYield, pSlow                                           = 0.5, 4.0, 0.2
-	pYieldAfter, pYieldM, pSteady, pStartN                           = 2.0, 0.9, 0.15, 0.1
-	pDepth, pDrift                                                   = 2.2, 0.0005
+	pStarve, pYield, pSlow                                           = 0.5, 1.0, 0.2
+	pYieldAfter, pYieldM, pSteady, pStartN                           = 3.0, 0.9, 0.15, 0.1
+	pPre, pFast, pYoung                                              = 1.0, 3.0, 2.5
+	pDepth2, pFlatU                                                  = 0.0, 1.5
+	pDepth, pDrift                                                   = 1.6, 0.0005
 )

@@ -1,0 +1,159 @@
+package queue_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/snowshed/snowshed/queue"
+)
+
+// These tests take the tuner through the whole Queue. Its scenarios are in tuner_test.go.
+
+// pool is a backend that runs 8 calls at once, and makes the others wait.
+type pool chan struct{}
+
+func newPool() pool { return make(pool, 8) }
+
+func (p pool) run(cost time.Duration) {
+	p <- struct{}{}
+	time.Sleep(cost)
+	<-p
+}
+
+func (p pool) behind(q *queue.Queue, result queue.Result) func(queue.Request, time.Duration) (time.Duration, bool) {
+	return func(r queue.Request, cost time.Duration) (time.Duration, bool) {
+		start := time.Now()
+		slot, ok := q.TryEnter(r)
+		if !ok {
+			var err error
+			if slot, err = q.Enter(context.Background(), r); err != nil {
+				return 0, false
+			}
+		}
+		p.run(cost)
+		slot.Finish(result)
+		return time.Since(start), true
+	}
+}
+
+var completed = queue.Result{Outcome: queue.Completed}
+
+func TestAdaptiveQueuesShareABackendAndHoldBackAFlood(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db, cfg := newPool(), queue.Config{Adaptive: true, Size: 64}
+		fleet := []*queue.Queue{newQueue(t, cfg), newQueue(t, cfg)}
+		flood, light := group{callers: 1, perSecond: 400, cost: 40 * ms}, group{callers: 40, perSecond: 40, cost: 40 * ms}
+		var n atomic.Int64
+		compete(func(r queue.Request, cost time.Duration) (time.Duration, bool) {
+			return db.behind(fleet[n.Add(1)%2], completed)(r, cost)
+		}, &flood, &light)
+		busy := flood.slots() + light.slots()
+		t.Logf("%.1f of 8 busy; %.3f of the light served, in a median %v", busy, light.served(), median(light.waits))
+		if busy < 7 || light.served() < 0.99 || median(light.waits) > 100*ms {
+			t.Error("want 7, 0.99 and 100ms")
+		}
+	})
+}
+
+func TestCapAndResizeKeepWhatWasLearned(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db, q := newPool(), newQueue(t, queue.Config{Adaptive: true, Size: 64})
+		load := func() { compete(db.behind(q, completed), &group{callers: 100, perSecond: 200, cost: 80 * ms}) }
+		want := func(when string, low, high int) {
+			t.Helper()
+			if limit := q.Stats().Limit; limit < low || limit > high {
+				t.Errorf("%s the limit is %d, want %d to %d", when, limit, low, high)
+			}
+		}
+		load()
+		want("under overload", 8, 16)
+		q.Cap(5)
+		load()
+		want("under a cap", 5, 5)
+		q.Cap(0)
+		want("after the cap", 8, 16)
+		_ = q.Resize(queue.Config{Adaptive: true, Slots: 100})
+		want("after Resize", 8, 16)
+		_ = q.Resize(queue.Config{Adaptive: true, Slots: 3})
+		want("under a ceiling", 3, 3)
+	})
+}
+
+func TestTimeAwayFromTheBackendIsNotOverload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, start := newQueue(t, queue.Config{Adaptive: true, Size: 64}), time.Now()
+		g := group{callers: 100, perSecond: 100, cost: 20 * ms}
+		compete(func(r queue.Request, cost time.Duration) (time.Duration, bool) {
+			slot, err := q.Enter(context.Background(), r)
+			away := time.Since(start) / 100
+			time.Sleep(cost + away)
+			slot.Pause()
+			time.Sleep(10 * away)
+			_ = slot.Resume(context.Background())
+			slot.Finish(queue.Result{Outcome: queue.Completed, Away: away})
+			return 0, err == nil
+		}, &g)
+		if limit := q.Stats().Limit; g.served() < 1 || limit < 30 {
+			t.Errorf("%.3f served, and the limit is %d; want all, and room to spare", g.served(), limit)
+		}
+	})
+}
+
+func TestObserveEstimatesTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db, q := newPool(), newQueue(t, queue.Config{Adaptive: true})
+		clients := func(n int) (unfit int64) {
+			var refusals, running atomic.Int64
+			for i := range n {
+				running.Add(1)
+				go func() {
+					defer running.Add(-1)
+					for start := time.Now(); time.Since(start) < 10*time.Second; {
+						slot, fits := q.Observe(queue.Request{})
+						if !fits {
+							refusals.Add(1)
+						}
+						db.run(time.Duration(30+i%4*10) * ms)
+						slot.Finish(completed)
+					}
+				}()
+			}
+			time.Sleep(9 * time.Second)
+			if limit := q.Stats().Limit; n > 8 && (limit < 7 || limit > 16) {
+				t.Errorf("with %d clients the limit is %d, want 7 to 16", n, limit)
+			}
+			for running.Load() > 0 {
+				time.Sleep(ms)
+			}
+			return refusals.Load()
+		}
+		if n := clients(4); n > 0 {
+			t.Errorf("%d calls would not fit in a backend that has room", n)
+		}
+		if n := clients(40); n < 1000 {
+			t.Errorf("only %d calls would not fit in an overload", n)
+		}
+	})
+}
+
+func TestStallStopsNewCallsButNotForGood(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, queue.Config{Adaptive: true})
+		compete(through(q), &group{callers: 100, perSecond: 100, cost: 20 * ms})
+		before := q.Stats().Limit
+		for range 100 { // calls that never end
+			q.TryEnter(queue.Request{Route: "20ms"})
+			time.Sleep(50 * ms)
+		}
+		if active := q.Stats().Active; active >= before {
+			t.Errorf("%d calls were let into a stalled backend, whose limit was %d", active, before)
+		}
+		g := group{callers: 100, perSecond: 100, cost: 20 * ms}
+		if compete(through(q), &g); g.served() < 0.99 {
+			t.Errorf("%.3f served beside the calls that never end", g.served())
+		}
+	})
+}
