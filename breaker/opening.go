@@ -128,10 +128,10 @@ type askers [ranks]struct {
 func (a *askers) note(rank int, now time.Duration) { a[rank].seen, a[rank].at = true, now }
 
 // holdBack returns how long a probe's place is still kept for a better call. That
-// is the first fifth of openFor, and only if a better call has asked in the last fifth.
+// is the first fifth of openFor, and only if a better call has asked in the last half.
 func (a *askers) holdBack(rank int, halfOpenAt, now, openFor time.Duration) time.Duration {
 	for _, better := range a[:rank] {
-		if better.seen && now-better.at <= openFor/5 {
+		if better.seen && now-better.at <= openFor/2 {
 			return max(halfOpenAt+openFor/5-now, 0)
 		}
 	}
