@@ -7,9 +7,36 @@ import (
 	"testing"
 )
 
+const module = "github.com/snowshed/snowshed/"
+
+func listPackages(t *testing.T, args ...string) []string {
+	out, err := exec.CommandContext(t.Context(), "go", append([]string{"list"}, args...)...).Output()
+	must(t, err)
+	return strings.Fields(string(out))
+}
+
+func TestStagesKnowNothingOfOneAnother(t *testing.T) {
+	t.Parallel()
+	const internal = module + "gateway/internal/"
+	leaves := []string{internal + "client", internal + "histogram", internal + "message", internal + "nesting"}
+	adapters := []string{internal + "echoroute", internal + "echotest"}
+	for _, stage := range listPackages(t, internal+"...") {
+		if slices.Contains(adapters, stage) {
+			continue
+		}
+		for _, dep := range listPackages(t, "-deps", stage) {
+			if strings.HasPrefix(dep, module+"gateway") && dep != stage && !slices.Contains(leaves, dep) {
+				t.Errorf("%s depends on %s", stage, dep)
+			}
+		}
+	}
+	if slices.Contains(listPackages(t, "-f", `{{join .Imports " "}}`, internal+"admit"), "net/http") {
+		t.Error("admit imports net/http")
+	}
+}
+
 func TestPackagesStandAlone(t *testing.T) {
 	t.Parallel()
-	const module = "github.com/snowshed/snowshed/"
 	stages := []string{"limiter", "queue", "breaker", "responsecache"}
 	for _, name := range append(stages, "gateway") {
 		forbidden := []string{"github.com/labstack/", "github.com/prometheus/"}
@@ -21,9 +48,7 @@ func TestPackagesStandAlone(t *testing.T) {
 				}
 			}
 		}
-		deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+name).Output()
-		must(t, err)
-		for dep := range strings.FieldsSeq(string(deps)) {
+		for _, dep := range listPackages(t, "-deps", module+name) {
 			if slices.ContainsFunc(forbidden, func(prefix string) bool { return strings.HasPrefix(dep, prefix) }) {
 				t.Errorf("%s depends on %s", name, dep)
 			}

@@ -64,7 +64,8 @@ var silent = log.New(io.Discard, "", 0)
 type scenario struct {
 	name, config string
 	adjust       func(*gateway.Config)
-	inProcess    bool // it needs the handler to be in the gateway's process
+	inProcess    bool   // it needs the handler to be in the gateway's process
+	only         string // the one mount for a long scenario that no mount could change
 	run          func(s *site)
 }
 
@@ -72,7 +73,7 @@ func runScenarios(t *testing.T, scenarios []scenario) {
 	t.Parallel()
 	for _, sc := range scenarios {
 		for mount := range mounts {
-			if sc.inProcess && mount == "proxy" {
+			if sc.inProcess && mount == "proxy" || sc.only != "" && mount != sc.only {
 				continue
 			}
 			t.Run(sc.name+"/"+mount, func(t *testing.T) {
@@ -164,7 +165,9 @@ func newSite(t *testing.T, mount string, sc scenario) *site {
 		r.RemoteAddr = cmp.Or(r.Header.Get("Peer"), "192.0.2.1:1000")
 		ctx := r.Context()
 		if user := r.Header.Get("User"); user != "" {
-			ctx = gateway.WithIdentity(ctx, gateway.Identity{ID: user, Plan: r.Header.Get("Plan")})
+			who := gateway.Identity{ID: user, Plan: r.Header.Get("Plan")}
+			_ = who.Priority.UnmarshalText([]byte(r.Header.Get("Rank"))) // normal if there is none
+			ctx = gateway.WithIdentity(ctx, who)
 		}
 		if limit, err := time.ParseDuration(r.Header.Get("Deadline")); err == nil {
 			var cancel context.CancelFunc

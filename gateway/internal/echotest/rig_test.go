@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/gateway/gatewaytest"
@@ -20,6 +21,7 @@ var versions = map[string]func(*gateway.Gateway) server{"v4": newV4, "v5": newV5
 type server interface {
 	http.Handler
 	use(...layer)
+	pre(...layer)
 	add(method, path string, h handler, layers ...layer)
 	group(prefix string, layers ...layer) addRoute
 	check() error
@@ -28,12 +30,15 @@ type server interface {
 	sentinel(status int) error
 	// afterErrorHandler extends Echo's error handler.
 	afterErrorHandler(then handler)
+	// writer is the context's Response, and beneath it the writer that it wraps.
+	writer(c echoContext) (response, beneath http.ResponseWriter)
 }
 
 // echoContext is what the contexts of both versions have in common.
 type echoContext interface {
 	Request() *http.Request
 	String(status int, body string) error
+	NoContent(status int) error
 }
 
 type (
@@ -53,8 +58,13 @@ type (
 	cors      []string
 	requestID struct{}
 	recovery  struct{}
-	keyAuth   struct{} // takes each key but "wrong" for an identity
-	logger    func(status int, err error)
+	// quietRecovery logs nothing.
+	quietRecovery struct{}
+	// ownContext gives what follows the application's own type of context, where Echo allows one.
+	ownContext struct{}
+	timeout    time.Duration
+	keyAuth    struct{} // takes each key but "wrong" for an identity
+	logger     func(status int, err error)
 )
 
 type app struct {

@@ -3,6 +3,7 @@ package echotest
 import (
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/labstack/echo/v4"
 	"github.com/labstack/echo/v4/middleware"
@@ -23,6 +24,15 @@ func newV4(gw *gateway.Gateway) server {
 }
 
 func (s v4) use(layers ...layer) { s.Use(s.build(layers)...) }
+
+func (s v4) pre(layers ...layer) { s.Pre(s.build(layers)...) }
+
+func (v4) writer(c echoContext) (response, beneath http.ResponseWriter) {
+	r := c.(echo.Context).Response()
+	return r, r.Writer
+}
+
+type appContext struct{ echo.Context }
 
 func (s v4) add(method, path string, h handler, layers ...layer) {
 	s.Add(method, path, func(c echo.Context) error { return h(c) }, s.build(layers)...)
@@ -71,6 +81,14 @@ func (s v4) middleware(l layer) echo.MiddlewareFunc {
 		return middleware.RequestID()
 	case recovery:
 		return middleware.Recover()
+	case quietRecovery:
+		return middleware.RecoverWithConfig(middleware.RecoverConfig{DisablePrintStack: true})
+	case ownContext:
+		return func(next echo.HandlerFunc) echo.HandlerFunc {
+			return func(c echo.Context) error { return next(&appContext{c}) }
+		}
+	case timeout:
+		return middleware.ContextTimeout(time.Duration(l))
 	case keyAuth:
 		return middleware.KeyAuth(func(key string, c echo.Context) (bool, error) {
 			echov4.SetIdentity(c, gateway.Identity{ID: key})

@@ -3,6 +3,7 @@ package echotest
 import (
 	"log/slog"
 	"net/http"
+	"time"
 
 	"github.com/labstack/echo/v5"
 	"github.com/labstack/echo/v5/middleware"
@@ -23,6 +24,13 @@ func newV5(gw *gateway.Gateway) server {
 }
 
 func (s v5) use(layers ...layer) { s.Use(s.build(layers)...) }
+
+func (s v5) pre(layers ...layer) { s.Pre(s.build(layers)...) }
+
+func (v5) writer(c echoContext) (response, beneath http.ResponseWriter) {
+	r, _ := echo.UnwrapResponse(c.(*echo.Context).Response())
+	return r, r.ResponseWriter
+}
 
 func (s v5) add(method, path string, h handler, layers ...layer) {
 	s.Add(method, path, func(c *echo.Context) error { return h(c) }, s.build(layers)...)
@@ -71,6 +79,12 @@ func (s v5) middleware(l layer) echo.MiddlewareFunc {
 		return middleware.RequestID()
 	case recovery:
 		return middleware.Recover()
+	case quietRecovery:
+		return middleware.RecoverWithConfig(middleware.RecoverConfig{DisablePrintStack: true})
+	case ownContext:
+		return func(next echo.HandlerFunc) echo.HandlerFunc { return next }
+	case timeout:
+		return middleware.ContextTimeout(time.Duration(l))
 	case keyAuth:
 		return middleware.KeyAuth(func(c *echo.Context, key string, _ middleware.ExtractorSource) (bool, error) {
 			echov5.SetIdentity(c, gateway.Identity{ID: key})
