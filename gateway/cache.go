@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"slices"
+	"strings"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/internal/pattern"
@@ -17,8 +19,13 @@ func (b builder) cache(rt, old *route) (*responsecache.Route, error) {
 	if cfg == nil {
 		return nil, nil
 	}
-	if reflect.DeepEqual(cfg, old.Cache) && rt.patience() == old.patience() && reflect.DeepEqual(credentials, old.policy.cfg.Credentials) {
+	if reflect.DeepEqual(cfg, old.Cache) && rt.patience() == old.patience() && reflect.DeepEqual(credentials, old.policy.cfg.Credentials) &&
+		rt.Match == old.Match && reflect.DeepEqual(rt.Exists, old.Exists) {
 		return old.cache, nil // for its hot keys: the entries would be found anyway
+	}
+	g := b.policy.gateway
+	if warning := cfg.warning(credentials); warning != "" {
+		b.later(func() { g.log.Warn(warning, "route", rt.Name) })
 	}
 	policy := responsecache.Policy{
 		Lifetime: responsecache.Lifetime{
@@ -29,12 +36,33 @@ func (b builder) cache(rt, old *route) (*responsecache.Route, error) {
 		Patience: rt.patience(),
 		Public:   cfg.Public, CredentialHeaders: credentials.Headers, CredentialCookies: credentials.Cookies,
 		Identified: func(r *http.Request) bool { return client.IdentityOf(r.Context()).ID != "" },
-		Revision:   fmt.Sprintf("%q %q", cfg.Per, cfg.Tags),
+		Revision:   fmt.Sprintf("%q", cfg.Per), TagRevision: fmt.Sprintf("%q", cfg.Tags),
+		ShareAnonymous: cfg.ShareAnonymous, CDNCacheControl: cfg.CDNCacheControl,
+		IsWarmUp:     func(r *http.Request) bool { return g.recordOf(r).warming },
+		NotFoundTags: notFoundTags(rt.Exists, rt.match),
+	}
+	for _, text := range cfg.Vary {
+		if s := client.ParseSelector(text); s.Kind == "cookie" {
+			policy.VaryCookies = append(policy.VaryCookies, s.Name)
+		} else {
+			policy.Vary = append(policy.Vary, s.Name)
+		}
 	}
 	if cfg.Per != "" {
-		policy.Per = client.ParseSelector(cfg.Per).Owner
+		per, identified := client.ParseSelector(cfg.Per), policy.Identified
+		policy.Per = per.Owner
+		policy.Identified = func(r *http.Request) bool { return identified(r) || mentions(r, per) }
 	}
-	return b.policy.gateway.cache.Route(rt.Name, policy)
+	return g.cache.Route(rt.Name, policy)
+}
+
+// mentions reports whether r has the header or cookie in any form. One that is
+// sent twice or is malformed names no owner, but its request is not anonymous.
+func mentions(r *http.Request, s client.Selector) bool {
+	if s.Kind == "cookie" {
+		return slices.ContainsFunc(r.Header["Cookie"], func(line string) bool { return strings.Contains(line, s.Name) })
+	}
+	return s.Kind == "header" && len(r.Header[s.Name]) > 0
 }
 
 func (rt *route) parseTags() error {
@@ -57,9 +85,17 @@ func (rt *route) parseTags() error {
 func (q *request) expand(tags []pattern.Tag) []string {
 	names := make([]string, len(tags))
 	for i, tag := range tags {
-		names[i] = tag.Expand(q.client.Param)
+		names[i] = tag.Expand(q.tagValue)
 	}
 	return names
+}
+
+// tagValue is what a name between a tag's braces stands for.
+func (q *request) tagValue(name string) string {
+	if slices.Contains(q.route.match.Params, name) {
+		return q.client.Param(name)
+	}
+	return client.ParseSelector(name).Value(q.client.HTTP)
 }
 
 // Tags implements responsecache.Origin.

@@ -2,11 +2,17 @@ package gateway
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/resolve"
+	"github.com/snowshed/snowshed/internal/pattern"
+	"github.com/snowshed/snowshed/internal/yamlconfig"
+	"github.com/snowshed/snowshed/responsecache"
 )
 
 // Cache says what is stored for a route, and for how long.
@@ -27,16 +33,25 @@ type Cache struct {
 	Query []string `yaml:"query"`
 	// IgnoreQuery lists query parameters left out of the key, written as in Query.
 	IgnoreQuery []string `yaml:"ignore_query"`
-	// Per keeps a copy for each identity, header:NAME or cookie:NAME.
+	// Per keeps a copy for each user, told apart by identity, header:NAME or
+	// cookie:NAME. Requests with credentials then no longer bypass the cache.
 	Per string `yaml:"per"`
 	// Public shares copies among all users, even those with credentials.
 	Public bool `yaml:"public"`
-	// Tags name what a response was made from, such as "product:{id}".
+	// Tags name what a response was made from, such as "product:{id}". They can
+	// also hold {identity} and {query:NAME}.
 	Tags []string `yaml:"tags"`
 	// MaxSize is the largest body stored. Default 1MiB.
 	MaxSize ByteSize `yaml:"max_size"`
 	// AllowNoCache lets a client's no-cache and max-age reach the backend.
 	AllowNoCache bool `yaml:"allow_no_cache"`
+	// Vary adds values to the key, each header:NAME or cookie:NAME. Unlike Per,
+	// it leaves the bypass for credentials in force.
+	Vary []string `yaml:"vary"`
+	// ShareAnonymous lets requests with no credentials share one copy on a route with Per.
+	ShareAnonymous bool `yaml:"share_anonymous"`
+	// CDNCacheControl obeys that response header though the route has a TTL. Without one it is always obeyed.
+	CDNCacheControl bool `yaml:"cdn_cache_control"`
 
 	// Storable can keep a response out of the cache, such as an empty list that a
 	// handler sends when its database fails. It must not change its arguments.
@@ -61,11 +76,69 @@ func (r *resolver) cache(at resolve.Field, c Cache, t resolve.Template) Cache {
 			r.Fail(at.Key("public"), "contradicts per: a copy is either shared by all users or kept for each; keep one")
 		}
 	}
+	if c.ShareAnonymous && c.Per == "" && !r.Unread(at.Key("per")) {
+		r.Fail(at.Key("share_anonymous"), "needs per; without it, anonymous visitors already share one copy")
+	}
+	c.Vary = resolve.Each(at.Key("vary"), c.Vary, func(at resolve.Field, text string) string { return r.vary(at, text, t) })
 	c.Tags = r.Tags(at.Key("tags"), c.Tags, t)
-	if c.MaxSize = resolve.Amount(&r.Checker, at.Key("max_size"), c.MaxSize, 1<<20); c.MaxSize > 64<<20 {
+	for i, tag := range c.Tags {
+		r.tagFitsKey(at.Key("tags").Index(i), tag, c, t)
+	}
+	if c.MaxSize = resolve.Amount(&r.Checker, at.Key("max_size"), c.MaxSize, responsecache.DefaultMaxSize); c.MaxSize > responsecache.LargestMaxSize {
 		r.Fail(at.Key("max_size"), "cannot be above 64MiB")
 	}
 	return c
+}
+
+// vary takes a bare name for a header's, as the Vary header does.
+func (r *resolver) vary(at resolve.Field, text string, t resolve.Template) string {
+	if strings.EqualFold(strings.TrimSpace(text), "identity") {
+		r.Fail(at, "to keep a copy for each identity, write per: identity")
+		return text
+	}
+	if !strings.Contains(text, ":") {
+		text = "header:" + text
+	}
+	return r.Selector(at, text, t, "header:NAME", "cookie:NAME")
+}
+
+// tagFitsKey refuses a tag that would differ among the requests that share a copy.
+func (r *resolver) tagFitsKey(at resolve.Field, text string, c Cache, t resolve.Template) {
+	tag, _ := pattern.ParseTag(text) // a mistake has been reported
+	for _, name := range tag.Params() {
+		switch parameter, isQuery := strings.CutPrefix(name, "query:"); {
+		case !t.TagSelector(name):
+		case !isQuery && c.Per != "identity":
+			r.Fail(at, "{identity} needs per: identity, or users would share a copy that has only one user's tag")
+		case isQuery && !pattern.KeepsParameter(c.Query, c.IgnoreQuery, parameter):
+			r.Fail(at, "the query parameter %q is left out of the key, so it cannot tag a copy; see query and ignore_query", yamlconfig.Clip(parameter))
+		}
+	}
+}
+
+// Warnings lists what is valid in an effective config but probably a mistake.
+// A gateway logs the same when it starts or reloads.
+func (c Config) Warnings() (warnings []string) {
+	for _, route := range c.Routes {
+		if warning := cmp.Or(route.Cache, &Cache{}).warning(c.Credentials); warning != "" {
+			warnings = append(warnings, fmt.Sprintf("route %q: %s", route.Name, warning))
+		}
+	}
+	return warnings
+}
+
+func (c *Cache) warning(credentials Credentials) string {
+	per, known := client.ParseSelector(c.Per), credentials.Cookies
+	if per.Kind == "header" {
+		known = slices.Concat([]string{"Authorization", "X-Api-Key", "Cookie"}, credentials.Headers)
+	} else if per.Kind != "cookie" || len(known) == 0 { // then every cookie is a credential
+		return ""
+	}
+	if slices.ContainsFunc(known, func(name string) bool { return strings.EqualFold(name, per.Name) }) {
+		return ""
+	}
+	return fmt.Sprintf("cache.per is %s, which is not a credential, so users who send the same value get each other's pages; "+
+		"use cache.vary to add it to the key, or list it under credentials.%ss if it does tell users apart", c.Per, per.Kind)
 }
 
 func (r *resolver) lifetimes(at resolve.Field, c Cache) Cache {

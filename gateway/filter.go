@@ -4,11 +4,14 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"net/http"
+	"slices"
 	"sync/atomic"
 
 	"github.com/snowshed/snowshed/internal/bloom"
 	"github.com/snowshed/snowshed/internal/changes"
 	"github.com/snowshed/snowshed/internal/httpx"
+	"github.com/snowshed/snowshed/internal/pattern"
 	"github.com/snowshed/snowshed/responsecache"
 )
 
@@ -68,6 +71,34 @@ func (q *request) absent(ctx context.Context) bool {
 	return rt.exists != nil && mustExist && rt.exists.Absent(ctx, q.client.Param(rt.Exists.Param))
 }
 
+// A cached 404 on a route with exists has a tag for its id, and one for any id
+// of its filter. No configured tag holds a newline.
+func anyIDTag(filterName string) string  { return "\n" + filterName }
+func idTag(filterName, id string) string { return anyIDTag(filterName) + "\n" + id }
+
+func notFoundTags(exists *Exists, match pattern.Match) func(*http.Request) []string {
+	if exists == nil {
+		return nil
+	}
+	return func(r *http.Request) []string {
+		return []string{anyIDTag(exists.Filter), idTag(exists.Filter, match.Param(r.URL.EscapedPath(), exists.Param))}
+	}
+}
+
+// maxCreatedTags keeps a bulk import from invalidating a tag for each of its ids.
+const maxCreatedTags = 64
+
+// createdTags are those of the cached 404s that new ids make wrong. An id of "" is unknown.
+func createdTags(filterName string, ids ...string) (tags []string) {
+	if len(ids) > maxCreatedTags || slices.Contains(ids, "") {
+		return []string{anyIDTag(filterName)}
+	}
+	for _, id := range ids {
+		tags = append(tags, idTag(filterName, id))
+	}
+	return tags
+}
+
 func (g *Gateway) filterNamed(name string) (*filter, error) {
 	if f := g.policy.Load().filters[name]; f != nil {
 		return f, nil
@@ -81,6 +112,7 @@ func (g *Gateway) AddIDs(ctx context.Context, filterName string, ids ...string) 
 	f, err := g.filterNamed(filterName)
 	if err == nil {
 		f.Add(ctx, ids...)
+		g.cache.Invalidate(ctx, responsecache.Change{Tags: createdTags(filterName, ids...)})
 	}
 	return err
 }
@@ -92,15 +124,20 @@ func (g *Gateway) RebuildFilter(ctx context.Context, filterName string) error {
 	if err != nil {
 		return err
 	}
+	g.cache.Invalidate(ctx, responsecache.Change{Tags: []string{anyIDTag(filterName)}})
 	return f.Rebuild(ctx)
 }
 
 // applyChange takes in what was written behind the API's back.
 func (g *Gateway) applyChange(ctx context.Context, c changes.Change) (shared bool) {
 	for name, ids := range c.Created {
-		if err := g.AddIDs(ctx, name, ids...); err != nil {
+		f, err := g.filterNamed(name)
+		if err != nil {
 			g.log.Warn("the change stream names an unknown filter", "filter", name)
+			continue
 		}
+		f.Add(ctx, ids...)
+		c.Invalidate = slices.Concat(c.Invalidate, createdTags(name, ids...))
 	}
 	return g.cache.Invalidate(ctx, responsecache.Change{Tags: c.Invalidate, StaleTags: c.Expire})
 }

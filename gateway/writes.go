@@ -31,9 +31,12 @@ func (q *request) announceWrite(status int, response http.Header, uncertain bool
 	}
 	rt := q.route
 	lateCommit := max(rt.Timeout, minLateCommit)
+	tags := q.expand(rt.invalidates)
 	if rt.creates != nil {
+		id := q.createdID(response)
+		tags = append(tags, createdTags(rt.Creates.Filter, id)...)
 		f := cmp.Or(q.gateway.policy.Load().filters[rt.Creates.Filter], rt.creates) // a reload may have replaced it
-		if id := q.createdID(response); id != "" {
+		if id != "" {
 			f.Add(q, id)
 		} else {
 			f.Distrust(q)
@@ -47,7 +50,7 @@ func (q *request) announceWrite(status int, response http.Header, uncertain bool
 	if rt.cache != nil {
 		paths = []string{q.client.HTTP.URL.EscapedPath()}
 	}
-	change := responsecache.Change{Tags: q.expand(rt.invalidates), StaleTags: q.expand(rt.expires)}
+	change := responsecache.Change{Tags: tags, StaleTags: q.expand(rt.expires)}
 	if status == 0 || status >= http.StatusBadRequest {
 		// It may not have committed, so the copies must still stand in for a backend that is down.
 		change = responsecache.Change{FailedTags: change.Tags, StaleTags: change.StaleTags, FailedPaths: paths}

@@ -145,8 +145,8 @@ func (f *fill) finish(c *capture) (*store.Value, error) {
 	if length, err := strconv.Atoi(c.own.Get("Content-Length")); err == nil && length != len(c.body) && c.status != http.StatusNoContent {
 		return nil, errCutOff
 	}
-	if isNotFound(c.status) {
-		c.tags.add(f.route.policy.NotFoundTags...)
+	if tagsFor := f.route.policy.NotFoundTags; tagsFor != nil && isNotFound(c.status) {
+		c.tags.add(tagsFor(f.request)...)
 	}
 	tags, ok := c.tags.list()
 	head := encodeHead(c.status, c.own, f.request.Header, c.storage, f.under, len(c.body))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/snowshed/snowshed/internal/pattern"
 	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
 
@@ -119,7 +120,7 @@ func (p *Policy) keptQuery(raw string) string {
 		if err != nil || strings.Contains(pair, ";") {
 			return raw // servers disagree on what this means, so nothing can be left out
 		}
-		if pair != "" && (matchesAny(p.Query, name) || len(p.Query) == 0 && !matchesAny(p.IgnoreQuery, name)) {
+		if pair != "" && pattern.KeepsParameter(p.Query, p.IgnoreQuery, name) {
 			kept = append(kept, param{name, pair})
 		}
 	}
@@ -129,11 +130,4 @@ func (p *Policy) keptQuery(raw string) string {
 		pairs[i] = k.raw
 	}
 	return strings.Join(pairs, "&")
-}
-
-func matchesAny(patterns []string, name string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		prefix, open := strings.CutSuffix(pattern, "*")
-		return name == pattern || open && strings.HasPrefix(name, prefix)
-	})
 }

@@ -91,8 +91,8 @@ type Policy struct {
 	// CDNCacheControl obeys that header (RFC 9213) though there is a TTL.
 	// Without a TTL it is always obeyed.
 	CDNCacheControl bool
-	// NotFoundTags are added to copies of a 404 or 410. It is for package gateway.
-	NotFoundTags []string
+	// NotFoundTags returns further tags for the copy of a 404 or 410. It is for package gateway.
+	NotFoundTags func(*http.Request) []string
 	// IsWarmUp reports a request that no client sent. Unless it names a site
 	// in its headers, its copy serves every site. It is for package gateway.
 	IsWarmUp func(*http.Request) bool

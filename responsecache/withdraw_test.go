@@ -78,7 +78,7 @@ func TestAWithdrawalReachesTheFleetAndSparesOtherURLs(t *testing.T) {
 
 func TestNotFoundTagsEndOnlyNotFoundCopies(t *testing.T) {
 	p := forHours
-	p.NotFoundTags = []string{"absent"}
+	p.NotFoundTags = func(*http.Request) []string { return []string{"absent"} }
 	s := newSite(t, p, thenAnswers(http.StatusNotFound))
 	s.get("/a")
 	s.get("/b")

@@ -34,6 +34,9 @@ func (c checkCommand) Run() error {
 		out.route(route)
 	}
 	out.heading(c.Config + " is valid.")
+	for _, warning := range cfg.Warnings() {
+		out.heading("Warning: " + warning)
+	}
 	if lacking := located(c.Config, proxyNeeds(cfg)); lacking != nil {
 		out.heading("Note: it suits the Go library as it is, but \"snowshed serve\" needs more:\n" + lacking.Error())
 	}
@@ -184,8 +187,9 @@ func (r *report) limit(l gateway.Limit) {
 func (r *report) cache(c gateway.Cache) {
 	r.row("cache", part("ttl", cmp.Or(span(c.TTL), "from headers only")), part("jitter", *c.Jitter),
 		part("negative_ttl", span(c.NegativeTTL)), part("slide_up_to", span(c.SlideUpTo)),
-		part("max_size", size(c.MaxSize)), flag("allow_no_cache", c.AllowNoCache))
+		part("max_size", size(c.MaxSize)), flag("allow_no_cache", c.AllowNoCache), flag("cdn_cache_control", c.CDNCacheControl))
 	r.row("cache stale", part("stale_while_revalidate", span(c.StaleWhileRevalidate)), part("stale_if_error", span(c.StaleIfError)))
-	r.row("cache key", part("query", list(c.Query)), part("ignore_query", list(c.IgnoreQuery)), part("per", c.Per), flag("public", c.Public))
+	r.row("cache key", part("query", list(c.Query)), part("ignore_query", list(c.IgnoreQuery)), part("vary", list(c.Vary)),
+		part("per", c.Per), flag("share_anonymous", c.ShareAnonymous), flag("public", c.Public))
 	r.row("cache tags", c.Tags...)
 }

@@ -73,7 +73,7 @@ func (c serveCommand) Run() (err error) {
 		return err
 	}
 	defer closeAdmin()
-	server, err := p.serve("listen", p.started.Listen, faithful(chain))
+	server, err := p.serve("listen", p.started.Listen, faithful(p.forwarder.withoutForgedSite(chain)))
 	if err != nil {
 		return err
 	}

@@ -69,6 +69,13 @@ func (c *Checker) Params(at Field, params map[string]string, t Template) map[str
 	return maps.Clone(params)
 }
 
+// TagSelector reports whether a name between a tag's braces is {identity} or
+// {query:NAME}. A path parameter of the same name comes first.
+func (t Template) TagSelector(name string) bool {
+	parameter, isQuery := strings.CutPrefix(name, "query:")
+	return (name == "identity" || isQuery && parameter != "" && parameter == strings.TrimSpace(parameter)) && !slices.Contains(t.Params, name)
+}
+
 // Tags checks cache tags, and the parameters in them.
 func (c *Checker) Tags(at Field, tags []string, t Template) []string {
 	return Each(at, tags, func(at Field, text string) string {
@@ -77,7 +84,13 @@ func (c *Checker) Tags(at Field, tags []string, t Template) []string {
 			c.Fail(at, "%v", err)
 		}
 		for _, name := range tag.Params() {
-			c.Param(at, name, t)
+			switch {
+			case t.TagSelector(name):
+			case strings.Contains(name, ":") && !slices.Contains(t.Params, name):
+				c.Fail(at, "%q is not known; a tag can hold a path parameter such as {id}, {identity} or {query:NAME}", yamlconfig.Clip(name))
+			default:
+				c.Param(at, name, t)
+			}
 		}
 		return strings.TrimSpace(text)
 	})
