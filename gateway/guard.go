@@ -14,6 +14,7 @@ import (
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/gateway/internal/nesting"
 	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/queue"
 	"github.com/snowshed/snowshed/responsecache"
@@ -89,6 +90,7 @@ func (g *Gateway) admitCall(ctx context.Context, backendName string, priority qu
 	}
 	req := rec.dependency(ctx, b)
 	req.Priority, req.MayWait, req.Within = priority, mayWait, g.permitIn(ctx)
+	req.Nests = nesting.Allowed(ctx)
 
 	limited, err := mode.guard(ctx, b, req, &p.held)
 	if reason, ok := errors.AsType[admit.Reason](err); ok {

@@ -48,7 +48,7 @@ func (a *attempt) pass() Reason {
 		}
 	}
 	reason := QueueFull
-	if a.sawSlots = true; a.takeSlot(b.slots, &a.slot) {
+	if a.sawSlots = true; a.takeBackendSlot() {
 		reason = a.closedMeanwhile()
 	}
 	if reason != "" && tokens != nil {

@@ -32,6 +32,7 @@ type Permit struct {
 
 	mu           sync.Mutex
 	dependencies dependencies
+	nested       []nestedCall
 	transferring bool // it has one of the backend's places for slow clients
 }
 

@@ -1,0 +1,14 @@
+// Package nesting lets the guards of databases tell Gateway.Acquire that a call
+// may be made while another of its request is still open, as a query is inside
+// a loop over rows. The module pgxguard imports it, so its names must not change.
+package nesting
+
+import "context"
+
+type key struct{}
+
+// Allow marks the calls that are made under the context it returns.
+func Allow(ctx context.Context) context.Context { return context.WithValue(ctx, key{}, true) }
+
+// Allowed reports whether ctx comes from Allow.
+func Allowed(ctx context.Context) bool { return ctx.Value(key{}) != nil }
