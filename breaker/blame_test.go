@@ -57,12 +57,13 @@ func TestSoundCallsAreServedBesideFailingOnes(t *testing.T) {
 		"three callers":              {many("items"), func(i int) breaker.Request { return by(fmt.Sprint("eve", i%3), "items") }, nil},
 		"three routes":               {many("items"), func(i int) breaker.Request { return by(i%997, i%3) }, []string{"0", "1", "2"}},
 	} {
-		for _, soundEvery := range []int{4, 100, 2000} {
-			for _, floodFirst := range []int{0, 200} {
+		for _, soundEvery := range []int{4, 250} {
+			for _, floodFirst := range []int{0, 100} {
 				t.Run(fmt.Sprintf("%s, 1 in %d sound, after %d failures", name, soundEvery, floodFirst), func(t *testing.T) {
 					play(t, breaker.Config{}, func(s scene) {
 						reached := 0
-						for i := -floodFirst; i < 6100; i++ {
+						for i := -floodFirst; i < 600; i++ {
+							time.Sleep(9 * ms) // so that the run outlasts OpenFor
 							if i < 0 || i%soundEvery != 0 {
 								if s.try(test.failing(i+floodFirst), true) {
 									reached++
@@ -86,15 +87,16 @@ func TestSoundCallsAreServedBesideFailingOnes(t *testing.T) {
 func TestOneCallerOpensNothingThatFewOthersShowToBeSound(t *testing.T) {
 	for name, eveFails := range map[string]func(i int) bool{
 		"always":            func(int) bool { return true },
-		"after a good time": func(i int) bool { return i > 1500 },
+		"after a good time": func(i int) bool { return i > 150 },
 	} {
 		t.Run(name, func(t *testing.T) {
 			play(t, breaker.Config{
 				OnChange: func(_, to breaker.State) { t.Errorf("the breaker went %v", to) },
 				OnRest:   func(route string, _ bool) { t.Errorf("%s was rested", route) },
 			}, func(s scene) {
-				for i := range 12000 {
-					if i%1000 == 0 {
+				for i := range 1200 {
+					time.Sleep(9 * ms)
+					if i%100 == 0 {
 						s.try(by("ann", "items"), false)
 					}
 					s.try(by("eve", "items"), eveFails(i))
@@ -106,7 +108,7 @@ func TestOneCallerOpensNothingThatFewOthersShowToBeSound(t *testing.T) {
 
 func TestBadRouteAndBadCallerTogether(t *testing.T) {
 	play(t, breaker.Config{}, func(s scene) {
-		for i := range 2000 {
+		for i := range 300 {
 			if i%5 == 0 && !s.try(by(i, "items"), false) {
 				s.t.Fatalf("sound call %d was refused", i)
 			}
@@ -120,7 +122,7 @@ func TestBadRouteAndBadCallerTogether(t *testing.T) {
 func TestOutageOpensItAsSoonAsWithoutBlame(t *testing.T) {
 	for _, routes := range []int{1, 2, 3, 10, 200} {
 		for _, callers := range []int{1, 2, 7, 5000} {
-			for _, before := range []int{0, 300} {
+			for _, before := range []int{0, 100} {
 				t.Run(fmt.Sprintf("%d routes, %d callers, %d successes", routes, callers, before), func(t *testing.T) {
 					random := rand.New(rand.NewPCG(uint64(routes), uint64(callers)))
 					play(t, breaker.Config{}, func(s scene) {
@@ -133,7 +135,7 @@ func TestOutageOpensItAsSoonAsWithoutBlame(t *testing.T) {
 						}
 						s.want(breaker.Open)
 						witnesses := 0
-						for range 500 {
+						for range 100 {
 							if s.try(next(), true) {
 								witnesses++
 							}

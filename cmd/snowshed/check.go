@@ -15,7 +15,10 @@ import (
 	"github.com/snowshed/snowshed/gateway"
 )
 
-type checkCommand struct{ configFlag }
+type checkCommand struct {
+	configFlag
+	Connect bool `help:"Also try the commands that the gateway needs on the config's Redis, and say what is missing or badly set."`
+}
 
 func (c checkCommand) Run() error {
 	cfg, err := load(c.Config)
@@ -40,8 +43,12 @@ func (c checkCommand) Run() error {
 	if lacking := located(c.Config, proxyNeeds(cfg)); lacking != nil {
 		out.heading("Note: it suits the Go library as it is, but \"snowshed serve\" needs more:\n" + lacking.Error())
 	}
+	var unfit error
+	if c.Connect {
+		unfit = out.redis(cfg)
+	}
 	_, err = os.Stdout.WriteString(out.String())
-	return err
+	return cmp.Or(unfit, err)
 }
 
 // A report describes an effective config in the file's own words, without its secrets.
