@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/snowshed/snowshed/internal/defaults"
 )
 
 var (
@@ -91,11 +93,11 @@ func New(client redis.UniversalClient, cfg Config) (*Link, error) {
 		return nil, errors.New("redislink: MaxRate is negative")
 	}
 	l := &Link{
-		prefix:   cmp.Or(cfg.Prefix, "snowshed"),
+		prefix:   cmp.Or(cfg.Prefix, defaults.RedisPrefix),
 		id:       rand.Text()[:16],
 		kind:     "l",
 		started:  time.Now(),
-		timeout:  cmp.Or(cfg.Timeout, 50*time.Millisecond),
+		timeout:  cmp.Or(cfg.Timeout, defaults.RedisTimeout),
 		log:      cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
 		fleet:    newFleet(max(cfg.Instances, 1)),
 		beatSoon: make(chan struct{}, 1),
