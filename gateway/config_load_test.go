@@ -80,6 +80,7 @@ routes:
 	t.Setenv("SLOTS", "4")
 	for name, text := range map[string]string{
 		"windows": "\uFEFF" + strings.ReplaceAll(plain, "\n", "\r\n"),
+		"version": "\uFEFF# a comment\r\n%YAML 1.2\r\n---" + plain,
 		"markers": "---" + plain + "---\n# ${UNSET}\n",
 		"loose": `
 Memory: {Cache: 1024 kib, limiterKeys: 20_000}

@@ -35,7 +35,7 @@ func parse(data []byte) (*yaml.Node, *Problem) {
 	if len(data) > maxFileBytes {
 		return nil, &Problem{Line: 1, Message: fmt.Sprintf("the file is too large: the limit is %d MiB", maxFileBytes>>20)}
 	}
-	data = shieldVariables(data)
+	data = shieldVariables(versionDirective.ReplaceAll(data, []byte("${1}#")))
 	var root *yaml.Node
 	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var document yaml.Node
@@ -55,6 +55,9 @@ func parse(data []byte) (*yaml.Node, *Problem) {
 		}
 	}
 }
+
+// versionDirective is made a comment, since the parser accepts only "%YAML 1.1".
+var versionDirective = regexp.MustCompile(`\A(\x{FEFF}?(?:[ \t]*(?:#[^\r\n]*)?[\r\n])*)%(?:YAML[ \t]+1\.[0-9])`)
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
 
