@@ -9,6 +9,7 @@ import (
 	"math"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,8 +39,10 @@ type Config struct {
 	Credentials Credentials `yaml:"credentials"`
 	// Memory bounds what the gateway keeps in the process.
 	Memory Memory `yaml:"memory"`
-	// Busy words the "system busy" answer.
+	// Busy sets the message of the "system busy" answer.
 	Busy Busy `yaml:"busy"`
+	// CORS lets pages of other origins read the gateway's own answers. Default: off.
+	CORS *CORS `yaml:"cors"`
 	// Backends are what routes share and can overload, by name.
 	Backends map[string]Backend `yaml:"backends"`
 	// Filters are the existence filters, by name.
@@ -107,10 +110,19 @@ type Memory struct {
 	LimiterKeys int `yaml:"limiter_keys"`
 }
 
-// Busy words the last rung of the ladder.
+// Busy sets the message of the 503.
 type Busy struct {
 	// Message is plain text in any language. Default "System busy, please try again shortly."
 	Message string `yaml:"message"`
+}
+
+// CORS is for the gateway's refusals and fallbacks where no middleware further
+// out adds CORS headers, as in the proxy. A backend's own answers are left alone.
+type CORS struct {
+	// Origins are such as https://app.example.com, or "*" for any.
+	Origins []string `yaml:"origins"`
+	// Credentials lets a page read the answers to requests with cookies.
+	Credentials bool `yaml:"credentials"`
 }
 
 // Filter is a Bloom filter of the ids that exist. It needs IDs or URL.
@@ -154,6 +166,7 @@ func (r *resolver) config(c Config) Config {
 	c.Credentials.Cookies = resolve.Each("credentials.cookies", c.Credentials.Cookies, r.Token)
 	c.Memory = r.memory("memory", c.Memory)
 	c.Busy.Message = cmp.Or(strings.TrimSpace(c.Busy.Message), "System busy, please try again shortly.")
+	c.CORS = resolve.Optional(c.CORS, func(cors CORS) CORS { return r.cors("cors", cors) })
 	c.Backends = resolve.EachNamed(&r.Checker, "backends", c.Backends, r.backend)
 	c.Filters = resolve.EachNamed(&r.Checker, "filters", c.Filters, r.filter)
 	c.Changes = resolve.Optional(c.Changes, func(ch Changes) Changes { return r.changes("changes", ch) })
@@ -198,6 +211,16 @@ func (r *resolver) memory(at resolve.Field, m Memory) Memory {
 	}
 	m.LimiterKeys = r.Count(at.Key("limiter_keys"), m.LimiterKeys, defaults.LimiterKeys)
 	return m
+}
+
+func (r *resolver) cors(at resolve.Field, c CORS) CORS {
+	if c.Origins = resolve.Each(at.Key("origins"), c.Origins, r.Origin); len(c.Origins) == 0 {
+		r.Fail(at.Key("origins"), "lists no origin; write one such as https://app.example.com")
+	}
+	if c.Credentials && slices.Contains(c.Origins, "*") {
+		r.Fail(at.Key("credentials"), `is refused by browsers beside the origin "*"; list the origins`)
+	}
+	return c
 }
 
 func (r *resolver) filter(at resolve.Field, f Filter) Filter {

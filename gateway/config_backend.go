@@ -15,6 +15,9 @@ import (
 type Backend struct {
 	// URL is where "snowshed serve" sends requests, as http://host:port.
 	URL string `yaml:"url"`
+	// KeepAlive is how long "snowshed serve" keeps an idle connection to URL. It
+	// must be shorter than the backend does. Default 1s.
+	KeepAlive time.Duration `yaml:"keep_alive"`
 	// Timeout bounds one whole response. Default 10s.
 	Timeout time.Duration `yaml:"timeout"`
 	// Rate bounds the calls of the whole fleet. Default: unlimited.
@@ -73,6 +76,7 @@ type Breaker struct {
 
 func (r *resolver) backend(at resolve.Field, b Backend) Backend {
 	b.URL = r.BackendURL(at.Key("url"), b.URL)
+	b.KeepAlive = r.Duration(at.Key("keep_alive"), b.KeepAlive, 0)
 	b.Timeout = r.Duration(at.Key("timeout"), b.Timeout, 10*time.Second)
 	failures := r.Failures
 	hasRate := r.Rate(at.Key("rate"), b.Rate)

@@ -13,8 +13,8 @@ import (
 // It runs beside that handler, so it reads no header map that the handler holds,
 // and leaves the request's event to note.
 type lateAnswer struct {
-	spare  *http.Request // a copy for the application's own responders
-	accept []string      // all that ours read
+	spare  *http.Request // a copy for responders that read any header
+	accept []string      // all that the others read
 
 	answered bool
 	at       time.Time
@@ -26,7 +26,7 @@ func (l *lateAnswer) prepare(q *request, attempt responsecache.Attempt) {
 	switch r := q.client.HTTP; {
 	case attempt.Stores: // the cache gives the handler a copy
 		l.spare = r
-	case q.route.FallbackFunc != nil || q.route.pages.Render != nil:
+	case q.route.FallbackFunc != nil || q.route.pages.Render != nil || q.route.pages.CORS != nil:
 		l.spare = r.Clone(r.Context())
 	default:
 		l.accept = r.Header["Accept"]

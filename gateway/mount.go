@@ -48,10 +48,16 @@ func neverSent(err error) bool {
 
 // Proxy is Middleware for a reverse proxy. forward sends a request to its
 // route's backend URL, and returns an error only if it has written nothing.
-// It may be called after its request has been answered, to refresh a stale
-// copy, and its request's context outlasts a client that leaves. A request that matches no route gets a 404.
+// Its request's context outlasts a client that leaves, and it may be called
+// after the client has been answered, to refresh a stale copy. A request that
+// matches no route gets a 404, and CONNECT a 405.
 func (g *Gateway) Proxy(forward func(w http.ResponseWriter, r *http.Request, to *url.URL) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodConnect { // a backend that said 200 would take the connection for a tunnel
+			w.Header().Set("Allow", "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS")
+			http.Error(w, "This proxy opens no tunnels.", http.StatusMethodNotAllowed)
+			return
+		}
 		path := r.URL.EscapedPath()
 		rt, ok := g.policy.Load().byPath.Find(r.Method, path)
 		if !ok {

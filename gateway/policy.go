@@ -51,7 +51,7 @@ func newPolicy(g *Gateway, cfg Config) *policy {
 
 // newPages prepares the refusals that a flood asks for.
 func newPages(cfg Config) *respond.Pages {
-	pages := &respond.Pages{}
+	pages := &respond.Pages{CORS: (*respond.CORS)(cfg.CORS)}
 	if render := cfg.Render; render != nil {
 		pages.Render = func(w http.ResponseWriter, r *http.Request, refusal respond.Refusal) {
 			render(w, r, Refusal{Status: refusal.Status, Message: refusal.Message, Reason: Reason(refusal.Reason), RetryAfter: refusal.RetryAfter})

@@ -141,6 +141,9 @@ func (b builder) gate(rt, old *route) (err error) {
 }
 
 func (rt *route) fallbacks() (ladder respond.Ladder) {
+	if cors := rt.pages.CORS; cors != nil {
+		ladder = append(ladder, cors.Responder)
+	}
 	if compute := rt.FallbackFunc; compute != nil {
 		ladder = append(ladder, respond.Fallback(func(r *http.Request, reason string) *respond.Response {
 			r = r.Clone(r.Context())

@@ -1,9 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/netip"
@@ -12,35 +12,37 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/snowshed/snowshed/gateway"
 )
 
-// A forwarder sends requests on as they came, apart from the hop-by-hop and forwarding headers.
+// A forwarder sends requests on as they came, apart from the hop-by-hop and forwarding headers and Via.
 type forwarder struct {
-	base    httputil.ReverseProxy
-	trusted atomic.Pointer[[]netip.Prefix]
+	base       httputil.ReverseProxy
+	transports transports
+	trusted    atomic.Pointer[[]netip.Prefix]
 }
 
 func newForwarder(log *slog.Logger) *forwarder {
-	return &forwarder{base: httputil.ReverseProxy{
-		// The route's timeout bounds the wait for a response, through the request's context.
-		Transport: &http.Transport{
-			DialContext:           (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
-			TLSHandshakeTimeout:   5 * time.Second,
-			ExpectContinueTimeout: time.Second,
-			IdleConnTimeout:       time.Minute,
-			MaxIdleConnsPerHost:   1024,
-			DisableCompression:    true,
-		},
+	f := &forwarder{}
+	f.configure(gateway.Config{})
+	f.base = httputil.ReverseProxy{
+		Transport:  &f.transports,
 		BufferPool: &bufferPool{},
 		// It would log each cut-off body, which a failing backend makes by the thousand.
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
-	}}
+	}
+	return f
 }
 
-// trust takes the ranges of an effective config.
+// configure takes an effective config.
+func (f *forwarder) configure(cfg gateway.Config) {
+	f.transports.configure(cfg.Backends)
+	f.trust(cfg.TrustedProxies)
+}
+
 func (f *forwarder) trust(ranges []string) {
 	prefixes := make([]netip.Prefix, len(ranges))
 	for i, text := range ranges {
@@ -62,6 +64,7 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, to *url.URL)
 		p.Out.URL.Scheme, p.Out.URL.Host = to.Scheme, to.Host
 		keepTarget(p.Out.URL, p.In)
 		f.setForwarded(p)
+		p.Out.Header.Add("Via", strings.TrimPrefix(cmp.Or(p.In.Proto, "1.1"), "HTTP/")+" snowshed")
 	}
 	proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, cause error) { err = cause }
 	// ReverseProxy reports a cut-off body only to a server, and warm-ups and refreshes have none.

@@ -95,3 +95,14 @@ func send(t *testing.T, address, request string) *bufio.Reader {
 	}
 	return bufio.NewReader(conn)
 }
+
+func TestTheBackendGetsVia(t *testing.T) {
+	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = fmt.Fprint(w, r.Header["Via"]) }))
+	defer backend.Close()
+	to, _ := url.Parse(backend.URL)
+	r, w := httptest.NewRequest(http.MethodGet, "/", nil), httptest.NewRecorder()
+	r.Header.Set("Via", "2 edge")
+	if err := newForwarder(slog.New(slog.DiscardHandler)).forward(w, r, to); err != nil || w.Body.String() != "[2 edge 1.1 snowshed]" {
+		t.Errorf("the backend got %s (%v)", w.Body, err)
+	}
+}

@@ -101,7 +101,7 @@ func newProxy(path string, log *slog.Logger) (*proxy, error) {
 		return nil, err
 	}
 	p := &proxy{path: path, started: cfg, log: log, gateway: gw, forwarder: newForwarder(log), failed: make(chan error, 2)}
-	p.forwarder.trust(cfg.TrustedProxies)
+	p.forwarder.configure(cfg)
 	return p, nil
 }
 
@@ -174,7 +174,7 @@ func (p *proxy) apply(cfg gateway.Config) error {
 	if err := p.gateway.Reload(cfg); err != nil {
 		return err
 	}
-	p.forwarder.trust(cfg.TrustedProxies)
+	p.forwarder.configure(cfg)
 	if cfg.Listen != p.started.Listen || !reflect.DeepEqual(cfg.Admin, p.started.Admin) {
 		p.log.Warn("listen and admin keep their old values until a restart")
 	}

@@ -86,3 +86,17 @@ func NamesOneRedis(url string) bool {
 	host, port, err := net.SplitHostPort(options.Addr)
 	return options.Network == "unix" || err == nil && validPort(port) && !strings.Contains(host, ",") && options.DB >= 0
 }
+
+// Origin returns "*", or a page's origin as a browser writes it.
+func (c *Checker) Origin(at Field, text string) string {
+	if text = strings.ToLower(strings.TrimSpace(text)); text == "*" {
+		return text
+	}
+	u, err := url.Parse(strings.TrimSuffix(text, "/"))
+	if err != nil || u.Scheme == "" || u.Host == "" || u.String() != u.Scheme+"://"+u.Host || strings.Contains(text, "*") {
+		c.Fail(at, `%q is not an origin; write a scheme and a whole host, such as https://app.example.com, or "*"`, yamlconfig.Clip(text))
+		return text
+	}
+	usualPort := map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
+	return strings.TrimSuffix(u.String(), usualPort)
+}

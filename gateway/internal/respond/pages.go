@@ -25,6 +25,7 @@ type Refusal struct {
 type Pages struct {
 	// Render, if set, writes the status and the body instead.
 	Render func(http.ResponseWriter, *http.Request, Refusal)
+	CORS   *CORS
 
 	prepared map[pageKey]page
 }
@@ -47,7 +48,9 @@ func (p *Pages) Prepare(status int, message string) {
 }
 
 // Clone returns Pages to which more can be added while p is in use.
-func (p *Pages) Clone() *Pages { return &Pages{Render: p.Render, prepared: maps.Clone(p.prepared)} }
+func (p *Pages) Clone() *Pages {
+	return &Pages{Render: p.Render, CORS: p.CORS, prepared: maps.Clone(p.prepared)}
+}
 
 // Values of headers that many responses share.
 var (
@@ -60,6 +63,7 @@ var (
 func (p *Pages) Send(w http.ResponseWriter, r *http.Request, refusal Refusal) {
 	h := w.Header()
 	h["Cache-Control"] = noStore
+	p.CORS.allow(h, r)
 	if refusal.RetryAfter > 0 {
 		setRetryAfter(h, refusal.RetryAfter)
 	}
