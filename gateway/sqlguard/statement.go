@@ -1,0 +1,124 @@
+package sqlguard
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+)
+
+// A statement runs in its session's transaction, if there is one, or else on
+// the connection for which it was prepared, as a sql.Conn needs. One that
+// outlives both was prepared on the DB, and runs as a statement of the pool.
+type statement struct {
+	session *session
+	shared  *sharedStatement
+}
+
+// bindings hold the real statements of one connection or transaction. A nil value is not prepared yet.
+type bindings map[*statement]*sql.Stmt
+
+func (s *session) Prepare(query string) (driver.Stmt, error) {
+	return s.PrepareContext(context.Background(), query)
+}
+
+func (s *session) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	st := &statement{session: s, shared: s.prepared.open(query)}
+	if s.tx == nil {
+		s.bound[st] = nil
+	}
+	// database/sql prepares a statement again for each session. That can wait for
+	// the execution, or the session would hold a connection while it is in the queue.
+	if st.shared.valid.Load() {
+		return st, nil
+	}
+	err := s.run(ctx, func(ctx context.Context) error {
+		_, err := st.resolve(ctx)
+		return err
+	})
+	if err != nil {
+		_ = st.Close()
+		return nil, err
+	}
+	st.shared.valid.Store(true)
+	return st, nil
+}
+
+// resolve returns the real statement to run now.
+func (st *statement) resolve(ctx context.Context) (stmt *sql.Stmt, err error) {
+	s := st.session
+	if s.tx != nil {
+		return st.resolveIn(ctx, s.tx)
+	}
+	stmt, isBound := s.bound[st]
+	switch {
+	case !isBound:
+		return s.prepared.prepare(ctx, st.shared)
+	case stmt == nil:
+		err = s.on(ctx, func(target) (err error) {
+			stmt, err = s.conn.PrepareContext(ctx, st.shared.query)
+			return err
+		})
+		s.bound[st] = stmt
+	}
+	return stmt, err
+}
+
+func (st *statement) resolveIn(ctx context.Context, tx *transaction) (stmt *sql.Stmt, err error) {
+	if stmt = tx.bound[st]; stmt != nil {
+		return stmt, nil
+	}
+	if stmt = st.shared.stmt.Load(); stmt != nil {
+		stmt = tx.StmtContext(ctx, stmt)
+	} else if stmt, err = tx.PrepareContext(ctx, st.shared.query); err != nil {
+		return nil, err
+	}
+	tx.bound[st] = stmt
+	return stmt, nil
+}
+
+func (st *statement) ExecContext(ctx context.Context, args []driver.NamedValue) (result driver.Result, err error) {
+	err = st.session.run(ctx, func(ctx context.Context) error {
+		stmt, err := st.resolve(ctx)
+		if err == nil {
+			result, err = stmt.ExecContext(ctx, arguments(args)...)
+		}
+		return err
+	})
+	return result, err
+}
+
+func (st *statement) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
+	return st.session.query(ctx, func(ctx context.Context) (*sql.Rows, error) {
+		stmt, err := st.resolve(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return stmt.QueryContext(ctx, arguments(args)...)
+	})
+}
+
+func (st *statement) Close() error {
+	s := st.session
+	err := s.bound.close(st)
+	if s.tx != nil {
+		err = errors.Join(err, s.tx.bound.close(st))
+	}
+	return errors.Join(err, s.prepared.close(st.shared))
+}
+
+func (b bindings) close(st *statement) error {
+	stmt := b[st]
+	delete(b, st)
+	if stmt == nil {
+		return nil
+	}
+	return stmt.Close()
+}
+
+// NumInput leaves the counting of arguments to the real driver.
+func (*statement) NumInput() int { return -1 }
+
+// database/sql never calls these two on a statement that takes a context.
+func (*statement) Exec([]driver.Value) (driver.Result, error) { return nil, errors.ErrUnsupported }
+func (*statement) Query([]driver.Value) (driver.Rows, error)  { return nil, errors.ErrUnsupported }
