@@ -1,7 +1,7 @@
 #!/bin/sh
 # Shows that the committed HEAD works from outside the checkout: go install
-# builds the binary, and a new module imports the library. Both fetch the
-# module from a local git URL, so it need not be published.
+# builds the binary, and a new module imports the library and pgxguard. All fetch the
+# modules from a local git URL, so it need not be published.
 set -eu
 
 root=$(git -C "$(dirname "$0")" rev-parse --show-toplevel)
@@ -65,4 +65,23 @@ go get "$module/gateway@$commit"
 statuses=$(go run .)
 echo "two requests at 1/h: $statuses"
 test "$statuses" = "200 429 "
+if grep -q jackc/pgx go.mod go.sum; then
+	echo "the library brings in pgx"
+	exit 1
+fi
+
+# pgxguard's replace directive has no effect here, so the version that it requires must be real and new enough.
+echo "== a new module that imports $module/gateway/pgxguard"
+mkdir ../pool
+cd ../pool
+cat >main.go <<GO
+package main
+
+import "$module/gateway/pgxguard"
+
+func main() { _ = pgxguard.Configure }
+GO
+go mod init example.com/pool
+go get "$module/gateway/pgxguard@$commit"
+go run .
 echo "ok"
