@@ -12,7 +12,6 @@ import (
 	"github.com/snowshed/snowshed/examples/shop/internal/store"
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/gateway/echov4"
-	"github.com/snowshed/snowshed/queue"
 	"github.com/snowshed/snowshed/responsecache"
 )
 
@@ -31,15 +30,13 @@ func accountsIn(db *store.Store) findAccount {
 	}
 }
 
-// cachedAccounts protects a query that no route covers: authentication runs
-// before the gateway's middleware, yet it asks the same database.
+// cachedAccounts caches a query that no route covers, since authentication runs
+// before the gateway's middleware. The guard on the database covers it too.
 func cachedAccounts(gw *gateway.Gateway, find findAccount) findAccount {
-	guard := gw.Guard("db", queue.High)
 	return func(ctx context.Context, digest string) (store.Account, error) {
 		item := responsecache.Item{
 			Key:      "account:" + digest,
 			Lifetime: responsecache.Lifetime{TTL: time.Minute, NegativeTTL: 5 * time.Second, StaleIfError: 5 * time.Minute},
-			Guard:    guard,
 		}
 		return responsecache.ReadThrough(ctx, gw.Cache(), item, func(ctx context.Context) (store.Account, error) {
 			return find(ctx, digest)

@@ -20,18 +20,23 @@ import (
 // An avalanche sends the same visits to two shops at the same time, each with
 // its own way to Redis and its own modelled database, and breaks both alike.
 type avalanche struct {
-	perSecond   int
+	perSecond int
+	// scrapes is how many slow pages a second the heavy client asks for. It stays inside its limit.
+	scrapes     int
 	phaseLength time.Duration
 }
 
 var phases = [...]struct {
-	name  string
-	begin func(*site)
+	name    string
+	begin   func(*site)
+	scraped bool
 }{
-	{"all is well", func(*site) {}},
-	{"Redis dies", func(s *site) { s.redis.Kill() }},
-	{"the database dies too", func(s *site) { s.db.SetHealth(store.Failing) }},
-	{"both return", func(s *site) { s.redis.Restore(); s.db.SetHealth(store.Healthy) }},
+	{"all is well", func(*site) {}, false},
+	{"one client scrapes", func(*site) {}, true},
+	{"the database stalls", func(s *site) { s.db.SetHealth(store.Slow) }, false},
+	{"it recovers, Redis dies", func(s *site) { s.db.SetHealth(store.Healthy); s.redis.Kill() }, false},
+	{"the database dies too", func(s *site) { s.db.SetHealth(store.Failing) }, false},
+	{"both return, cold", func(s *site) { s.redis.Restore(); s.db.SetHealth(store.Cold) }, false},
 }
 
 const reportsPerPhase = 4
@@ -45,10 +50,10 @@ type contender struct {
 }
 
 func showAvalanche(ctx context.Context, opts options, out io.Writer) error {
-	a := avalanche{perSecond: 400, phaseLength: 10 * time.Second}
+	a := avalanche{perSecond: 400, scrapes: 45, phaseLength: 10 * time.Second}
 	fmt.Fprintf(out, "Two shops get the same %d requests a second: one has the gateway, the other a Redis cache and limiter\n"+
 		"wired by hand. Each has a database that can answer %d queries a second.\n\n",
-		a.perSecond, store.Connections*time.Second/store.ServiceTime)
+		a.perSecond, store.Cores*time.Second/store.ServiceTime)
 	contenders, err := a.play(ctx, opts, out)
 	if err != nil {
 		return err
@@ -99,7 +104,7 @@ func (a avalanche) play(ctx context.Context, opts options, out io.Writer) (_ []*
 // warm reads every page as a customer would, so that both shops start alike.
 func (c *contender) warm(ctx context.Context, pages []string) error {
 	var readers errgroup.Group
-	readers.SetLimit(store.Connections - 1)
+	readers.SetLimit(store.Cores - 1)
 	for i, path := range pages {
 		readers.Go(func() error {
 			visit := crowd.Visit{Method: http.MethodGet, Path: path, Customer: i % 100}
@@ -132,6 +137,14 @@ func (a avalanche) run(ctx context.Context, contenders []*contender, out io.Writ
 					result := c.crowd.Send(ctx, visit)
 					c.tallies[phase.Load()].add(visit, result)
 				}
+			})
+		})
+		traffic.Go(func() {
+			crowd.Pace(sending, a.scrapes, func() func() {
+				if !phases[phase.Load()].scraped {
+					return func() {}
+				}
+				return func() { c.crowd.Send(ctx, crowd.Scrape()) }
 			})
 		})
 	}

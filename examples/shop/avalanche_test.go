@@ -7,7 +7,7 @@ import (
 
 func TestAvalanche(t *testing.T) {
 	// A low rate, so that a busy machine under the race detector still keeps up.
-	short := avalanche{perSecond: 20, phaseLength: 1600 * time.Millisecond}
+	short := avalanche{perSecond: 20, scrapes: 45, phaseLength: 1600 * time.Millisecond}
 	contenders, err := short.play(t.Context(), options{products: testProducts}, t.Output())
 	if err != nil {
 		t.Fatal(err)
@@ -24,7 +24,8 @@ func TestAvalanche(t *testing.T) {
 	if f := plain.tallies[0].figures(); f.pagesServed < f.pages*95/100 || f.queries > int64(f.pages/2) {
 		t.Errorf("the comparison is unfair: with all well, %d of %d pages were served by hand, with %d queries", f.pagesServed, f.pages, f.queries)
 	}
-	with, without := protected.tallies[2].figures(), plain.tallies[2].figures()
+	const outage = 4
+	with, without := protected.tallies[outage].figures(), plain.tallies[outage].figures()
 	if without.pagesServed > without.pages/2 {
 		t.Errorf("the faults did not bite: %d of %d pages were served by hand", without.pagesServed, without.pages)
 	}

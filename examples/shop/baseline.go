@@ -40,7 +40,7 @@ func mountByHand(s *site) {
 	h := &byHand{rdb: s.redis.Client, limiter: redis_rate.NewLimiter(s.redis.Client)}
 	s.echo.IPExtractor = echo.ExtractIPFromXFFHeader()
 	s.echo.Use(h.limit)
-	catalogue{s.db}.mount(s.echo, authenticate(h.accounts(accountsIn(s.db))), h.cache)
+	catalogue{s.db, &http.Client{Transport: downCarrier{}}}.mount(s.echo, authenticate(h.accounts(accountsIn(s.db))), h.cache)
 }
 
 func (h *byHand) limit(next echo.HandlerFunc) echo.HandlerFunc {

@@ -109,6 +109,7 @@ func buttons(s *site, sales chan<- struct{}) []admin.Action {
 		button("Redis", "Restore", s.redis.Restore),
 		button("Database", "Slow", func() { s.db.SetHealth(store.Slow) }),
 		button("Database", "Fail", func() { s.db.SetHealth(store.Failing) }),
+		button("Database", "Restart cold", func() { s.db.SetHealth(store.Cold) }),
 		button("Database", "Restore", func() { s.db.SetHealth(store.Healthy) }),
 		{Group: "Traffic", Label: "Start a flash sale", Run: startSale},
 	}

@@ -9,12 +9,10 @@ redis:
 changes: {}
 
 backends:
-  # The database has 4 connections and takes 20 ms a query: 200 queries a second at best.
+  # Nobody has told the gateway how much the database can take, so it finds out.
   db:
     timeout: 1s
-    rate: 160/s # for the whole fleet, with or without Redis
-    burst: 20
-    concurrency: 4
+    adaptive: {}
     queue: {size: 64, wait: 500ms}
     breaker: {min_requests: 10, window: 3s, open_for: 2s, slow: 250ms}
 
@@ -99,10 +97,9 @@ routes:
     match: GET /report
     backend: db
     priority: low
-    concurrency: 1 # it holds a connection for a second, so one at a time
+    concurrency: 1 # it holds a core for a second, so one at a time
     timeout: 3s
     slow: 2s
 
   - name: shipping
-    match: GET /shipping
-    backend: carrier
+    match: GET /shipping # it needs no backend: the carrier's HTTP client is guarded

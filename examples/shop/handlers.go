@@ -21,8 +21,11 @@ const (
 	maxNumber = 100_000_000
 )
 
-// catalogue is the application: ordinary Echo handlers on a database.
-type catalogue struct{ db *store.Store }
+// catalogue is the application: ordinary Echo handlers on a database and a parcel service.
+type catalogue struct {
+	db      *store.Store
+	carrier *http.Client
+}
 
 // mount puts protect after authentication, because a cache hit skips all that follows it.
 func (h catalogue) mount(e *echo.Echo, signedIn, protect echo.MiddlewareFunc) {
@@ -68,9 +71,20 @@ func (h catalogue) report(c echo.Context) error {
 	return reply(c, report, err)
 }
 
-// shipping stands for a call to another company's service, on one of its bad days.
-func (catalogue) shipping(echo.Context) error {
-	return echo.NewHTTPError(http.StatusBadGateway, "the carrier is down")
+func (h catalogue) shipping(c echo.Context) error {
+	req, err := http.NewRequestWithContext(c.Request().Context(), http.MethodGet, "http://carrier.example/prices", nil)
+	if err != nil {
+		return err
+	}
+	res, err := h.carrier.Do(req)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = res.Body.Close() }()
+	if res.StatusCode != http.StatusOK {
+		return echo.NewHTTPError(http.StatusBadGateway, "the carrier is down")
+	}
+	return c.Stream(http.StatusOK, echo.MIMEApplicationJSON, res.Body)
 }
 
 func (h catalogue) checkout(c echo.Context) error {
@@ -127,7 +141,7 @@ func bindProduct(c echo.Context) (p store.Product, err error) {
 	return p, nil
 }
 
-// isPlainText keeps out what PostgreSQL would answer with an error, which would count against the breaker.
+// isPlainText keeps out what PostgreSQL would answer with an error.
 func isPlainText(s string) bool {
 	return s != "" && len(s) <= maxText && utf8.ValidString(s) && !strings.ContainsFunc(s, unicode.IsControl)
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	_ "embed"
 	"errors"
 	"log/slog"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/gateway/echov4"
+	"github.com/snowshed/snowshed/gateway/httpguard"
+	"github.com/snowshed/snowshed/gateway/sqlguard"
 )
 
 //go:embed gateway.yaml
@@ -44,9 +47,13 @@ func openShop(ctx context.Context, opts options, log *slog.Logger) (*shop, error
 		site.close()
 		return nil, err
 	}
+	// Each dependency is guarded once, here, wherever it is called from.
+	site.db = site.db.Through(func(pool *sql.DB) *sql.DB { return sqlguard.Wrap(gw, "db", pool) })
+	carrier := &http.Client{Transport: httpguard.Wrap(gw, "carrier", downCarrier{})}
+
 	site.echo.Use(echov4.Limits(gw))
 	signedIn := authenticate(cachedAccounts(gw, accountsIn(site.db)))
-	catalogue{site.db}.mount(site.echo, signedIn, echov4.Middleware(gw))
+	catalogue{site.db, carrier}.mount(site.echo, signedIn, echov4.Middleware(gw))
 
 	s := &shop{site: site, gw: gw}
 	ctx, s.stopRelay = context.WithCancel(ctx)

@@ -16,7 +16,7 @@ import (
 // figures describe one shop in one phase.
 type figures struct {
 	pages, pagesServed, pagesStale int
-	checkouts, checkoutsServed     int
+	writes, writesServed           int
 	took                           []time.Duration // of every request, served or not
 	queries                        int64
 	elapsed                        time.Duration
@@ -33,8 +33,8 @@ func (t *tally) add(visit crowd.Visit, result crowd.Result) {
 	f, served := &t.sofar, result.Status == http.StatusOK
 	f.took = append(f.took, result.Took)
 	if visit.Method != http.MethodGet {
-		if f.checkouts++; served {
-			f.checkoutsServed++
+		if f.writes++; served {
+			f.writesServed++
 		}
 		return
 	}
@@ -90,16 +90,16 @@ func printProgress(out io.Writer, contenders []*contender, phase int) {
 
 func printTable(out io.Writer, contenders []*contender) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\nPhase\tShop\tPages served\tStale\tCheckouts\tp50\tp99\tDatabase load")
+	fmt.Fprintln(table, "\nPhase\tShop\tPages served\tStale\tWrites\tp50\tp99\tDatabase load")
 	for i, phase := range phases {
 		for _, c := range contenders {
 			f := c.tallies[i].figures()
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", phase.name, c.name,
-				share(f.pagesServed, f.pages), share(f.pagesStale, f.pages), share(f.checkoutsServed, f.checkouts),
+				share(f.pagesServed, f.pages), share(f.pagesStale, f.pages), share(f.writesServed, f.writes),
 				millis(f.latency(50)), millis(f.latency(99)), f.load())
 		}
 	}
 	_ = table.Flush()
 	fmt.Fprintf(out, "\nServed is a 200 within %v, stale copies included. Latency covers all requests, failed ones too.\n"+
-		"Database load is the queries asked of it, answered or not.\n", crowd.Patience)
+		"Database load is the queries asked of it, answered or not. The scraper's requests count only there.\n", crowd.Patience)
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,6 +18,11 @@ import (
 const Patience = 2 * time.Second
 
 const (
+	// One customer in impatientEvery gives up after shortPatience and asks again, up to tries times in all.
+	impatientEvery = 4
+	shortPatience  = 300 * time.Millisecond
+	tries          = 4
+
 	customers = 200
 	listPages = 5
 	tick      = 5 * time.Millisecond
@@ -29,6 +35,8 @@ type Visit struct {
 	Method, Path string
 	// Customer picks the address that the request comes from.
 	Customer int
+	// Impatient says that it is sent again if its answer is late or an error.
+	Impatient bool
 }
 
 // A Result is what a customer got.
@@ -52,7 +60,7 @@ func New(shopURL string, products int) *Crowd {
 	random := rand.New(rand.NewPCG(1, 2))
 	return &Crowd{
 		shopURL: shopURL,
-		client:  &http.Client{Timeout: Patience, Transport: &http.Transport{MaxIdleConnsPerHost: 1024}},
+		client:  &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1024}},
 		random:  random,
 		popular: rand.NewZipf(random, 1.01, 10, uint64(products-1)),
 	}
@@ -73,26 +81,37 @@ func Pages(products int) []string {
 	return paths
 }
 
-// Shop chooses a product page (93%), a page of the list (5%) or a checkout (2%).
+// Shop chooses a product page (92%), a page of the list (5%), a checkout (2%) or a change of price (1%).
 func (c *Crowd) Shop() Visit {
 	customer, product := c.random.IntN(customers), c.popular.Uint64()+1
+	path := fmt.Sprint("/products/", product)
 	switch roll := c.random.IntN(100); {
 	case roll < 2:
-		return Visit{http.MethodPost, fmt.Sprintf("/products/%d/checkout", product), customer}
-	case roll < 7:
-		return Visit{http.MethodGet, fmt.Sprint("/products?page=", c.random.IntN(listPages)+1), customer}
-	default:
-		return Visit{http.MethodGet, fmt.Sprint("/products/", product), customer}
+		return Visit{Method: http.MethodPost, Path: path + "/checkout", Customer: customer}
+	case roll < 3:
+		return Visit{Method: http.MethodPut, Path: path, Customer: customer}
+	case roll < 8:
+		path = fmt.Sprint("/products?page=", c.random.IntN(listPages)+1)
 	}
+	return Visit{Method: http.MethodGet, Path: path, Customer: customer, Impatient: customer%impatientEvery == 0}
+}
+
+// Scrape is one client's visit to a slow page that no cache holds.
+func Scrape() Visit {
+	return get(fmt.Sprint("/products?page=", store.DeepPage+rand.IntN(1e6)), customers)
+}
+
+func get(path string, customer int) Visit {
+	return Visit{Method: http.MethodGet, Path: path, Customer: customer}
 }
 
 // Roam is Shop with some searches, and some guesses at ids that do not exist.
 func (c *Crowd) Roam() Visit {
 	switch roll := c.random.IntN(100); {
 	case roll < 8:
-		return Visit{http.MethodGet, "/search?q=" + store.Goods[c.random.IntN(len(store.Goods))], c.random.IntN(customers)}
+		return get("/search?q="+store.Goods[c.random.IntN(len(store.Goods))], c.random.IntN(customers))
 	case roll < 11:
-		return Visit{http.MethodGet, fmt.Sprint("/products/", 1e6+c.random.IntN(1e6)), c.random.IntN(customers)}
+		return get(fmt.Sprint("/products/", 1e6+c.random.IntN(1e6)), c.random.IntN(customers))
 	default:
 		return c.Shop()
 	}
@@ -103,26 +122,45 @@ func (c *Crowd) Roam() Visit {
 func (c *Crowd) Rush() Visit {
 	switch roll := c.random.IntN(100); {
 	case roll < 10:
-		return Visit{http.MethodPost, "/products/7/checkout", c.random.IntN(customers)}
+		return Visit{Method: http.MethodPost, Path: "/products/7/checkout", Customer: c.random.IntN(customers)}
 	case roll < 35:
-		return Visit{http.MethodGet, fmt.Sprint("/search?q=offer+", c.random.IntN(1e4)), c.random.IntN(customers)}
+		return get(fmt.Sprint("/search?q=offer+", c.random.IntN(1e4)), c.random.IntN(customers))
 	case roll < 55:
-		return Visit{http.MethodGet, "/products/7", customers}
+		return get("/products/7", customers)
 	default:
-		return Visit{http.MethodGet, "/products/7", c.random.IntN(customers)}
+		return get("/products/7", c.random.IntN(customers))
 	}
 }
 
-// Send makes one visit, as a proxy in front of the shop would pass it on.
+// Send makes one visit, with its retries.
 func (c *Crowd) Send(ctx context.Context, v Visit) (result Result) {
 	defer func(began time.Time) { result.Took = time.Since(began) }(time.Now())
-	req, err := http.NewRequestWithContext(ctx, v.Method, c.shopURL+v.Path, nil)
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	for try := 1; v.Impatient && try < tries; try++ {
+		hurried, cancel := context.WithTimeout(ctx, shortPatience)
+		result = c.request(hurried, v)
+		cancel()
+		if result.Status != 0 && result.Status < http.StatusInternalServerError {
+			return result
+		}
+	}
+	return c.request(ctx, v)
+}
+
+// request is sent as a proxy in front of the shop would pass it on.
+func (c *Crowd) request(ctx context.Context, v Visit) Result {
+	apiKey, body := "demo-crowd", ""
+	if v.Method == http.MethodPut {
+		apiKey, body = "demo-staff", `{"name": "Reduced", "cents": 999}`
+	}
+	req, err := http.NewRequestWithContext(ctx, v.Method, c.shopURL+v.Path, strings.NewReader(body))
 	if err != nil {
 		return Result{}
 	}
 	req.Header.Set("X-Forwarded-For", fmt.Sprint("203.0.113.", v.Customer+1))
 	if v.Method != http.MethodGet {
-		req.Header.Set("X-Api-Key", "demo-crowd")
+		req.Header.Set("X-Api-Key", apiKey)
 	}
 	res, err := c.client.Do(req)
 	if err != nil {

@@ -28,9 +28,7 @@ func Digest(apiKey string) string {
 
 // Account returns sql.ErrNoRows for an unknown key.
 func (s *Store) Account(ctx context.Context, digest string) (a Account, err error) {
-	err = s.run(ctx, ServiceTime, func() error {
-		return s.db.QueryRowContext(ctx, `SELECT name, plan, staff FROM snowshed_accounts WHERE key_digest = $1`, digest).
-			Scan(&a.Name, &a.Plan, &a.Staff)
-	})
+	err = s.db.QueryRowContext(ctx, `SELECT name, plan, staff FROM snowshed_accounts WHERE key_digest = $1`, digest).
+		Scan(&a.Name, &a.Plan, &a.Staff)
 	return a, err
 }

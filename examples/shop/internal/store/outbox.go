@@ -9,7 +9,7 @@ func (s *Store) DrainOutbox(ctx context.Context, send func(pairs []string) error
 	if s.health.Load() == int32(Failing) {
 		return 0, errDown
 	}
-	tx, err := s.db.BeginTx(ctx, nil)
+	tx, err := s.direct.BeginTx(ctx, nil)
 	if err != nil {
 		return 0, err
 	}

@@ -19,6 +19,9 @@ type Product struct {
 const (
 	columns  = "id, name, cents, stock"
 	pageSize = 20
+
+	// DeepPage is the first page of the catalogue that is slow, as a large OFFSET is.
+	DeepPage = 10
 )
 
 // Product returns sql.ErrNoRows for an unknown id.
@@ -28,6 +31,9 @@ func (s *Store) Product(ctx context.Context, id int) (Product, error) {
 
 // Page returns one page of the catalogue. The first is 1.
 func (s *Store) Page(ctx context.Context, page int) ([]Product, error) {
+	if page >= DeepPage {
+		ctx = withCost(ctx, deepPageTime)
+	}
 	return s.many(ctx, `SELECT `+columns+` FROM snowshed_products ORDER BY id LIMIT $1 OFFSET $2`, pageSize, (page-1)*pageSize)
 }
 
@@ -60,11 +66,10 @@ type Report struct {
 	InStock  int64 `json:"in_stock"`
 }
 
-// Report is the shop's one heavy query.
+// Report is the shop's heaviest query.
 func (s *Store) Report(ctx context.Context) (r Report, err error) {
-	err = s.run(ctx, reportTime, func() error {
-		return s.db.QueryRowContext(ctx, `SELECT count(*), coalesce(sum(stock), 0) FROM snowshed_products`).Scan(&r.Products, &r.InStock)
-	})
+	err = s.db.QueryRowContext(withCost(ctx, reportTime), `SELECT count(*), coalesce(sum(stock), 0) FROM snowshed_products`).
+		Scan(&r.Products, &r.InStock)
 	return r, err
 }
 
@@ -96,21 +101,18 @@ func (s *Store) one(ctx context.Context, query string, args ...any) (Product, er
 }
 
 func (s *Store) many(ctx context.Context, query string, args ...any) ([]Product, error) {
+	rows, err := s.db.QueryContext(ctx, query, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = rows.Close() }()
 	found := []Product{}
-	err := s.run(ctx, ServiceTime, func() error {
-		rows, err := s.db.QueryContext(ctx, query, args...)
-		if err != nil {
-			return err
+	for rows.Next() {
+		var p Product
+		if err := rows.Scan(&p.ID, &p.Name, &p.Cents, &p.Stock); err != nil {
+			return nil, err
 		}
-		defer func() { _ = rows.Close() }()
-		for rows.Next() {
-			var p Product
-			if err := rows.Scan(&p.ID, &p.Name, &p.Cents, &p.Stock); err != nil {
-				return err
-			}
-			found = append(found, p)
-		}
-		return rows.Err()
-	})
-	return found, err
+		found = append(found, p)
+	}
+	return found, rows.Err()
 }
