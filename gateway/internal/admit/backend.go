@@ -46,6 +46,7 @@ type lasting struct {
 	waitingForToken atomic.Int32
 	observed        atomic.Bool
 	tokenShare      queue.Share
+	abandoned abandoned
 	transfers       transfers
 
 	capMu sync.Mutex

@@ -28,7 +28,9 @@ type Permit struct {
 	done            atomic.Bool
 
 	judged sync.Once
-	timing queue.Result // set by the judge
+	// These two are set when it is judged.
+	timing queue.Result
+	hold time.Duration // for how long the backend's slot outlasts it
 
 	mu           sync.Mutex
 	dependencies dependencies
@@ -86,6 +88,11 @@ func (p *Permit) report(res Result) {
 	p.mu.Unlock()
 	v := p.judge(res, deps)
 	p.timing = v.timing
+	if v.outcome == breaker.Success {
+		p.backend.abandoned.succeeded()
+	} else if res.Left != nil && !res.TimedOut && !res.ClientFault && (res.Status == 0 || res.Status >= serverError) {
+		p.hold = p.holdFor(v)
+	}
 	p.trial.Done(v.outcome)
 	p.backend.followBreaker()
 	if load := p.backend.cfg.Load; load != nil && v.outcome == breaker.Failure {
@@ -107,18 +114,22 @@ func (p *Permit) release() {
 		return
 	}
 	p.mu.Lock()
-	timing, transferring := p.timing, p.transferring
+	transferring := p.transferring
 	p.mu.Unlock()
 	if transferring {
 		p.backend.transfers.leave(p.req.FairKey)
-		timing = queue.Result{} // its time was mostly the client's
+		p.timing = queue.Result{} // its time was mostly the client's
 	}
 	if load := p.backend.cfg.Load; load != nil {
 		load.inFlight.Add(-1)
 		load.latency.Add(time.Since(p.began))
 	}
-	p.slot.Finish(timing)
-	p.routeSlot.Finish(timing)
+	p.routeSlot.Finish(p.timing)
+	if p.hold > 0 {
+		time.AfterFunc(p.hold, func() { p.slot.Finish(p.timing) })
+	} else {
+		p.slot.Finish(p.timing)
+	}
 }
 
 // Pause gives the slots up while the call waits for a slow client. It reports
