@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"errors"
+	"net/http"
 	"sync"
 	"time"
 )
@@ -82,6 +83,21 @@ func databaseIs(c condition) func(*rig) {
 		r.sustain("with the breakers open", limitAtLeast(0.9), limitsHold, databaseRests)
 		r.db.become(well)
 	}
+}
+
+// failingWrites sends writes that would remove every product's copy. Every scenario checks that products are still served.
+func failingWrites(r *rig) {
+	r.db.become(failing)
+	r.await("a write reaches the database, and fails", func() bool { return r.visit(0, "reprice", "all").queried })
+	stop := r.every(50*time.Millisecond, func() {
+		for instance := range r.fleet {
+			r.visit(instance, "reprice", "all")
+		}
+	})
+	r.awaitBreakers("open")
+	r.watch("with every write failing", steady, answers("product", http.StatusOK))
+	stop()
+	r.db.become(well)
 }
 
 // avalanche loses Redis and then the database, and gets the database back first.

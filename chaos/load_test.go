@@ -29,7 +29,7 @@ func (v visit) ok() bool { return v.status == http.StatusOK }
 func (r *rig) visit(instance int, route, id string) visit {
 	v := visit{route: route, id: id, instance: instance}
 	method := http.MethodGet
-	if route == "restock" {
+	if route == "restock" || route == "reprice" {
 		method = http.MethodPut
 	}
 	request, _ := http.NewRequestWithContext(context.WithValue(context.Background(), visitKey{}, &v), method, "http://shop.test/"+route+"/"+id, nil)

@@ -64,6 +64,7 @@ var scenarios = []scenario{
 
 	{name: "database/slow", redis: redisServer, play: databaseIs(slow)},
 	{name: "database/failing", redis: redisServer, play: databaseIs(failing)},
+	{name: "database/failing_writes", redis: redisServer, play: failingWrites},
 	{name: "database/hung", redis: redisServer, play: databaseIs(hung)},
 	{name: "both/slow_database_hung_redis", redis: redisServer, play: avalanche(slow, freeze, thaw)},
 	{name: "both/failing_database_killed_miniredis", redis: miniredis, play: avalanche(failing, kill, restart)},

@@ -52,7 +52,8 @@ func shopConfig() gateway.Config {
 			{Name: "sale", Match: "GET /sale/:id", Limits: []gateway.Limit{{Key: "global", Rate: saleLimit.rate(), Burst: saleLimit.burst}}},
 			{Name: "quota", Match: "GET /quota/:id", Limits: []gateway.Limit{{Key: "param:id", Rate: limiter.Rate{Count: quota, Per: time.Hour}}}},
 			{Name: "search", Match: "GET /search/:id", Backend: "index"},
-			{Name: "product", Match: "GET /product/:id", Backend: "catalog", Cache: &gateway.Cache{TTL: productTTL, StaleIfError: time.Hour}},
+			{Name: "product", Match: "GET /product/:id", Backend: "catalog", Cache: &gateway.Cache{TTL: productTTL, StaleIfError: time.Hour, Tags: []string{"products"}}},
+			{Name: "reprice", Match: "PUT /reprice/:id", Backend: "catalog", Priority: queue.Critical, Invalidates: []string{"products"}},
 			{Name: "stock", Match: "GET /stock/:id", Backend: "catalog", Cache: &gateway.Cache{TTL: time.Hour, Tags: []string{"stock:{id}"}}},
 			{Name: "restock", Match: "PUT /restock/:id", Backend: "catalog", Priority: queue.Critical, Invalidates: []string{"stock:{id}"}},
 			{Name: "hold-catalog", Match: "GET /hold-catalog/:id", Backend: "catalog", Timeout: time.Minute, Slow: time.Minute},
@@ -77,6 +78,7 @@ func (r *rig) mount(number int, gw *gateway.Gateway) instance {
 	e.GET("/product/:id", r.queries(pool{number, "catalog"}))
 	e.GET("/stock/:id", r.queries(pool{number, "catalog"}))
 	e.PUT("/restock/:id", r.queries(pool{number, "catalog"}))
+	e.PUT("/reprice/:id", r.queries(pool{number, "catalog"}))
 	hold := func(c echo.Context) error {
 		r.holding.Add(1)
 		<-r.letGo
