@@ -19,7 +19,7 @@ import (
 
 type commands struct {
 	Serve   serveCommand   `cmd:"" help:"Run the gateway as a reverse proxy. SIGHUP reloads the config, and SIGTERM drains and stops."`
-	Check   checkCommand   `cmd:"" help:"Check a config and print each route's effective policy. It connects to nothing."`
+	Check   checkCommand   `cmd:"" help:"Check a config and print each route's effective policy. Without --connect it connects to nothing."`
 	Version versionCommand `cmd:"" help:"Print the version."`
 
 	VersionFlag kong.VersionFlag `name:"version" help:"Print the version."`
