@@ -58,7 +58,7 @@ type Backlog struct {
 
 // Backlog makes no call to Redis.
 func (w *Writer[T]) Backlog() Backlog {
-	b := w.journal.Backlogs()[w.cfg.Name]
+	b := w.journal.Backlog(w.cfg.Name)
 	backlog := Backlog{
 		Name: w.cfg.Name, Waiting: b.Waiting, Age: b.Age, SetAside: b.SetAside, Max: w.cfg.Max,
 		Stored: b.Stored, Refused: b.Refused, Applied: b.Applied, Warnings: w.journal.Warnings(),

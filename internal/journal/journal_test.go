@@ -33,7 +33,7 @@ func TestLifeOfAnEntry(t *testing.T) {
 				t.Error("HasBacklog does not tell the keys apart")
 			}
 			one.awaitState(first, Waiting)
-			redistest.Eventually(t, "the backlog shows", func() bool { return one.Backlogs()["a"].Waiting == 3 && one.Backlogs()["b"].Age > 0 })
+			redistest.Eventually(t, "the backlog shows", func() bool { return one.Backlog("a").Waiting == 3 && one.Backlog("b").Age > 0 })
 
 			db.set(func(_ context.Context, data string) Result {
 				if data == "bad" || data == "worse" {
@@ -218,7 +218,7 @@ func TestWithoutRedisItGoesByWhatItLastKnew(t *testing.T) {
 	server := redistest.Real(t)
 	one, other := open(t, redistest.Client(t, server.Addr()), &backend{}, idle), open(t, redistest.Client(t, server.Addr()), &backend{}, idle)
 	one.add("a", "cart", "1")
-	redistest.Eventually(t, "the other instance has polled", func() bool { return other.Backlogs()["a"].Waiting == 1 })
+	redistest.Eventually(t, "the other instance has polled", func() bool { return other.Backlog("a").Waiting == 1 })
 	one.add("a", "just now", "1")
 	server.Kill()
 	if !other.HasBacklog("cart") || !one.HasBacklog("just now") || other.HasBacklog("free") {

@@ -156,18 +156,21 @@ type Backlog struct {
 	Stored, Refused, Applied uint64
 }
 
-// Backlogs reports on each lane that holds entries or has been used. It makes no call to Redis.
-func (j *Journal) Backlogs() map[string]Backlog {
+// Backlog makes no call to Redis.
+func (j *Journal) Backlog(lane string) Backlog {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	all := map[string]Backlog{}
-	for name, l := range j.lanes {
-		seen := j.view.lanes[name]
-		b := Backlog{Waiting: seen.waiting, SetAside: seen.setAside, Stored: l.stored, Refused: l.refused, Applied: l.applied}
-		if seen.waiting > 0 {
-			b.Age = seen.age + time.Since(j.view.at)
-		}
-		all[name] = b
+	l, seen := j.lane(lane), j.view.lanes[lane]
+	b := Backlog{Waiting: seen.waiting, SetAside: seen.setAside, Stored: l.stored, Refused: l.refused, Applied: l.applied}
+	if seen.waiting > 0 {
+		b.Age = seen.age + time.Since(j.view.at)
 	}
-	return all
+	return b
+}
+
+// Holding names the lanes that had entries at the last poll.
+func (j *Journal) Holding() []string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Collect(maps.Keys(j.view.lanes))
 }
