@@ -65,9 +65,6 @@ func (j *Journal) Append(e Entry, terms Terms) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	l := j.lane(e.Lane)
-	if sent {
-		j.marked[bucketOf(key)] = time.Now()
-	}
 	if err != nil {
 		l.refused++
 		if sent && !e.Repeatable && len(j.doubtful) < maxDoubtful {
@@ -77,6 +74,7 @@ func (j *Journal) Append(e Entry, terms Terms) error {
 		return err
 	}
 	l.stored++
+	j.marked[bucketOf(key)] = time.Now()
 	if !j.view.waiting() {
 		j.pollSoon()
 	}
