@@ -19,6 +19,8 @@ type baseline struct {
 	cuts      cuts
 }
 
+func (b *baseline) sureRelief() float64 { return b.relief.value - math.Sqrt(b.relief.variance) }
+
 // cuts follows a run of cuts of the limit.
 type cuts struct {
 	began     time.Time
@@ -37,10 +39,10 @@ func (t *tuner) learnUnloaded(seen estimate) {
 		b.estimate = estimate{t.level.value + math.Sqrt(t.level.variance), max(b.variance, t.level.variance)}
 	}
 	// The bound keeps the baseline from following an overload that builds up slowly.
-	if t.window.full == 0 && t.pressure < 0.2 && t.level.value < b.proven+t.margin()+t.noise/4 && b.relief.value < t.margin()/3 {
+	if t.window.full == 0 && t.pressure < 0.2 && t.level.value < b.proven+t.margin()+t.noise/4 && b.sureRelief() < t.margin()/3 {
 		b.blend(seen)
 		b.safeLimit = t.limit
-		b.checked = b.checked || t.now.Sub(t.born) > dipEvery && t.pressure < 0.01
+		b.checked = b.checked || t.now.Sub(t.born) > dipEvery && t.pressure < 0.05
 	}
 	b.proven = min(b.proven, b.value+0.1)
 }
@@ -103,7 +105,9 @@ func (t *tuner) learnFromDip(seen estimate, d *dip) {
 		if far {
 			b.variance = max(b.variance, 4*seen.variance)
 		}
-		b.checked = !far && (b.checked || d.tookPart)
+		if d.tookPart {
+			b.checked = !far
+		}
 		b.blend(seen)
 		if far && d.tookPart {
 			t.setLimit(max(d.low, t.limit*math.Exp(min(b.value+margin-d.before.value, 0))))
@@ -118,7 +122,11 @@ func (t *tuner) learnFromDip(seen estimate, d *dip) {
 		return
 	case d.starved:
 		// The dip's level is what the other instances go by.
-		b.value += max(min(seen.value, d.before.value-margin*pYieldM)-b.value, 0) * 0.15 / (0.15 + seen.variance)
+		gain := pHelped
+		if relief < margin/2+math.Sqrt(doubt)/2 && (pPool == 0 || b.relief.value < margin/2) {
+			gain = 0.9
+		}
+		b.value += gain * max(min(seen.value, d.before.value-margin*pYieldM)-b.value, 0)
 		b.variance = max(b.variance, 0.01)
 	case steady && t.limit <= pSafe*b.safeLimit:
 		seen.value = min(seen.value, b.value+margin+math.Sqrt(seen.variance))

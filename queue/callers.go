@@ -48,7 +48,7 @@ type caller struct {
 // every old figure as time passes, it scales new ones up.
 type callers struct {
 	seed     maphash.Seed
-	table    []caller // made at first use
+	table    *[callerSets * callersInSet]caller // made at first use
 	scale    float64
 	scaled   time.Time
 	total    account
@@ -93,7 +93,7 @@ func (cs *callers) unit() float64 {
 
 func (cs *callers) find(name string, now time.Time) *caller {
 	if !cs.inUse() {
-		cs.seed, cs.table = maphash.MakeSeed(), make([]caller, callerSets*callersInSet)
+		cs.seed, cs.table = maphash.MakeSeed(), new([callerSets * callersInSet]caller)
 		cs.scale, cs.scaled, cs.heaviest = 1, now, &cs.table[0]
 	}
 	hash := maphash.String(cs.seed, name)
@@ -153,6 +153,9 @@ func (cs *callers) noteRefused(c *caller, name string) {
 }
 
 func (cs *callers) heldBack(n int) []CallerStats {
+	if !cs.inUse() {
+		return nil
+	}
 	var list []CallerStats
 	for i := range cs.table {
 		c := &cs.table[i]

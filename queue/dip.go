@@ -20,13 +20,13 @@ type dip struct {
 	next    time.Time // when to see whether one is due
 	latency average   // of calls, in seconds, over a long time
 
-	limit             float64 // above 0 while this instance dips
-	low               float64 // what limit was
-	starved, owesCall bool
-	tookPart          bool
-	windows           int      // since the last one
-	regular           bool     // it is one that every busy instance makes
-	before            estimate // the level
+	limit    float64 // above 0 while this instance dips
+	low      float64 // what limit was
+	starved  bool
+	tookPart bool
+	windows  int      // since the last one
+	regular  bool     // it is one that every busy instance makes
+	before   estimate // the level
 
 	from, to  time.Time // calls that begin between these run mostly within the dip
 	ends, due time.Time // due is when their levels are read, and zero after that
@@ -43,10 +43,6 @@ func (d *dip) admit(now time.Time) uint32 {
 
 func (t *tuner) advanceDip(now time.Time) {
 	d := &t.dip
-	if d.owesCall && !now.Before(d.from) {
-		d.owesCall = false
-		t.credit = max(t.credit, 0)
-	}
 	if d.limit > 0 && !now.Before(d.ends) {
 		d.limit = 0
 		t.settling = d.ends.Add(duration(1.5 * t.latency))
@@ -85,7 +81,6 @@ func (t *tuner) beginDip(began time.Time, length, latency time.Duration, depth f
 	d.from, d.ends = began.Add(latency*2/3), began.Add(length)
 	d.to, d.due = d.ends.Add(-latency/2), d.ends.Add(min(3*latency, length))
 	d.starved = t.starved()
-	d.owesCall = d.starved
 	d.levels, d.before = sample{}, t.level
 	if d.tookPart {
 		d.limit = max(t.limit*depth, minLimit/2)

@@ -290,7 +290,7 @@ func (t *tuner) adjust(now time.Time) {
 		t.starting, t.baseline.safeLimit = false, t.limit
 	}
 	switch {
-	case t.capped() && (excess < 0 || t.starting):
+	case t.capped() && (sure <= 0 || t.starting):
 	case t.limit < t.regrowTo && seen.value < t.baseline.value+t.margin():
 		t.setLimit(min(max(2*t.limit, 1), t.regrowTo))
 		if t.limit == t.regrowTo {
@@ -347,7 +347,7 @@ func (t *tuner) measure(elapsed float64) estimate {
 // tolerance is a further margin for an instance that turns nobody away: a cut
 // would then cost requests, and only perhaps gain speed.
 func (t *tuner) tolerance() float64 {
-	return 0.5 * max(1-max(2*t.pressure, 2*t.baseline.relief.value/t.margin()), 0)
+	return 0.5 * max(1-max(2*t.pressure, 2*t.baseline.sureRelief()/t.margin()), 0)
 }
 
 // grow raises the limit by step, and faster while the backend shows no sign of load.
@@ -360,6 +360,7 @@ func (t *tuner) grow(step, trust float64) {
 	} else {
 		t.streak = 0
 	}
+	step *= max(1, math.Pow(2*t.limit, -pSmall))
 	step = max(step, pStreak*(t.streak-pStreak0))
 	headroom := 3*float64(t.window.peak) + 8
 	t.setLimit(max(t.limit, min(t.limit*math.Exp(min(step, math.Ln2)), headroom)))
@@ -375,5 +376,7 @@ var (
 	pYieldAfter, pYieldM, pSteady, pStartN                           = 3.0, 0.9, 0.15, 0.1
 	pPre, pFast, pYoung                                              = 1.0, 3.0, 2.5
 	pDepth2, pFlatU                                                  = 0.0, 1.5
+	pPool, pOwe                                                      = 1.0, 1.0
+	pHelped, pSmall                                                  = 0.2, 0.5
 	pDepth, pDrift                                                   = 1.6, 0.0005
 )
