@@ -60,3 +60,31 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "A {{ $labels.kind }} control has been in force for an hour."
+
+      # Every instance reports the whole fleet's backlog, so these take the maximum, not the sum.
+      - alert: SnowshedWritesWaiting
+        expr: max by (job, journal) (snowshed_journal_oldest_seconds) > 300
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A write of {{ $labels.journal }} has waited for {{ $value | humanizeDuration }}."
+
+      - alert: SnowshedJournalFilling
+        expr: max by (job, journal) ((snowshed_journal_waiting + snowshed_journal_set_aside) / snowshed_journal_max) > 0.7
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The journal of {{ $labels.journal }} is {{ $value | humanizePercentage }} full."
+
+      - alert: SnowshedWritesSetAside
+        expr: max by (job, journal) (snowshed_journal_set_aside) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} accepted writes of {{ $labels.journal }} were not applied."
+
+      - alert: SnowshedJournalAtRisk
+        expr: max by (job, journal) (snowshed_journal_warnings) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis could lose the journal of {{ $labels.journal }}."

@@ -83,3 +83,42 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, kind: route-off}
             exp_annotations: {summary: A route-off control has been in force for an hour.}
+
+  - name: a backlog that two instances report, beside a journal that is well
+    interval: 1m
+    input_series:
+      - {series: 'snowshed_journal_waiting{instance="a", journal="carts"}', values: 0+50x20}
+      - {series: 'snowshed_journal_waiting{instance="b", journal="carts"}', values: 0+50x20}
+      - {series: 'snowshed_journal_set_aside{instance="a", journal="carts"}', values: 0x9 50x10}
+      - {series: 'snowshed_journal_set_aside{instance="b", journal="carts"}', values: 0x9 50x10}
+      - {series: 'snowshed_journal_max{instance="a", journal="carts"}', values: 1000x20}
+      - {series: 'snowshed_journal_max{instance="b", journal="carts"}', values: 1000x20}
+      - {series: 'snowshed_journal_oldest_seconds{instance="a", journal="carts"}', values: 0+60x20}
+      - {series: 'snowshed_journal_warnings{instance="a", journal="carts"}', values: 1x20}
+      - {series: 'snowshed_journal_oldest_seconds{instance="a", journal="views"}', values: 1x20}
+      - {series: 'snowshed_journal_set_aside{instance="a", journal="views"}', values: 0x20}
+      - {series: 'snowshed_journal_warnings{instance="a", journal="views"}', values: 0x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: SnowshedWritesWaiting}
+      - {eval_time: 9m, alertname: SnowshedWritesSetAside}
+      - {eval_time: 12m, alertname: SnowshedJournalFilling}
+      - eval_time: 15m
+        alertname: SnowshedWritesWaiting
+        exp_alerts:
+          - exp_labels: {severity: warning, journal: carts}
+            exp_annotations: {summary: A write of carts has waited for 15m 0s.}
+      - eval_time: 15m
+        alertname: SnowshedJournalFilling
+        exp_alerts:
+          - exp_labels: {severity: critical, journal: carts}
+            exp_annotations: {summary: The journal of carts is 80% full.}
+      - eval_time: 15m
+        alertname: SnowshedWritesSetAside
+        exp_alerts:
+          - exp_labels: {severity: warning, journal: carts}
+            exp_annotations: {summary: 50 accepted writes of carts were not applied.}
+      - eval_time: 15m
+        alertname: SnowshedJournalAtRisk
+        exp_alerts:
+          - exp_labels: {severity: warning, journal: carts}
+            exp_annotations: {summary: Redis could lose the journal of carts.}

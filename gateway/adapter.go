@@ -29,6 +29,9 @@ type Adapter interface {
 // under one that ends in "*" and covers the path. If there is none, it does
 // nothing and returns false.
 func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, a Adapter) bool {
+	if g.servedReceipt(w, r) {
+		return true
+	}
 	q := g.requestFor(w, r, a)
 	if q == nil || q.outer.ran(q.route) {
 		return false
@@ -79,9 +82,9 @@ func (g *Gateway) requestFor(w http.ResponseWriter, r *http.Request, a Adapter) 
 }
 
 // Check reports every configured route that is not among a server's methods
-// and templates, and every attached route that is wrong.
+// and templates, every attached route that is wrong, and what deferred writes lack.
 func (g *Gateway) Check(served iter.Seq2[string, string]) error {
-	problems := []error{g.policy.Load().missingFrom(served)}
+	problems := []error{g.policy.Load().missingFrom(served), g.checkDeferral(served)}
 	for _, a := range g.allAttached() {
 		problems = append(problems, a.problem())
 	}

@@ -28,7 +28,7 @@ type call struct {
 func (c *call) invoke(w http.ResponseWriter, r *http.Request) (written bool, err error) {
 	q := c.request
 	plan := q.route.plan
-	plan.Stores = c.attempt.Stores
+	plan.Stores, plan.Detached = c.attempt.Stores, q.detached
 	if _, ok := q.handler.(*proxied); ok {
 		plan.Detached = !q.warming && !q.background // most backends go on working for a client that has left
 	} else if plan.Replaceable = plan.Timeout > 0 && httpx.IsSafe(q.method); plan.Replaceable {
@@ -114,6 +114,8 @@ func (c *call) ladderOutcome() Outcome {
 	switch {
 	case c.attempt.HasCopy:
 		return OutcomeStale
+	case c.request.deferrable:
+		return OutcomeDeferred
 	case c.request.route.hasFallback(c.request.method):
 		return OutcomeFallback
 	}

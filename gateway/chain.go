@@ -16,19 +16,32 @@ import (
 //	                    │ miss
 //	          filter → admit → invoke
 //	                    │ refused or failed
-//	          respond: stale copy → fallback → "system busy"
+//	          respond: stale copy → deferred → fallback → "system busy"
 //
 // The cache calls Screen and Fetch on a miss, and sends the stale copy itself.
+// A write with an idempotency key, or that can be deferred, passes idempotency.go first.
 
 func (q *request) run() {
 	defer q.report()
 	if !q.checkParams() || !q.charge(q.route.charged) {
 		return
 	}
-	answer, err := q.lookUp()
-	if q.noteAnswer(answer); err != nil {
-		q.respond(err, answer.Sent)
+	if q.protectsWrite() {
+		q.runWrite()
+	} else {
+		q.answer(nil)
 	}
+}
+
+// answer reports whether the request got a copy or its handler's response, or
+// was deferred. tryDefer, if not nil, comes before the ladder.
+func (q *request) answer(tryDefer func(error) bool) bool {
+	answer, err := q.lookUp()
+	if q.noteAnswer(answer); err == nil || tryDefer != nil && !answer.Sent && tryDefer(err) {
+		return true
+	}
+	q.respond(err, answer.Sent)
+	return false
 }
 
 // checkParams reports whether the request goes on.

@@ -37,6 +37,11 @@ type Config struct {
 	TrustedProxies []string `yaml:"trusted_proxies"`
 	// Credentials says which requests belong to one user.
 	Credentials Credentials `yaml:"credentials"`
+	// Secret seals what is stored of deferred requests. The first seals and all
+	// open, and each has 32 characters or more. Default: none, which rules out defer.
+	Secret []string `yaml:"secret"`
+	// ReceiptPath starts the URL of each deferred write's receipt. Default "/_snowshed/receipts/".
+	ReceiptPath string `yaml:"receipt_path"`
 	// Memory bounds what the gateway keeps in the process.
 	Memory Memory `yaml:"memory"`
 	// Busy sets the message of the "system busy" answer.
@@ -164,6 +169,10 @@ func (r *resolver) config(c Config) Config {
 	c.TrustedProxies = resolve.Each("trusted_proxies", c.TrustedProxies, r.AddressRange)
 	c.Credentials.Headers = resolve.Each("credentials.headers", c.Credentials.Headers, r.HeaderName)
 	c.Credentials.Cookies = resolve.Each("credentials.cookies", c.Credentials.Cookies, r.Token)
+	c.Secret = resolve.Each("secret", c.Secret, r.secret)
+	if len(c.Secret) > 0 || c.ReceiptPath != "" {
+		c.ReceiptPath = r.receiptPath("receipt_path", c.ReceiptPath)
+	}
 	c.Memory = r.memory("memory", c.Memory)
 	c.Busy.Message = cmp.Or(strings.TrimSpace(c.Busy.Message), "System busy, please try again shortly.")
 	c.CORS = resolve.Optional(c.CORS, func(cors CORS) CORS { return r.cors("cors", cors) })

@@ -78,15 +78,17 @@ func (c Config) resolveRoute(route Route) (Route, error) {
 type resolver struct {
 	resolve.Checker
 
-	mode     Mode
-	backends map[string]Backend
-	filters  map[string]Filter
-	limits   map[string]namedLimit
+	mode      Mode
+	backends  map[string]Backend
+	filters   map[string]Filter
+	limits    map[string]namedLimit
+	hasSecret bool
 }
 
 // know takes from a config what its routes refer to.
 func (r *resolver) know(c Config) {
 	r.mode, r.backends, r.filters, r.limits = c.Mode, c.Backends, c.Filters, map[string]namedLimit{}
+	r.hasSecret = len(c.Secret) > 0
 }
 
 func sortedNames[T any](items map[string]T) []string { return slices.Sorted(maps.Keys(items)) }

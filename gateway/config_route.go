@@ -50,6 +50,10 @@ type Route struct {
 	Invalidates []string `yaml:"invalidates"`
 	// Expires lists tags whose copies become stale.
 	Expires []string `yaml:"expires"`
+	// Idempotency runs a write once for each Idempotency-Key. Default: off.
+	Idempotency *Idempotency `yaml:"idempotency"`
+	// Defer stores a write that the backend cannot take, and replays it later. Default: off.
+	Defer *Defer `yaml:"defer"`
 	// Fallback is served when the backend gives no answer and there is no stale copy.
 	Fallback *Fallback `yaml:"fallback"`
 
@@ -127,6 +131,8 @@ func (r *resolver) route(at resolve.Field, route Route) (Route, resolve.Template
 	route.Creates = resolve.Optional(route.Creates, func(c Creates) Creates { return r.creates(at.Key("creates"), c, t) })
 	route.Invalidates = r.Tags(at.Key("invalidates"), route.Invalidates, t)
 	route.Expires = r.Tags(at.Key("expires"), route.Expires, t)
+	route.Idempotency = resolve.Optional(route.Idempotency, func(i Idempotency) Idempotency { return r.idempotency(at.Key("idempotency"), i, t) })
+	route.Defer = resolve.Optional(route.Defer, func(d Defer) Defer { return r.deferral(at.Key("defer"), d, t) })
 	route.Fallback = resolve.Optional(route.Fallback, func(f Fallback) Fallback { return r.fallback(at.Key("fallback"), f, t) })
 	return route, t
 }

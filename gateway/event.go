@@ -13,10 +13,12 @@ const (
 	OutcomeServed   Outcome = "served"   // the handler's answer, below 500
 	OutcomeFresh    Outcome = "fresh"    // a fresh copy from the cache
 	OutcomeStale    Outcome = "stale"    // a stale copy from the cache
+	OutcomeRepeated Outcome = "repeated" // the stored answer to a write with the same idempotency key
+	OutcomeDeferred Outcome = "deferred" // 202: the write is stored, and will be replayed
 	OutcomeFallback Outcome = "fallback" // the route's fallback
 	OutcomeBusy     Outcome = "busy"     // 503 "system busy"
 	OutcomeLimited  Outcome = "limited"  // 429
-	OutcomeRejected Outcome = "rejected" // 400 from params, or 404 from a filter
+	OutcomeRejected Outcome = "rejected" // 400 from params, 404 from a filter, or a write's bad key or body
 	OutcomeFailed   Outcome = "failed"   // the handler's own 5xx, its panic, or a cut-off body
 	OutcomeGone     Outcome = "gone"     // the client hung up first
 )
@@ -34,6 +36,8 @@ const (
 	ReasonError   Reason = "backend-error"
 	// ReasonRefreshing means that another request is asking the backend, and this one has a stale copy.
 	ReasonRefreshing Reason = "refreshing"
+	// ReasonBacklog means that deferred writes must be applied before this one.
+	ReasonBacklog Reason = "backlog"
 )
 
 // Event describes one finished request.

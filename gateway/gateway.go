@@ -21,6 +21,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/gateway/internal/idempotency"
 	"github.com/snowshed/snowshed/internal/changes"
 	"github.com/snowshed/snowshed/internal/controls"
 	"github.com/snowshed/snowshed/limiter"
@@ -41,6 +42,7 @@ type Gateway struct {
 	cache     *responsecache.Cache
 	controls  *controls.Set
 	changes   *changes.Consumer
+	writes    writeStages
 
 	policy    atomic.Pointer[policy]
 	switches  atomic.Pointer[switches] // nil while no control is in force
@@ -80,6 +82,7 @@ func (g *Gateway) start(rdb redis.UniversalClient, cfg Config) (err error) {
 	if g.cache, err = responsecache.New(responsecache.Config{Link: g.link, MaxBytes: int64(cfg.Memory.Cache), Logger: g.log}); err != nil {
 		return err
 	}
+	g.writes.answers = idempotency.New(g.link)
 	if err := g.apply(cfg, &policy{}); err != nil {
 		return err
 	}
@@ -115,6 +118,7 @@ func (g *Gateway) Shutdown(ctx context.Context) (err error) {
 	if wasClosed {
 		return nil
 	}
+	defer func(replaying error) { err = errors.Join(replaying, err) }(g.writes.shutdown(ctx)) // a replay needs all the rest
 	if g.changes != nil {
 		g.changes.Close()
 	}

@@ -15,6 +15,9 @@ import (
 func (g *Gateway) Middleware(next http.Handler) http.Handler {
 	h := &plainHandler{next}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if g.servedReceipt(w, r) {
+			return
+		}
 		path := r.URL.EscapedPath()
 		rt, ok := g.policy.Load().byPath.Find(r.Method, path)
 		if !ok {
@@ -53,6 +56,9 @@ func neverSent(err error) bool {
 // matches no route gets a 404, and CONNECT a 405.
 func (g *Gateway) Proxy(forward func(w http.ResponseWriter, r *http.Request, to *url.URL) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if g.servedReceipt(w, r) {
+			return
+		}
 		if r.Method == http.MethodConnect { // a backend that said 200 would take the connection for a tunnel
 			w.Header().Set("Allow", "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS")
 			http.Error(w, "This proxy opens no tunnels.", http.StatusMethodNotAllowed)

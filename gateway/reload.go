@@ -58,6 +58,7 @@ func (g *Gateway) apply(cfg Config, old *policy) error {
 	next.commit()
 	g.policy.Store(next)
 	close(next.live)
+	g.applyToWrites(next)
 	old.closeFilters(next)
 	return nil
 }

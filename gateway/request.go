@@ -99,6 +99,8 @@ type request struct {
 	doubtful   bool // the handler's response may be cut short, and is not stored
 	answered   bool // the client was answered while the handler was still running
 	predicted  bool // shadow has found where Enforce would have ended it
+	deferrable bool // it is a write that will be stored if the backend does not take it
+	detached   bool // it is a write that runs to its end, even if its client leaves
 
 	observers *[]*observer
 	began     time.Time

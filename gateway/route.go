@@ -70,6 +70,9 @@ func (b builder) route(cfg Route, old *route) (rt *route, err error) {
 	if rt.match, err = pattern.ParseMatch(cfg.Match); err != nil {
 		return nil, err
 	}
+	if cfg.Defer != nil && p.gateway.link == nil {
+		return nil, errNoRedis
+	}
 	if err := rt.compileParams(); err != nil {
 		return nil, err
 	}

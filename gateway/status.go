@@ -9,6 +9,7 @@ import (
 	"github.com/snowshed/snowshed/queue"
 	"github.com/snowshed/snowshed/redislink"
 	"github.com/snowshed/snowshed/responsecache"
+	"github.com/snowshed/snowshed/writebehind"
 )
 
 // Status is one instance at one moment.
@@ -22,6 +23,8 @@ type Status struct {
 	Backends []BackendStatus     `json:"backends"`
 	Filters  []FilterStatus      `json:"filters"`
 	Controls []Control           `json:"controls"`
+	// Journals are those of the routes that defer, and those given to AddJournal.
+	Journals []writebehind.Backlog `json:"journals,omitempty"`
 }
 
 // RouteStatus describes a route. One attached with no Match appears after its first request.
@@ -98,7 +101,7 @@ type FilterStatus struct {
 // Status makes no call to Redis.
 func (g *Gateway) Status() Status {
 	p, switches := g.policy.Load(), g.switches.Load()
-	s := Status{Ready: g.warming.Load() == 0 && !g.closed.Load(), Cache: g.cache.Stats(), Controls: switches.list()}
+	s := Status{Ready: g.warming.Load() == 0 && !g.closed.Load(), Cache: g.cache.Stats(), Controls: switches.list(), Journals: g.backlogs()}
 	if g.link != nil {
 		s.Redis = new(g.link.Status())
 	}

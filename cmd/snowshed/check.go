@@ -124,6 +124,9 @@ func (r *report) settings(cfg gateway.Config) {
 		part("cookies", cmp.Or(list(cfg.Credentials.Cookies), "all")))
 	r.row("memory", part("cache", size(cfg.Memory.Cache)), part("limiter_keys", cfg.Memory.LimiterKeys))
 	r.row("busy", fmt.Sprintf("%q", cfg.Busy.Message))
+	if n := len(cfg.Secret); n > 0 {
+		r.row("secret", fmt.Sprint(n, " set"), part("receipt_path", cfg.ReceiptPath))
+	}
 	if c := cfg.Changes; c != nil {
 		r.row("changes", part("stream", c.Stream), part("group", c.Group))
 	}
@@ -177,6 +180,13 @@ func (r *report) route(route gateway.Route) {
 	}
 	r.row("invalidates", route.Invalidates...)
 	r.row("expires", route.Expires...)
+	if i := route.Idempotency; i != nil {
+		r.row("idempotency", part("ttl", span(i.TTL)), flag("required", i.Required), part("max_body", size(i.MaxBody)), part("max_per_caller", size(i.MaxPerCaller)))
+	}
+	if d := route.Defer; d != nil {
+		r.row("defer", part("order_by", d.OrderBy), part("keep_for", span(d.KeepFor)), part("max", d.Max), part("max_body", size(d.MaxBody)),
+			part("wait_replicas", d.WaitReplicas), flag("wait_aof", d.WaitAOF))
+	}
 	if f := route.Fallback; f != nil {
 		r.row("fallback", part("status", f.Status), f.ContentType, fmt.Sprintf("body of %d bytes", len(f.Body)))
 	}

@@ -34,6 +34,9 @@ func proxyNeeds(cfg gateway.Config) (needs yamlconfig.Problems) {
 		need("routes", `is missing, so every request would get 404; add a route, such as {match: "/*"}`)
 	}
 	for i, route := range cfg.Routes {
+		if route.Defer != nil && redisServers(cfg.Redis) == "" {
+			need(fmt.Sprintf("routes[%d].defer", i), "keeps writes in Redis until they are applied; give redis a url, sentinel or cluster")
+		}
 		field := fmt.Sprintf("routes[%d].backend", i)
 		switch name := destination(cfg, route); {
 		case name == "":

@@ -61,6 +61,7 @@ func (c serveCommand) Run() (err error) {
 	defer func() { err = errors.Join(err, p.flush()) }()
 
 	chain := p.gateway.Proxy(p.forwarder.forward)
+	p.gateway.Replay(faithful(chain))
 	var warming sync.WaitGroup
 	begun := make(chan struct{})
 	warming.Go(func() { p.warm(stopping, chain, sync.OnceFunc(func() { close(begun) })) })

@@ -85,6 +85,7 @@ func New(gw *gateway.Gateway, cfg Config) (*Handler, error) {
 	h.mux.Handle("DELETE /api/controls", endpoint(h.access.mayChange, h.clearControl))
 	h.mux.Handle("POST /api/purge", endpoint(h.access.mayChange, h.purge))
 	h.mux.Handle("POST /api/actions/{index}", endpoint(h.access.mayChange, h.runAction))
+	h.routeJournals()
 	return h, nil
 }
 

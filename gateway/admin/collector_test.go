@@ -44,8 +44,8 @@ func TestConcurrentEventsAreCountedExactly(t *testing.T) {
 	r.expect(r.ask("GET /metrics", ""), 200)
 	senders.Wait()
 	want := []string{
-		`seconds_bucket{route="login",le="0.001"} 0`, `seconds_bucket{route="login",le="0.005"} 3600`,
-		`seconds_sum{route="login"} 18`, `wait_seconds_total{route="login"} 3.6`,
+		`seconds_bucket{route="login",le="0.001"} 0`, `seconds_bucket{route="login",le="0.005"} 4400`,
+		`seconds_sum{route="login"} 22`, `wait_seconds_total{route="login"} 4.4`,
 	}
 	for _, outcome := range outcomes {
 		want = append(want, fmt.Sprintf(`outcome=%q,reason="",route="login",shadow="false"} 400`, outcome))

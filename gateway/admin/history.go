@@ -16,7 +16,7 @@ const historyLength = 120 // samples, one a second
 
 var outcomes = [...]gateway.Outcome{
 	gateway.OutcomeFresh, gateway.OutcomeServed, gateway.OutcomeStale, gateway.OutcomeFallback, gateway.OutcomeLimited,
-	gateway.OutcomeRejected, gateway.OutcomeBusy, gateway.OutcomeFailed, gateway.OutcomeGone,
+	gateway.OutcomeRejected, gateway.OutcomeBusy, gateway.OutcomeFailed, gateway.OutcomeGone, gateway.OutcomeDeferred, gateway.OutcomeRepeated,
 }
 
 // traffic is requests a second, in the order of outcomes.

@@ -32,6 +32,8 @@ func fullRig(t *testing.T) *rig {
 	policy.Filters = map[string]gateway.Filter{"products": {Capacity: 100, IDs: func(context.Context) iter.Seq2[string, error] {
 		return maps.All(map[string]error{"1": nil})
 	}}}
+	policy.Secret = []string{strings.Repeat("s", 32)}
+	policy.Routes = append(policy.Routes, gateway.Route{Match: "POST /reviews", Defer: &gateway.Defer{}})
 	r := newRig(t, redistest.Client(t, redistest.Mini(t).Addr()), policy, Config{})
 	r.visit("/products/1")
 	return r

@@ -75,6 +75,8 @@ const MEANINGS = {
   served: "The handler's own answer",
   stale: "A stale copy from the cache",
   fallback: "The route's fallback",
+  deferred: "202: a write that is stored, and will be replayed",
+  repeated: "The stored answer to a repeated write",
   limited: "429: over a rate limit",
   rejected: "400 or 404 from a parameter check or a filter",
   busy: "503: system busy",

@@ -46,7 +46,7 @@ export function showOverview(live) {
   document.title = `${headline} · Snowshed`;
   byId("findings").replaceChildren(...findings(live).map((finding) => pill(...finding)));
 
-  const answered = now.fresh + now.served + now.stale + now.fallback;
+  const answered = now.fresh + now.served + now.stale + now.fallback + now.deferred + now.repeated;
   const calls = Object.values(live.backend_load).map((load) => recent(load.map((s) => [s.calls]), ["calls"]).calls);
   byId("figures").replaceChildren(...terms([
     ["Requests/s", count(total)],

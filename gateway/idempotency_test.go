@@ -1,0 +1,105 @@
+package gateway_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+)
+
+// order posts a body, and returns the answer's status and body as one text.
+func (s *site) order(ctx context.Context, body string, header ...string) (string, http.Header) {
+	r, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://site.test/orders", strings.NewReader(body))
+	for i := 0; i < len(header); i += 2 {
+		r.Header.Set(header[i], header[i+1])
+	}
+	res, err := s.transport.RoundTrip(r)
+	if err != nil {
+		return "no answer", nil
+	}
+	defer res.Body.Close()
+	text, _ := io.ReadAll(res.Body)
+	return fmt.Sprint(res.StatusCode, " ", string(text)), res.Header
+}
+
+func (s *site) orders(want, body, key string, header ...string) http.Header {
+	s.Helper()
+	if key != "" {
+		header = append(header, "Idempotency-Key", key)
+	}
+	got, h := s.order(s.Context(), body, header...)
+	if !strings.HasPrefix(got, want) {
+		s.Errorf("key %q with %q: got %.100q, want %q", key, header, got, want)
+	}
+	return h
+}
+
+func TestIdempotency(t *testing.T) {
+	const usual = `routes: [{match: POST /orders, timeout: 10s, idempotency: {ttl: 1h, max_body: 1KiB}}]`
+	runScenarios(t, []scenario{
+		{name: "a repeat gets the first answer", config: usual, run: func(s *site) {
+			s.orders("201 call 1", "skis", "k", "Do", "201")
+			h := s.orders("201 call 1", "skis", `"k"`)
+			equal(s, "headers", h.Get("Idempotent-Replayed")+h.Get("Call"), "true1")
+			s.outcome("repeated 201")
+			s.orders("422", "boots", "k")
+			s.orders("200 call 2", "skis", "")
+			time.Sleep(time.Hour)
+			s.orders("200 call 3", "skis", "k")
+		}},
+		{name: "a key is its caller's own", config: usual, run: func(s *site) {
+			for i, who := range [][]string{{}, {"Peer", "192.0.2.2:1"}, {"Authorization", "a"}, {"Authorization", "b"}, {"Cookie", "a=1"}, {"User", "ann"}} {
+				s.orders(fmt.Sprint("200 call ", i+1), "skis", "k", who...)
+			}
+			s.orders("200 call 3", "skis", "k", "Authorization", "a", "Peer", "192.0.2.9:1")
+			s.orders("200 call 6", "skis", "k", "User", "ann", "Authorization", "renewed")
+		}},
+		{name: "a write outlasts its client", config: usual, run: func(s *site) {
+			ctx, cancel := context.WithTimeout(s.Context(), time.Second)
+			defer cancel()
+			s.order(ctx, "skis", "Idempotency-Key", "k", "Take", "3s")
+			equal(s, "Retry-After", s.orders("409", "skis", "k").Get("Retry-After"), "1")
+			time.Sleep(3 * time.Second)
+			s.orders("200 call 1", "skis", "k")
+		}},
+		{name: "failures are not remembered", config: `routes: [{match: POST /orders, timeout: 10s, idempotency: {}, fallback: {status: 403}}]`, run: func(s *site) {
+			s.orders("403", "skis", "k", "Do", "500")
+			s.orders("403", "skis", "k", "Do", "panic")
+			s.orders("403", "skis", "k", "Take", "15s")
+			s.orders("429", "skis", "k", "Do", "429")
+			s.orders("404 call 5", "skis", "k", "Do", "404")
+			s.orders("404 call 5", "skis", "k")
+		}},
+		{name: "a write whose answer is lost does not run again", config: usual, run: func(s *site) {
+			s.order(s.Context(), "skis", "Idempotency-Key", "cut", "Do", "cut off")
+			s.handle(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, strings.Repeat("x", 2000)) })
+			s.orders("200 "+strings.Repeat("x", 2000), "skis", "large")
+			for _, key := range []string{"cut", "large"} {
+				equal(s, key, s.orders("200 ", "skis", key).Get("Snowshed-Body"), "omitted")
+			}
+			s.called(2)
+		}},
+		{name: "only a known caller gets its cookie again", config: usual, run: func(s *site) {
+			s.handle(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Set-Cookie", "cart=1") })
+			for _, c := range [][2]string{{"", "cart=1"}, {"", ""}, {"ann", "cart=1"}, {"ann", "cart=1"}} {
+				equal(s, "cookie", s.orders("200", "", "k", "User", c[0]).Get("Set-Cookie"), c[1])
+			}
+		}},
+		{name: "bad input", config: `routes: [{match: POST /orders, idempotency: {required: true, max_body: 1KiB}}]`, run: func(s *site) {
+			s.orders("400", "skis", "")
+			s.orders("400", "skis", strings.Repeat("k", 256))
+			s.orders("413", strings.Repeat("x", 1025), "k")
+			s.outcome("rejected 413")
+			s.orders("200 call 1", strings.Repeat("x", 1024), "k")
+		}},
+		{name: "shadow changes nothing", config: `routes: [{match: POST /orders, mode: shadow, idempotency: {required: true}}]`, run: func(s *site) {
+			s.orders("200 call 1", "skis", "")
+			s.outcome("rejected 200")
+			s.orders("200 call 2", "skis", "k")
+			s.orders("200 call 3", "skis", "k")
+		}},
+	})
+}
