@@ -1,6 +1,6 @@
 # redis: {url: "redis://127.0.0.1:6379"}   # shares limits and cache among instances
 backends:
-  db: {concurrency: 16, queue: {}, breaker: {}}
+  db: {adaptive: {}, queue: {}, breaker: {}}
 routes:
   - match: GET /api/products/:id
     backend: db
