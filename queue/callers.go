@@ -166,7 +166,3 @@ func (cs *callers) heldBack(n int) []CallerStats {
 	slices.SortFunc(list, func(a, b CallerStats) int { return cmp.Compare(b.Used, a.Used) })
 	return list[:min(max(n, 0), len(list))]
 }
-
-func duration(seconds float64) time.Duration {
-	return time.Duration(min(seconds, 1e9) * float64(time.Second))
-}

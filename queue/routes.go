@@ -32,11 +32,11 @@ func (rs *routes) find(name string) *route {
 	return &rs.table[hash%maxRoutes]
 }
 
-// average is the mean of the first values, and then a moving average.
-type average struct{ value, count float64 }
-
-// add takes in x. About the last span values count.
-func (a *average) add(x, span float64) {
-	a.count = min(a.count+1, span)
-	a.value += (x - a.value) / a.count
+// forgetLatencies drops what an earlier tuner has learned.
+func (rs *routes) forgetLatencies() {
+	if rs.table != nil {
+		for i := range rs.table {
+			rs.table[i].routeLatency = routeLatency{}
+		}
+	}
 }

@@ -71,8 +71,8 @@ func (s *Slot) Finish(result Result) {
 	if c.route != nil && result.Outcome != Unknown {
 		c.route.cost.add(s.held.Seconds(), 32)
 	}
-	if q.tuner != nil && c.route != nil {
-		q.tuner.end(c.ticket, c.route, s.held-min(max(result.Away, 0), s.held), result.Outcome, now)
+	if q.tunes(c) {
+		q.tuner.end(c.ticket, c.route, s.held-min(max(result.Away, 0), s.held), result.Outcome)
 	}
 	q.serve(now)
 }
@@ -136,6 +136,9 @@ func (s *Slot) askToResume() *waiter {
 
 // The methods below need queue.mu.
 
+// tunes reports whether c began under the present tuner.
+func (q *Queue) tunes(c call) bool { return q.tuner != nil && c.ticket.tuner == q.tuner }
+
 func (s *Slot) giveUp(now time.Time) {
 	q := s.queue
 	if s.resuming != nil {
@@ -147,7 +150,7 @@ func (s *Slot) giveUp(now time.Time) {
 	s.paused = true
 	s.held += now.Sub(s.call.began)
 	q.vacate(&s.call)
-	if q.tuner != nil {
+	if q.tunes(s.call) {
 		q.tuner.leave(&s.call.ticket, s.call.began)
 	}
 }

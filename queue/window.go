@@ -5,75 +5,27 @@ import (
 	"time"
 )
 
-// The tuner works with logarithms of latencies, so that a few very slow calls
-// cannot outweigh the rest. A call's logarithm is taken to be its route's offset,
-// plus a level that all routes share, plus noise. The level rises with the load
-// on the backend, and does not move when the mix of routes changes.
-
-const (
-	// latencySlack is added to every latency, so that scheduling delays do not
-	// count as an overload of a very quick backend.
-	latencySlack = time.Millisecond
-	// newRouteCalls is how many calls set a route's first offset.
-	newRouteCalls = 8
-	// offsetSpan is about how many of a route's calls its offset follows after that.
-	offsetSpan = 200
-)
+// latencySlack is added to every latency, so that scheduling delays do not
+// count as an overload of a very quick backend.
+const latencySlack = time.Millisecond
 
 func logLatency(d time.Duration) float64 { return math.Log((d + latencySlack).Seconds()) }
-
-// routeLatency is the tuner's part of a route.
-type routeLatency struct {
-	offset, calls float64
-	firstRunning  float64 // calls that will set the first offset, and have not ended
-	mature        bool
-	inWindow      sample
-	nextInWindow  *route
-}
-
-// sample sums up the levels of some calls.
-type sample struct{ n, sum, squares float64 }
-
-func (s *sample) add(level float64) {
-	s.n++
-	s.sum += level
-	s.squares += level * level
-}
-
-func (s *sample) mean() float64 { return s.sum / s.n }
-
-// estimate is a value and the variance of its error.
-type estimate struct{ value, variance float64 }
-
-// blend takes in a measurement, as a Kalman filter does.
-func (e *estimate) blend(m estimate) {
-	gain := e.variance / (e.variance + m.variance)
-	e.value += gain * (m.value - e.value)
-	e.variance *= 1 - gain
-}
-
-// expect widens e if m is too far from it to be noise, so that blend follows m.
-func (e *estimate) expect(m estimate) {
-	gap := m.value - e.value
-	e.variance += max(gap*gap-9*(e.variance+m.variance), 0)
-}
 
 // window is what the tuner has seen since it last set the limit.
 type window struct {
 	id     uint32
 	opened time.Time
 
-	levels   sample
-	routes   *route  // those that have a part in levels
+	levels   sample  // of the calls that ended
 	seconds  float64 // the sum of their latencies
-	timeouts float64 // while no call was quick
+	routes   *route  // their routes, as a list
+	timeouts float64 // that came while no call was quick
 
 	slotSeconds    float64
-	peak           int
-	arrivals, full float64
-	unenforced     bool
+	peak           int     // the most slots in use
+	arrivals, full float64 // full: those that found no slot
 
-	// The calls that began in this window and still run.
+	// Sums over the calls that began in this window and still run.
 	running struct{ n, began, offsets float64 }
 }
 
@@ -86,21 +38,72 @@ func (w *window) add(r *route, level float64, took time.Duration) {
 	w.seconds += took.Seconds()
 }
 
+// countRunning adds a call to the running ones, or with n = -1 removes it.
+func (w *window) countRunning(n float64, began time.Time, offset float64) {
+	w.running.n += n
+	w.running.began += n * began.Sub(w.opened).Seconds()
+	w.running.offsets += n * offset
+}
+
 // runningLevel is the level that the running calls have reached so far.
 func (w *window) runningLevel(now time.Time) float64 {
 	age := now.Sub(w.opened).Seconds() - w.running.began/w.running.n
 	return logLatency(duration(max(age, 0))) - w.running.offsets/w.running.n
 }
 
-// reopen starts the next window. Each route's offset moves by how its calls
-// differed from the rest, so a change that all routes share stays in the level.
+// reopen starts the next window.
 func (w *window) reopen(now time.Time) {
 	for r := w.routes; r != nil; r = r.nextInWindow {
-		if n := r.inWindow.n; r.mature {
-			r.calls = min(r.calls+n, offsetSpan)
-			r.offset += (r.inWindow.mean() - w.levels.mean()) * min(n/r.calls, 0.5)
-		}
-		r.inWindow = sample{}
+		r.followOthers(w.levels.mean())
 	}
 	*w = window{id: w.id + 1, opened: now}
 }
+
+// recent is what the last windows have shown.
+type recent struct {
+	level    estimate
+	noise    average // the variance of one call's level
+	latency  average // in seconds
+	cost     average // the latency at a level of 0, over a longer time
+	pace     float64 // seconds that a window takes
+	usage    float64 // the mean number of slots in use, in the last window
+	pressure float64 // the part of the arrivals that found no slot
+}
+
+func newRecent() recent {
+	return recent{level: estimate{0, 1}, noise: average{0.25, 4}}
+}
+
+func (r *recent) addLoad(w *window, now time.Time) {
+	elapsed := now.Sub(w.opened).Seconds()
+	r.usage = w.slotSeconds / elapsed
+	if w.arrivals > 0 {
+		r.pressure += (w.full/w.arrivals - r.pressure) * min(elapsed/0.5, w.arrivals/16, 1)
+	}
+}
+
+// addLevels returns the window's own level.
+func (r *recent) addLevels(w *window) (seen estimate) {
+	s := &w.levels
+	if s.n > 1 {
+		// A change of level within the window must not pass for noise.
+		r.noise.addMany(min(max(s.variance(), 0.003), 8*r.noise.value+0.1), min(s.n-1, 32), 128)
+	}
+	latency := w.seconds / s.n
+	r.latency.addMany(latency, min(s.n, 8), 16)
+	r.cost.addMany(latency/math.Exp(s.mean()), min(s.n, 16), 128)
+
+	seen = r.levelOf(s)
+	r.level.variance += 0.002 * max(1, 10*r.pace)
+	r.level.expect(seen)
+	r.level.blend(seen)
+	return seen
+}
+
+// addPace comes after the window has been judged: slow calls make a long
+// window, and must not count for more because of that.
+func (r *recent) addPace(w *window, now time.Time) {
+	r.pace += (min(now.Sub(w.opened).Seconds(), 2) - r.pace) / 4
+}
+
+func (r *recent) levelOf(s *sample) estimate { return estimate{s.mean(), r.noise.value / s.n} }

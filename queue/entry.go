@@ -1,0 +1,92 @@
+package queue
+
+import (
+	"cmp"
+	"math"
+	"time"
+)
+
+// lock takes q.mu, and brings all that depends on time up to now.
+func (q *Queue) lock() (now time.Time) {
+	q.mu.Lock()
+	now = time.Now()
+	q.fair.advance(now)
+	if q.tuner != nil {
+		q.tuner.cap = float64(q.cap)
+		q.tuner.advance(now, q.active)
+	}
+	return now
+}
+
+// The methods below need q.mu.
+
+func (q *Queue) limit() int {
+	limit := q.cfg.Slots
+	if q.tuner != nil {
+		limit = int(math.Ceil(q.tuner.limit))
+	}
+	return min(limit, cmp.Or(q.cap, limit))
+}
+
+func (q *Queue) hasFreeSlot() bool {
+	return q.active < q.limit() && (q.tuner == nil || q.tuner.allows(q.active))
+}
+
+func (q *Queue) fits(c call) bool {
+	limit := q.limit()
+	if q.tuner != nil {
+		limit = min(limit, int(math.Ceil(q.tuner.inForce())))
+	}
+	return q.hasFreeSlot() && q.fair.allows(c, limit, q.cfg.Size > 0)
+}
+
+func (q *Queue) describe(r Request, now time.Time) call {
+	c := call{priority: min(max(r.Priority, Low), Critical), charge: r.Cost.Seconds(), fixed: r.Cost > 0}
+	if r.Caller != "" || q.tuner != nil {
+		c.route = q.routes.find(r.Route)
+	}
+	if r.Caller != "" {
+		if !c.fixed {
+			c.charge = cmp.Or(c.route.cost.value, q.fair.unit())
+		}
+		c.caller = q.fair.find(r.Caller, now)
+	}
+	return c
+}
+
+// arrive reports whether r can have a slot at once. Those who wait choose first.
+func (q *Queue) arrive(r Request, now time.Time) (c call, fits bool) {
+	q.serve(now)
+	c = q.describe(r, now)
+	fits = q.fits(c)
+	q.noteDemand(c, fits, now)
+	return c, fits
+}
+
+func (q *Queue) noteDemand(c call, fits bool, now time.Time) {
+	q.fair.noteArrival(c, now)
+	if q.tuner != nil {
+		q.tuner.noteArrival(!fits)
+	}
+}
+
+// begin gives c a slot.
+func (q *Queue) begin(c call, now time.Time) call {
+	c.began = now
+	q.fair.charge(c)
+	q.occupy(&c)
+	if q.tuner != nil && c.route != nil {
+		c.ticket = q.tuner.begin(c.route, q.active)
+	}
+	return c
+}
+
+func (q *Queue) occupy(c *call) {
+	q.active++
+	q.fair.occupy(c)
+}
+
+func (q *Queue) vacate(c *call) {
+	q.active--
+	q.fair.vacate(c)
+}
