@@ -70,6 +70,18 @@ type Entry struct {
 
 const invalid = -1
 
+func (e *Entry) cloneFor(key string) *Entry {
+	c := &Entry{Value: e.Value, key: key, slot: e.slot, id: e.id, filled: e.filled, since: e.since, tags: e.tags, asOf: e.asOf}
+	// These two first: whatever changes the others meanwhile is then applied again.
+	c.appliedUntil.Store(e.appliedUntil.Load())
+	c.epoch.Store(e.epoch.Load())
+	c.freshUntil.Store(e.freshUntil.Load())
+	c.sharedUntil.Store(e.sharedUntil.Load())
+	c.unverified.Store(e.unverified.Load())
+	c.demoted.Store(e.demoted.Load())
+	return c
+}
+
 func (e *Entry) weight() int64 {
 	const overhead, perTag, parsedHead = 768, 40, 4
 	return int64(overhead + len(e.key) + perTag*len(e.tags) + parsedHead*len(e.Head) + cap(e.Body))

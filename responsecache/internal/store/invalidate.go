@@ -102,7 +102,7 @@ func (s *Store) invalidate(ctx context.Context, changes []change) receipt {
 	// two could take the old entry from Redis and keep it.
 	serial, overflowed := s.pending.add(changes)
 	if overflowed {
-		s.log.Warn("too many invalidations are waiting for Redis; the whole cache will be invalidated when it is back", "limit", maxPending)
+		s.log.Warn("too many invalidations are owed to Redis; the whole cache will be invalidated when it is back", "limit", maxPending)
 	}
 	r.at, r.previous = s.local.add(changes, 0)
 	r.bumps = map[Tag]bump{}

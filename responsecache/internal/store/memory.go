@@ -43,13 +43,22 @@ func (s *Store) Peek(ctx context.Context, key string) Copy {
 	return e.at(now)
 }
 
-// peekAny returns the entry in memory under q's key, or else under one of its fallbacks.
+// peekAny returns the entry in memory under q's key, or else under one of its
+// fallbacks. One that fits is put under q's key too, where the next Peek finds it.
 func (s *Store) peekAny(ctx context.Context, q *Query) *Entry {
-	e := s.Peek(ctx, q.Key).Entry
-	for i := 0; e == nil && i < len(q.Fallbacks); i++ {
-		e = s.Peek(ctx, q.Fallbacks[i]).Entry
+	if e := s.Peek(ctx, q.Key).Entry; e != nil {
+		return e
 	}
-	return e
+	for _, key := range q.Fallbacks {
+		if e := s.Peek(ctx, key).Entry; e != nil {
+			if q.fit(e) == Fits {
+				e = e.cloneFor(q.Key)
+				s.keep(e)
+			}
+			return e
+		}
+	}
+	return nil
 }
 
 func (s *Store) epoch() uint64 {

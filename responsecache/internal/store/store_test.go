@@ -141,6 +141,19 @@ func TestFallbacksAreReadButNotWritten(t *testing.T) {
 	})
 }
 
+func TestAFallbackInMemoryIsFoundDirectlyNextTime(t *testing.T) {
+	s := newStore(t, nil)
+	s.Fetch(t.Context(), query(gives("1")))
+	moved := query(nil)
+	moved.Key, moved.Fallbacks = "new", []string{"k"}
+	wantState(t, s, moved, "fresh 1")
+	if !s.Peek(t.Context(), "new").Fresh() {
+		t.Error("it is not under the new key")
+	}
+	s.Invalidate(t.Context(), Invalidation{Hard: []Tag{tagA}})
+	wantState(t, s, moved, "gone")
+}
+
 func TestCallersShareOneLoadAndItsFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStore(t, nil)
