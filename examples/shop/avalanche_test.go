@@ -24,7 +24,10 @@ func TestAvalanche(t *testing.T) {
 	if f := plain.tallies[0].figures(); f.pagesServed < f.pages*95/100 || f.queries > int64(f.pages/2) {
 		t.Errorf("the comparison is unfair: with all well, %d of %d pages were served by hand, with %d queries", f.pagesServed, f.pages, f.queries)
 	}
-	const outage = 4
+	const scraping, outage = 1, 4
+	if f := plain.tallies[scraping].figures(); f.queries <= int64(f.pages/2) {
+		t.Errorf("the scraper did not load the database: %d queries by hand", f.queries)
+	}
 	with, without := protected.tallies[outage].figures(), plain.tallies[outage].figures()
 	if without.pagesServed > without.pages/2 {
 		t.Errorf("the faults did not bite: %d of %d pages were served by hand", without.pagesServed, without.pages)
