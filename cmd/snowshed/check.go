@@ -127,6 +127,9 @@ func (r *report) settings(cfg gateway.Config) {
 	if n := len(cfg.Secret); n > 0 {
 		r.row("secret", fmt.Sprint(n, " set"), part("receipt_path", cfg.ReceiptPath))
 	}
+	if c := cfg.CORS; c != nil {
+		r.row("cors", part("origins", list(c.Origins)), flag("credentials", c.Credentials))
+	}
 	if c := cfg.Changes; c != nil {
 		r.row("changes", part("stream", c.Stream), part("group", c.Group))
 	}
@@ -137,12 +140,12 @@ func (r *report) settings(cfg gateway.Config) {
 
 func (r *report) backend(name string, b gateway.Backend) {
 	r.heading("backend " + name)
-	r.row("url", origin(b.URL))
+	r.row("url", origin(b.URL), flag(part("keep_alive", span(b.KeepAlive)), b.URL != ""))
 	r.row("timeout", span(b.Timeout))
 	r.row("rate", b.Rate.String(), part("burst", b.Burst))
-	r.row("concurrency", part("", b.Concurrency))
+	r.row("concurrency", flag("adaptive", b.Adaptive != nil), part(flag("up to", b.Adaptive != nil), b.Concurrency))
 	if q := b.Queue; q != nil {
-		r.row("queue", part("size", q.Size), part("wait", span(q.Wait)))
+		r.row("queue", part("size", q.Size), part("wait", span(q.Wait)), part("fair_by", q.FairBy))
 	}
 	if br := b.Breaker; br != nil {
 		r.row("breaker", part("failure_ratio", br.FailureRatio), part("min_requests", br.MinRequests), part("window", span(br.Window)),
@@ -162,7 +165,7 @@ func (r *report) route(route gateway.Route) {
 	r.heading("route " + route.Match + flag(" ("+route.Name+")", route.Name != route.Match))
 	r.row("mode", string(route.Mode))
 	r.row("backend", cmp.Or(route.Backend, "none"), "priority "+route.Priority.String(), part("timeout", cmp.Or(span(route.Timeout), "none")),
-		part("slow", span(route.Slow)), part("concurrency", route.Concurrency))
+		part("idle_timeout", span(route.IdleTimeout)), part("slow", span(route.Slow)), part("concurrency", route.Concurrency))
 	for _, name := range slices.Sorted(maps.Keys(route.Params)) {
 		r.row("param", name+" matches "+route.Params[name])
 	}

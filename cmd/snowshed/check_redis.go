@@ -201,7 +201,9 @@ func (c *redisCheck) uses(feature string) bool {
 	}
 }
 
-func (c *redisCheck) defersWrites() bool { return false }
+func (c *redisCheck) defersWrites() bool {
+	return slices.ContainsFunc(c.cfg.Routes, func(route gateway.Route) bool { return route.Defer != nil })
+}
 
 // broadcasts listens on the fleet's channels, and publishes only on one of its own.
 func (c *redisCheck) broadcasts(ctx context.Context, client *redis.Client) {

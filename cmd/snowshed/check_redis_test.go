@@ -46,6 +46,7 @@ func TestConnectPassesAGoodRedisAndLeavesNothing(t *testing.T) {
 
 func TestConnectSaysWhatIsWrong(t *testing.T) {
 	t.Parallel()
+	deferring := "secret: " + strings.Repeat("hunter2", 6) + "\nbackends: {db: {}}\nroutes: [{match: POST /a, backend: db, defer: {}}]"
 	for name, test := range map[string]struct {
 		rule, config string
 		fails        bool
@@ -55,6 +56,7 @@ func TestConnectSaysWhatIsWrong(t *testing.T) {
 		"strings":        {"-getrange", "", true, []string{"PROBLEM", "[GETRANGE] refused"}},
 		"unused streams": {"-@stream", "", false, []string{"XADD"}},
 		"used streams":   {"-@stream", "changes: {}", true, []string{"XADD"}},
+		"used lists":     {"-@list", deferring, true, []string{"RPUSH"}},
 		"scripts":        {"-evalsha", "", true, []string{"EVALSHA", "NOPERM"}},
 		"channels":       {"resetchannels", "", true, []string{"SUBSCRIBE", "NOPERM"}},
 		"info":           {"-info", "", false, []string{"INFO is refused"}},
