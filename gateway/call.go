@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"runtime/debug"
+	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
@@ -19,7 +20,8 @@ type call struct {
 	attempt responsecache.Attempt
 	permit  admit.Permit
 	run     invoke.Call
-	late    lateAnswer
+	spare   spareRequest
+	late    *lateAnswer // nil unless the client was answered before the handler returned
 	// unheard says that the client had left when the answer came.
 	unheard bool
 }
@@ -32,7 +34,7 @@ func (c *call) invoke(w http.ResponseWriter, r *http.Request) (written bool, err
 	if _, ok := q.handler.(*proxied); ok {
 		plan.Detached = !q.warming && !q.background // most backends go on working for a client that has left
 	} else if plan.Replaceable = plan.Timeout > 0 && httpx.IsSafe(q.method); plan.Replaceable {
-		c.late.prepare(q, c.attempt) // a write may yet succeed, and must not be told to try again
+		c.spare = q.spare(c.attempt) // a write may yet succeed, and must not be told to try again
 	}
 
 	defer func() {
@@ -72,7 +74,7 @@ func (c *call) finish() (written bool, err error) {
 	}
 
 	switch bad := err != nil || failed(res); {
-	case c.late.answered:
+	case c.late != nil:
 		c.late.note(q)
 	case c.unheard, bad && errors.Is(res.Left, context.Canceled):
 		q.conclude(OutcomeGone, "")
@@ -158,5 +160,6 @@ func (c *call) Overdue(written bool) (answer func()) {
 	if c.sent(written) {
 		return nil
 	}
-	return func() { c.late.answer(c.request, c.attempt) }
+	c.late = &lateAnswer{at: time.Now()}
+	return func() { c.late.answer(c.request, c.attempt, c.spare) }
 }

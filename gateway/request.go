@@ -92,7 +92,6 @@ type request struct {
 	gateway *Gateway
 	handler invoke.Handler
 	w       http.ResponseWriter
-	body    invoke.EarlyBody
 
 	background bool // it refreshes a copy, and no client waits for it
 	retried    bool // it has gone on after another caller's refusal once
@@ -141,7 +140,7 @@ const earlyBodyTimeout = 10 * time.Second
 
 // readBody reads a small body before the request waits or takes a slot, and reports whether it came in time.
 func (q *request) readBody() bool {
-	return q.body.Fill(q.w, q.client.HTTP, max(cmp.Or(q.route.Timeout, earlyBodyTimeout), q.route.IdleTimeout))
+	return invoke.ReadEarly(q.w, q.client.HTTP, max(cmp.Or(q.route.Timeout, earlyBodyTimeout), q.route.IdleTimeout))
 }
 
 // admission describes the request to the backend's gates.

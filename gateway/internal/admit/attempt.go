@@ -37,7 +37,7 @@ func (a *attempt) pass() Reason {
 		}
 		b.followBreaker()
 	}
-	if !a.takeSlot(a.route.slots, &a.routeSlot) {
+	if !a.takeSlot(a.route.slots, a.routeSlot) {
 		return QueueFull
 	}
 	var tokens *limiter.Rule

@@ -14,6 +14,7 @@ type dependencies struct {
 	// reason and err are those of the latest one that was refused or failed.
 	reason Reason
 	err    error
+	nested []nestedCall
 }
 
 func (d dependencies) total() time.Duration {
@@ -34,6 +35,9 @@ func (p *Permit) dependent() *Permit {
 func (p *Permit) dependencyBegan() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.dependencies == nil {
+		p.dependencies = &dependencies{}
+	}
 	if p.dependencies.open++; p.dependencies.open == 1 {
 		p.dependencies.since = time.Now()
 	}
@@ -43,7 +47,7 @@ func (p *Permit) dependencyBegan() {
 func (p *Permit) dependencyEnded(reason Reason, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	d := &p.dependencies
+	d := p.dependencies
 	if d.open == 1 {
 		d.spent = d.total()
 	}
@@ -54,10 +58,16 @@ func (p *Permit) dependencyEnded(reason Reason, err error) {
 
 // DependencyFault returns the reason of the dependency that made the call fail, or "".
 func (p *Permit) DependencyFault(res Result) Reason {
+	return p.dependenciesSoFar().fault(res)
+}
+
+func (p *Permit) dependenciesSoFar() dependencies {
 	p.mu.Lock()
-	deps := p.dependencies
-	p.mu.Unlock()
-	return deps.fault(res)
+	defer p.mu.Unlock()
+	if p.dependencies == nil {
+		return dependencies{}
+	}
+	return *p.dependencies
 }
 
 func (d dependencies) fault(res Result) Reason {

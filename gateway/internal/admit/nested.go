@@ -15,7 +15,7 @@ type nestedCall struct {
 // takeBackendSlot lets a call that Nests go without a slot if none is free and
 // its request holds one. Otherwise it could wait for the call that waits for it.
 func (a *attempt) takeBackendSlot() (ok bool) {
-	slots, outer := a.backend.slots, a.req.Within
+	slots, outer := a.backend.slots, a.dependent()
 	if !a.req.Nests || outer == nil || slots.Queue == nil {
 		return a.takeSlot(slots, &a.slot)
 	}
@@ -29,9 +29,10 @@ func (a *attempt) takeBackendSlot() (ok bool) {
 func (p *Permit) addNested(call nestedCall) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.nested = slices.DeleteFunc(p.nested, func(c nestedCall) bool { return c.permit.done.Load() })
+	d := p.dependencies // the call has begun as one
+	d.nested = slices.DeleteFunc(d.nested, func(c nestedCall) bool { return c.permit.done.Load() })
 	withSlot := map[bool]int{}
-	for _, c := range p.nested {
+	for _, c := range d.nested {
 		if c.permit.backend.cfg.Load == call.permit.backend.cfg.Load {
 			withSlot[c.hasSlot]++
 		}
@@ -39,6 +40,6 @@ func (p *Permit) addNested(call nestedCall) bool {
 	if !call.hasSlot && (withSlot[true] == 0 || withSlot[false] >= maxSharing) {
 		return false
 	}
-	p.nested = append(p.nested, call)
+	d.nested = append(d.nested, call)
 	return true
 }

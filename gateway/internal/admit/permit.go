@@ -23,23 +23,29 @@ type Permit struct {
 	enforced bool
 	began    time.Time
 
-	trial           breaker.Call
-	routeSlot, slot queue.Slot
-	done            atomic.Bool
+	trial     breaker.Call
+	slot      queue.Slot
+	routeSlot *queue.Slot // noSlot unless the route has a concurrency
+	done      atomic.Bool
 
 	judged sync.Once
 	// These two are set when it is judged.
 	timing queue.Result
-	hold time.Duration // for how long the backend's slot outlasts it
+	hold   time.Duration // for how long the backend's slot outlasts it
 
 	mu           sync.Mutex
-	dependencies dependencies
-	nested       []nestedCall
-	transferring bool // it has one of the backend's places for slow clients
+	dependencies *dependencies // nil until it calls one
+	transferring bool          // it has one of the backend's places for slow clients
 }
+
+// noSlot is only read: the methods of the zero Slot do nothing.
+var noSlot queue.Slot
 
 func (p *Permit) prepare(r *Route, req Request, enforced bool) {
 	p.route, p.backend, p.req, p.enforced = r, r.backendFor(req.Within, enforced), req, enforced
+	if p.routeSlot = &noSlot; r.slots.Queue != nil {
+		p.routeSlot = new(queue.Slot)
+	}
 	if caller := p.dependent(); caller != nil {
 		caller.dependencyBegan()
 	}
@@ -83,10 +89,7 @@ func (p *Permit) Borrowed() bool { return p.backend != p.route.cfg.Backend }
 func (p *Permit) Report(res Result) { p.judged.Do(func() { p.report(res) }) }
 
 func (p *Permit) report(res Result) {
-	p.mu.Lock()
-	deps := p.dependencies
-	p.mu.Unlock()
-	v := p.judge(res, deps)
+	v := p.judge(res, p.dependenciesSoFar())
 	p.timing = v.timing
 	if v.outcome == breaker.Success {
 		p.backend.abandoned.succeeded()

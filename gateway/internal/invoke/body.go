@@ -41,11 +41,11 @@ func (b *watchedBody) leave(failed bool) error {
 	if !resumes {
 		return nil
 	}
-	began := time.Now()
+	began := c.now()
 	err := c.hooks.Resume(&c.ctx)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.waited += time.Since(began)
+	c.waited += c.now() - began
 	return err
 }
 
@@ -69,13 +69,13 @@ func (b *watchedBody) Close() error {
 	return errors.Join(err, b.leave(false))
 }
 
-// MaxEarlyBody is the largest body that is read before its handler asks for it.
-const MaxEarlyBody = 64 << 10
+// maxEarlyBody is the largest body that is read before its handler asks for it.
+const maxEarlyBody = 64 << 10
 
-// EarlyBody is a small request body that was read before admission, so that no
+// earlyBody is a small request body that was read before admission, so that no
 // slot waits for it. Under HTTP/1, net/http also notices a hang-up only once
-// the body has been read. It must not be copied.
-type EarlyBody struct {
+// the body has been read.
+type earlyBody struct {
 	original io.ReadCloser
 	limited  io.LimitedReader
 	buffer   *bytes.Buffer // nil once it has all been read
@@ -84,24 +84,24 @@ type EarlyBody struct {
 
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-// Fill reads r's body if it is small, and puts b in its place. It reports false if that took
-// longer than timeout. The handler gets any other error when it reads that far.
-func (b *EarlyBody) Fill(w http.ResponseWriter, r *http.Request, timeout time.Duration) (inTime bool) {
-	if r.ContentLength <= 0 || r.ContentLength > MaxEarlyBody || len(r.Header["Expect"]) > 0 || r.Body == nil {
+// ReadEarly reads r's body if it is small, and puts an earlyBody in its place. It reports false
+// if that took longer than timeout. The handler gets any other error when it reads that far.
+func ReadEarly(w http.ResponseWriter, r *http.Request, timeout time.Duration) (inTime bool) {
+	if r.ContentLength <= 0 || r.ContentLength > maxEarlyBody || len(r.Header["Expect"]) > 0 || r.Body == nil {
 		return true
 	}
 	switch body := r.Body.(type) {
-	case *EarlyBody:
+	case *earlyBody:
 		return !errors.Is(body.err, os.ErrDeadlineExceeded)
 	case *watchedBody: // an enclosing call bounds the read
 		return true
 	}
 	conn := http.NewResponseController(w)
-	if b.original != nil || conn.SetReadDeadline(time.Now().Add(timeout)) != nil {
-		return true // it has been read and wrapped since, or nothing would bound the read
+	if conn.SetReadDeadline(time.Now().Add(timeout)) != nil {
+		return true // nothing would bound the read
 	}
-	b.original, b.buffer = r.Body, buffers.Get().(*bytes.Buffer)
-	b.limited = io.LimitedReader{R: r.Body, N: MaxEarlyBody + 1} // outer middleware may have made it longer
+	b := &earlyBody{original: r.Body, buffer: buffers.Get().(*bytes.Buffer)}
+	b.limited = io.LimitedReader{R: r.Body, N: maxEarlyBody + 1} // outer middleware may have made it longer
 	if _, b.err = b.buffer.ReadFrom(&b.limited); b.err == nil && b.limited.N > 0 {
 		b.err = io.EOF
 	}
@@ -114,7 +114,7 @@ func (b *EarlyBody) Fill(w http.ResponseWriter, r *http.Request, timeout time.Du
 	return true
 }
 
-func (b *EarlyBody) Read(p []byte) (n int, err error) {
+func (b *earlyBody) Read(p []byte) (n int, err error) {
 	if b.buffer == nil {
 		if b.err == nil {
 			return b.original.Read(p)
@@ -131,4 +131,4 @@ func (b *EarlyBody) Read(p []byte) (n int, err error) {
 }
 
 // Close closes the original body.
-func (b *EarlyBody) Close() error { return b.original.Close() }
+func (b *earlyBody) Close() error { return b.original.Close() }

@@ -16,10 +16,12 @@ const (
 )
 
 // clock is the part of a Call that its timer shares with the handler. Call.mu guards it.
+// Its times count from Call.began.
 type clock struct {
-	timer    *time.Timer // nil without a timeout
-	deadline time.Time
-	headerAt time.Time // when the handler chose its status
+	timer     *time.Timer // nil without a timeout
+	deadline  time.Duration
+	headerAt  time.Duration // when the handler chose its status, if hasHeader
+	hasHeader bool
 
 	stopped  bool // the call has ended, or is a stream
 	timedOut bool
@@ -28,19 +30,23 @@ type clock struct {
 	replaced bool  // Hooks.Overdue has taken the client over
 
 	// A proxy reads the body, closes it and writes from different goroutines.
-	reads, writes int
-	waitingSince  time.Time
-	waited        time.Duration // for the client, until waitingSince
-	clientFailed  bool
-	watching      bool // the timer is set to look for a slow client
-	slow, paused  bool
+	reads, writes int32
+	// buffering counts the writes that are too small to wait for the client, and so are not timed.
+	buffering    int32
+	waitingSince time.Duration
+	waited       time.Duration // for the client, until waitingSince
+	clientFailed bool
+	watching     bool // the timer is set to look for a slow client
+	slow, paused bool
 }
+
+func (c *Call) now() time.Duration { return time.Since(c.began) }
 
 // tick runs at the deadline, after the grace that follows it, and when the client may have become slow.
 func (c *Call) tick() {
 	c.mu.Lock()
 	var answer func()
-	switch now := time.Now(); {
+	switch now := c.now(); {
 	case c.stopped:
 	case c.timedOut:
 		answer = c.takeOver(now)
@@ -58,7 +64,7 @@ func (c *Call) tick() {
 func (c *Call) stopClock() (res Result, replaced bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := time.Now()
+	now := c.now()
 	c.expireIfDue(now) // a driver that set the deadline on its socket can wake before the timer does
 	res = c.resultAt(now)
 	c.stopped = true
@@ -78,7 +84,7 @@ func (c *Call) stopClock() (res Result, replaced bool) {
 func (c *Call) noteHeader(streaming bool) Result {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.headerAt = time.Now()
+	c.headerAt, c.hasHeader = c.now(), true
 	c.expireIfDue(c.headerAt)
 	if streaming && !c.timedOut {
 		c.stopped = true
@@ -89,48 +95,50 @@ func (c *Call) noteHeader(streaming bool) Result {
 
 // The methods below need c.mu.
 
-func (c *Call) resultAt(now time.Time) Result {
+func (c *Call) resultAt(now time.Duration) Result {
 	res := Result{TimedOut: c.timedOut, Left: c.left, Away: c.waitedAt(now), ClientFault: c.clientFailed}
 	if c.flowing() {
-		res.Away = max(res.Away, now.Sub(c.headerAt))
+		res.Away = max(res.Away, now-c.headerAt)
 	}
 	return res
 }
 
-func (c *Call) flowing() bool { return c.plan.IdleTimeout > 0 && !c.headerAt.IsZero() }
+func (c *Call) flowing() bool { return c.plan.IdleTimeout > 0 && c.hasHeader }
 
 func (c *Call) withClient() bool { return c.reads+c.writes > 0 }
 
-func (c *Call) waitedAt(now time.Time) time.Duration {
+func (c *Call) waitedAt(now time.Duration) time.Duration {
 	if c.withClient() {
-		return c.waited + now.Sub(c.waitingSince)
+		return c.waited + now - c.waitingSince
 	}
 	return c.waited
 }
 
-func (c *Call) expireIfDue(now time.Time) bool {
-	if c.timer == nil || c.stopped || c.timedOut || now.Before(c.deadline) {
+func (c *Call) expireIfDue(now time.Duration) bool {
+	if c.timer == nil || c.stopped || c.timedOut || now < c.deadline {
 		return c.timedOut
 	}
-	if c.flowing() {
+	if c.buffering > 0 { // a writer with no buffer, or this would not last
+		c.clientFailed = true
+	} else if c.flowing() {
 		c.clientFailed = c.clientFailed || c.writes > 0
-	} else if c.waitedAt(now) > now.Sub(c.began)/2 {
+	} else if c.waitedAt(now) > now/2 {
 		c.clientFailed = true
 	}
 	c.timedOut, c.left = true, c.ctx.Err()
 	c.hooks.TimedOut(c.resultAt(now))
 	c.ctx.end(context.DeadlineExceeded)
-	c.breakOff(now)
+	c.breakOff()
 	if c.plan.Replaceable {
-		c.deadline = now.Add(returnGrace)
+		c.deadline = now + returnGrace
 		c.timer.Reset(returnGrace)
 	}
 	return true
 }
 
-func (c *Call) takeOver(now time.Time) (answer func()) {
+func (c *Call) takeOver(now time.Duration) (answer func()) {
 	// The timer may have fired for the deadline just as the handler noticed it.
-	if !c.plan.Replaceable || c.replaced || now.Before(c.deadline) || c.writes > 0 {
+	if !c.plan.Replaceable || c.replaced || now < c.deadline || c.writes+c.buffering > 0 {
 		return nil
 	}
 	if answer = c.hooks.Overdue(c.written); answer != nil {
@@ -142,12 +150,12 @@ func (c *Call) takeOver(now time.Time) (answer func()) {
 
 // breakOff ends the reads and writes that the client is holding up. A writer
 // that has no deadlines has no socket to block on either.
-func (c *Call) breakOff(now time.Time) {
+func (c *Call) breakOff() {
 	if c.reads > 0 {
-		_ = http.NewResponseController(c.out.to).SetReadDeadline(now)
+		_ = http.NewResponseController(c.out.to).SetReadDeadline(time.Now())
 	}
-	if c.writes > 0 {
-		c.endWrites(now)
+	if c.writes+c.buffering > 0 {
+		c.endWrites(time.Now())
 	}
 }
 
@@ -161,49 +169,49 @@ func (c *Call) endWrites(at time.Time) {
 }
 
 // watchClient pauses a call that is waiting for a slow client, and sets the timer for its next look.
-func (c *Call) watchClient(now time.Time) {
-	next := c.deadline.Sub(now)
+func (c *Call) watchClient(now time.Duration) {
+	next := c.deadline - now
 	left := slowClientAfter - c.waitedAt(now)
 	if c.watching = c.withClient() && left > 0; c.watching {
 		next = min(next, left)
 	} else if c.withClient() {
 		c.slow = true
-		c.pause(now)
+		c.pause()
 	}
 	c.timer.Reset(next)
 }
 
-func (c *Call) pause(now time.Time) {
+func (c *Call) pause() {
 	if c.paused {
 		return
 	}
 	if c.paused = c.hooks.Pause(); !c.paused {
 		c.clientFailed = true
-		c.breakOff(now)
+		c.breakOff()
 	}
 }
 
 // enterClient starts a wait for the client, counted in c.reads or c.writes.
-func (c *Call) enterClient(count *int) {
-	now := time.Now()
+func (c *Call) enterClient(count *int32) {
+	now := c.now()
 	if !c.withClient() {
 		c.waitingSince = now
 	}
 	switch *count++; {
 	case c.timer == nil || c.stopped || c.timedOut:
 	case c.slow:
-		c.pause(now)
+		c.pause()
 	case !c.watching:
 		c.watching = true
-		c.timer.Reset(min(slowClientAfter, c.deadline.Sub(now)))
+		c.timer.Reset(min(slowClientAfter, c.deadline-now))
 	}
 }
 
-func (c *Call) leaveClient(count *int) {
-	now := time.Now()
+func (c *Call) leaveClient(count *int32) {
+	now := c.now()
 	c.waited, c.waitingSince = c.waitedAt(now), now
 	*count--
-	if until := now.Add(c.plan.IdleTimeout); c.plan.IdleTimeout > 0 && !c.timedOut && until.After(c.deadline) {
-		c.deadline = until
+	if c.plan.IdleTimeout > 0 && !c.timedOut {
+		c.deadline = max(c.deadline, now+c.plan.IdleTimeout)
 	}
 }

@@ -133,10 +133,10 @@ func (c *Call) Run(w http.ResponseWriter, r *http.Request, h Handler, plan Plan,
 	c.given, c.own = r, r.WithContext(&c.ctx)
 	c.out.start(c, w)
 	if c.ctx.timed {
-		c.deadline, c.ctx.detached = c.began.Add(plan.Timeout), plan.Detached
+		c.deadline, c.ctx.detached = plan.Timeout, plan.Detached
 		// A context derived from one with a deadline relies on it, so none is announced that may move.
 		if plan.IdleTimeout == 0 && !asksForStream(r) {
-			c.ctx.deadline = c.deadline
+			c.ctx.deadline = c.began.Add(plan.Timeout)
 		}
 		if r.Body != nil && r.Body != http.NoBody {
 			c.body = watchedBody{ReadCloser: r.Body, call: c}
@@ -164,7 +164,7 @@ func (c *Call) End() Result {
 
 	lateHeader := out.lateHeader
 	if expired, ok := errors.AsType[Expired](c.err); ok {
-		res.Err, lateHeader = nil, lateHeader || !c.headerAt.Before(expired.At)
+		res.Err, lateHeader = nil, lateHeader || c.headerAt >= expired.At.Sub(c.began)
 		if !res.Interrupted() {
 			res.Left = context.DeadlineExceeded
 		}

@@ -162,13 +162,13 @@ type connection struct{ http.ResponseWriter }
 func (connection) SetReadDeadline(time.Time) error { return nil }
 
 func TestAnEarlyBodyIsWholeWhateverItsLength(t *testing.T) {
-	for _, size := range []int{1, MaxEarlyBody, 3 * MaxEarlyBody} {
+	for _, size := range []int{1, maxEarlyBody, 3 * maxEarlyBody} {
 		text := strings.Repeat("x", size)
 		r := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(text))
 		r.ContentLength = 10 // as under middleware that decompresses
-		var early EarlyBody
-		check(t, "in time", early.Fill(connection{httptest.NewRecorder()}, r, time.Second), true)
+		check(t, "in time", ReadEarly(connection{httptest.NewRecorder()}, r, time.Second), true)
 		got, err := io.ReadAll(r.Body)
-		check(t, fmt.Sprint(size, " bytes"), err == nil && string(got) == text && r.Body == io.ReadCloser(&early), true)
+		check(t, fmt.Sprint(size, " bytes"), err == nil && string(got) == text, true)
+		check(t, "the body", fmt.Sprintf("%T", r.Body), "*invoke.earlyBody")
 	}
 }

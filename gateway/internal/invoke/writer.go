@@ -22,19 +22,26 @@ const (
 	maxHeld = 64 << 10
 	// Under an idle timeout a large write is split, so that its progress shows.
 	flowingWrite = 32 << 10
+	// net/http buffers this much of a body before it writes to the connection.
+	serverBuffer = 2 << 10
 )
 
-// headers are the maps of replaceable calls. Their handlers must not share one with whoever may answer for them.
-var headers = sync.Pool{New: func() any { return http.Header{} }}
+// scratch is the memory that a writer needs until its response has been sent.
+type scratch struct {
+	outer []headerField // the headers from before the handler ran
+	// own is the header map of a replaceable call, which must not share one with whoever may answer for it.
+	own http.Header
+}
+
+var scratches = sync.Pool{New: func() any { return &scratch{own: http.Header{}} }}
 
 // writer is the handler's ResponseWriter.
 type writer struct {
 	to   http.ResponseWriter
 	call *Call
 
-	header    http.Header
-	outer     []headerField // the headers from before the handler ran
-	outerRoom [4]headerField
+	header http.Header
+	*scratch
 
 	status      int // 0 until the handler has chosen one
 	disposition Disposition
@@ -55,12 +62,12 @@ type headerField struct {
 }
 
 func (w *writer) start(c *Call, to http.ResponseWriter) {
-	w.to, w.call, w.header, w.outer, w.length = to, c, to.Header(), w.outerRoom[:0], -1
+	w.to, w.call, w.header, w.scratch, w.length = to, c, to.Header(), scratches.Get().(*scratch), -1
 	for name, values := range w.header {
 		w.outer = append(w.outer, headerField{name, values})
 	}
 	if c.plan.Replaceable {
-		w.header = headers.Get().(http.Header)
+		w.header = w.own
 		w.restoreOuter(w.header)
 	}
 }
@@ -76,16 +83,20 @@ func (w *writer) Header() http.Header { return w.header }
 
 func (w *writer) Unwrap() http.ResponseWriter { return w.to }
 
-// enter gives the handler the use of the next writer, unless it has lost that. leave must follow.
-func (w *writer) enter(final bool) bool {
+// enter gives the handler the use of the next writer, unless it has lost that.
+// waits says that the write can wait for the client. leave must follow.
+func (w *writer) enter(waits bool) bool {
 	c := w.call
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.replaced {
 		return false
 	}
-	c.written = c.written || final
-	c.enterClient(&c.writes)
+	if c.written = c.written || w.status != 0; waits {
+		c.enterClient(&c.writes)
+	} else {
+		c.buffering++
+	}
 	if c.timedOut && !w.graced {
 		w.lateWrite, w.graced = true, true
 		c.endWrites(time.Now().Add(lateWriteGrace))
@@ -93,17 +104,24 @@ func (w *writer) enter(final bool) bool {
 	return true
 }
 
-func (w *writer) leave(err *error) {
+func (w *writer) leave(waits bool, err *error) {
 	c := w.call
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.leaveClient(&c.writes)
+	if waits {
+		c.leaveClient(&c.writes)
+	} else {
+		c.buffering--
+	}
 	// A backend that has said that it failed is judged by that.
 	if err != nil && *err != nil && w.status < http.StatusInternalServerError {
 		_, lost := errors.AsType[net.Error](*err)
 		c.clientFailed = c.clientFailed || lost || c.ctx.parent.Err() != nil
 	}
 }
+
+// mayWait reports whether writing the body so far can wait for the client, or counts as progress.
+func (w *writer) mayWait() bool { return w.size > serverBuffer || w.call.plan.IdleTimeout > 0 }
 
 func (w *writer) WriteHeader(status int) {
 	switch {
@@ -118,12 +136,12 @@ func (w *writer) WriteHeader(status int) {
 }
 
 func (w *writer) sendInterim(status int) {
-	if !w.enter(false) {
+	if !w.enter(true) {
 		return
 	}
-	defer w.leave(nil)
+	defer w.leave(true, nil)
 	w.interim = true
-	if w.call.plan.Replaceable {
+	if w.call.plan.Replaceable && w.scratch != &spent {
 		w.copyHeader()
 		defer w.restoreOuter(w.to.Header())
 	}
@@ -171,11 +189,12 @@ func (w *writer) copyHeader() {
 }
 
 func (w *writer) commit() {
-	if w.disposition = Send; !w.enter(true) {
+	waits := w.mayWait()
+	if w.disposition = Send; !w.enter(waits) {
 		w.disposition = Discard
 		return
 	}
-	defer w.leave(nil)
+	defer w.leave(waits, nil)
 	w.committed = true
 	w.copyHeader()
 	w.to.WriteHeader(w.status)
@@ -214,17 +233,18 @@ func (w *writer) Write(p []byte) (n int, err error) {
 }
 
 func (w *writer) send(p []byte) (n int, err error) {
-	if !w.enter(true) {
+	waits := w.mayWait()
+	if !w.enter(waits) {
 		return 0, http.ErrHandlerTimeout
 	}
-	defer w.leave(&err)
+	defer w.leave(waits, &err)
 	return w.to.Write(p)
 }
 
 func (w *writer) Flush() {
 	w.WriteHeader(http.StatusOK)
 	if w.stopHolding(); w.disposition == Send && w.enter(true) {
-		defer w.leave(nil)
+		defer w.leave(true, nil)
 		_ = http.NewResponseController(w.to).Flush() // a failure shows in the next Write
 	}
 }
@@ -233,7 +253,7 @@ func (w *writer) Hijack() (conn net.Conn, buffered *bufio.ReadWriter, err error)
 	if !w.enter(true) {
 		return nil, nil, http.ErrHandlerTimeout
 	}
-	defer w.leave(nil)
+	defer w.leave(true, nil)
 	if conn, buffered, err = http.NewResponseController(w.to).Hijack(); err == nil {
 		if w.status == 0 {
 			w.decide(http.StatusSwitchingProtocols)
@@ -257,14 +277,19 @@ func (w *writer) finish() {
 	}
 	if w.call.plan.Replaceable {
 		w.copyTrailers()
-		// What a handler started may outlive it after a timeout or in a stream, and still hold the map.
-		if !w.call.timedOut && !w.streaming {
-			clear(w.header)
-			headers.Put(w.header)
-			w.header = w.to.Header()
-		}
+	}
+	// What a handler started may outlive it after a timeout or in a stream, and still use the writer.
+	if !w.call.timedOut && !w.streaming {
+		clear(w.own)
+		clear(w.outer)
+		w.outer = w.outer[:0]
+		scratches.Put(w.scratch)
+		w.header, w.scratch = w.to.Header(), &spent
 	}
 }
+
+// spent is the scratch of a writer that has given its own back. It is only read.
+var spent scratch
 
 func (w *writer) copyTrailers() {
 	announced := w.header["Trailer"]
