@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"iter"
@@ -38,25 +37,6 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, a Adapter) bool 
 	}
 	q.run()
 	return true
-}
-
-// ServeLimits is Serve for only those of the route's limits that need no
-// identity, so that they can stand before authentication. It returns the
-// request to go on with, or nil if it has refused it.
-func (g *Gateway) ServeLimits(w http.ResponseWriter, r *http.Request, a Adapter) *http.Request {
-	q := g.requestFor(w, r, a)
-	if q == nil || q.outer.whole || q.outer.reported {
-		return r
-	}
-	q.whole, q.cached = false, false
-	if !q.charge(q.route.anonymous) {
-		q.report()
-		return nil
-	}
-	if q.reported = q.predicted; q.reported { // authentication may keep it from the rest of the chain
-		q.report()
-	}
-	return r.WithContext(context.WithValue(r.Context(), recordKey{g}, &q.record))
 }
 
 func (g *Gateway) requestFor(w http.ResponseWriter, r *http.Request, a Adapter) *request {

@@ -62,6 +62,7 @@ func (c *call) finish() (written bool, err error) {
 		res.Status = cmp.Or(res.Status, http.StatusOK)
 	}
 	if !neverSent(res.Err) {
+		q.meterCall(res, c.run.Header())
 		q.announceWrite(res.Status, c.run.Header(), res.Interrupted() || broke(res))
 	}
 	if err == nil {
@@ -136,6 +137,7 @@ func (c *call) Value(key any) any {
 
 func (c *call) Decide(status int, late bool) invoke.Disposition {
 	q, disposition := c.request, invoke.Send
+	q.charged.DropClashes(c.run.Header())
 	if _, ok := q.handler.(*proxied); ok {
 		c.unheard = q.clientLeft()
 	}
@@ -149,7 +151,10 @@ func (c *call) Decide(status int, late bool) invoke.Disposition {
 }
 
 // Sending announces a write that may not have committed yet, so finish announces it again.
-func (c *call) Sending(status int, h http.Header) { c.request.announceWrite(status, h, false) }
+func (c *call) Sending(status int, h http.Header) {
+	c.request.charged.DropClashes(h)
+	c.request.announceWrite(status, h, false)
+}
 
 func (c *call) Streaming(res invoke.Result)      { c.permit.Done(c.forJudge(res)) }
 func (c *call) TimedOut(res invoke.Result)       { c.permit.Report(c.forJudge(res)) }

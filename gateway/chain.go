@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/respond"
 	"github.com/snowshed/snowshed/responsecache"
 )
@@ -22,6 +21,7 @@ import (
 // A write with an idempotency key, or that can be deferred, passes idempotency.go first.
 
 func (q *request) run() {
+	defer q.settle()
 	defer q.report()
 	if !q.checkParams() || !q.charge(q.route.charged) {
 		return
@@ -52,28 +52,6 @@ func (q *request) checkParams() bool {
 		}
 	}
 	return true
-}
-
-// charge takes a token from each limit, or from none, and reports whether the request goes on.
-func (q *request) charge(limits []*charge.Limit) bool {
-	if len(limits) == 0 || q.warming || q.predicted {
-		return true
-	}
-	if q.route.waitsForTokens {
-		q.readBody() // Fetch deals with one that came too slowly
-	}
-	d := q.charged.Take(q, limits, &q.client, q.gateway.switches.Load().forLimits())
-	q.event.Waited += d.Waited
-	q.route.mode.stateLimits(q)
-	if d.RefusedBy == "" {
-		return true
-	}
-	q.event.Limit = d.RefusedBy
-	outcome := OutcomeLimited
-	if d.Waited > 0 && q.clientLeft() {
-		outcome = OutcomeGone
-	}
-	return !q.route.mode.refuse(q, outcome, respond.Refusal{Status: http.StatusTooManyRequests, Message: limitedMessage, RetryAfter: d.RetryAfter})
 }
 
 // lookUp goes through the cache, if this mount has one, and else straight on.

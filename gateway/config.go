@@ -33,8 +33,13 @@ type Config struct {
 	// a client, the gateway is one instance with everything in memory.
 	Redis *Redis `yaml:"redis"`
 	// TrustedProxies are the addresses or CIDR ranges whose X-Forwarded-For is
-	// believed. Default: none.
+	// believed, and "unix" for the peers of a Unix socket. Default: none.
 	TrustedProxies []string `yaml:"trusted_proxies"`
+	// ClientIPHeader is the header in which the trusted proxies name the client,
+	// such as CF-Connecting-IP. Default X-Forwarded-For.
+	ClientIPHeader string `yaml:"client_ip_header"`
+	// Exempt are the client addresses or CIDR ranges to which no route's limits apply. Default: none.
+	Exempt []string `yaml:"exempt"`
 	// Credentials says which requests belong to one user.
 	Credentials Credentials `yaml:"credentials"`
 	// Secret seals what is stored of deferred requests. The first seals and all
@@ -166,7 +171,7 @@ func (r *resolver) config(c Config) Config {
 	c.Admin = resolve.Optional(c.Admin, func(a Admin) Admin { return r.admin("admin", a, c.Listen) })
 	c.Mode = r.knownMode("mode", c.Mode, Enforce)
 	c.Redis = new(r.redis("redis", *cmp.Or(c.Redis, &Redis{})))
-	c.TrustedProxies = resolve.Each("trusted_proxies", c.TrustedProxies, r.AddressRange)
+	c.TrustedProxies, c.ClientIPHeader, c.Exempt = r.clients(c.TrustedProxies, c.ClientIPHeader, c.Exempt)
 	c.Credentials.Headers = resolve.Each("credentials.headers", c.Credentials.Headers, r.HeaderName)
 	c.Credentials.Cookies = resolve.Each("credentials.cookies", c.Credentials.Cookies, r.Token)
 	c.Secret = resolve.Each("secret", c.Secret, r.secret)

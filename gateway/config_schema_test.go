@@ -68,6 +68,7 @@ func scalarSchema(t reflect.Type) *jsonSchema {
 		reflect.TypeFor[ByteSize]():       number(`^[0-9.]+ *[A-Za-z]*$|`+variable, "integer"),
 		reflect.TypeFor[time.Duration]():  text(`^([0-9.]+ *[A-Za-zµ]+ *)+$|` + variable),
 		reflect.TypeFor[limiter.Rate]():   text(`^[1-9][0-9]* */.*[A-Za-z]$|` + variable),
+		reflect.TypeFor[limiter.Quota]():  text(`^[1-9][0-9]* */ *[A-Za-z]+$|` + variable),
 		reflect.TypeFor[Mode]():           enum("enforce", "shadow", "off"),
 		reflect.TypeFor[queue.Priority](): enum("low", "normal", "high", "critical"),
 		reflect.TypeFor[limiter.Outage](): enum("share", "allow", "deny"),
@@ -129,12 +130,18 @@ func (c fieldComments) schema(t reflect.Type) *jsonSchema {
 	}
 	s := &jsonSchema{Type: []string{"object"}, Properties: map[string]*jsonSchema{}, AdditionalProperties: []byte("false")}
 	s.Required = map[string][]string{
-		"Route": {"match"}, "Limit": {"rate"}, "Sentinel": {"master", "addrs"}, "Exists": {"filter", "param"}, "Creates": {"filter"},
+		"Route": {"match"}, "Sentinel": {"master", "addrs"}, "Exists": {"filter", "param"}, "Creates": {"filter"},
 	}[t.Name()]
 	for _, f := range configKeys(t) {
 		property := c.schema(f.Type)
 		property.Description = c.describe(t, f)
 		s.Properties[f.Tag.Get("yaml")] = property
+	}
+	if t == reflect.TypeFor[Limit]() {
+		s.AnyOf = []*jsonSchema{{Required: []string{"rate"}}, {Required: []string{"quota"}}, {Required: []string{"concurrency"}}}
+		s.Properties["count"].Items.Type = []string{"integer", "string"}
+		s.Properties["count"].Type = append(s.Properties["count"].Type, "integer")
+		s.Properties["plans"].AdditionalProperties, _ = json.Marshal(jsonSchema{AnyOf: []*jsonSchema{c.schema(reflect.TypeFor[limiter.Rate]()), {Type: []string{"integer"}}}})
 	}
 	return s
 }

@@ -18,7 +18,7 @@ const (
 	OutcomeFallback Outcome = "fallback" // the route's fallback
 	OutcomeBusy     Outcome = "busy"     // 503 "system busy"
 	OutcomeLimited  Outcome = "limited"  // 429
-	OutcomeRejected Outcome = "rejected" // 400 from params, 404 from a filter, or a write's bad key or body
+	OutcomeRejected Outcome = "rejected" // 400 from params, 403 for a block, 404 from a filter, or a write's bad key or body
 	OutcomeFailed   Outcome = "failed"   // the handler's own 5xx, its panic, or a cut-off body
 	OutcomeGone     Outcome = "gone"     // the client hung up first
 )

@@ -39,6 +39,7 @@ type Gateway struct {
 	ownClient redis.UniversalClient // nil if it is the application's
 	link      *redislink.Link       // nil without Redis
 	limiter   *limiter.Limiter
+	top       *charge.Top
 	cache     *responsecache.Cache
 	controls  *controls.Set
 	changes   *changes.Consumer
@@ -62,7 +63,7 @@ func New(rdb redis.UniversalClient, cfg Config) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))}
+	g := &Gateway{log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), top: charge.NewTop()}
 	if err := g.start(rdb, cfg); err != nil {
 		return nil, errors.Join(err, g.Shutdown(context.Background()))
 	}

@@ -2,8 +2,10 @@ package gateway
 
 import (
 	"context"
+	"net/netip"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/queue"
 )
 
@@ -17,9 +19,37 @@ type Identity struct {
 	// Priority changes that of the client's requests at a backend: High and
 	// Critical raise it to their own, and Low lowers it by one step. Default: the route's.
 	Priority queue.Priority
+	// Exempt frees the client from the routes' limits. Blocks and the backends' own bounds still apply.
+	Exempt bool
+	// Limits gives the client an allowance of its own under named limits, in place
+	// of its plan's. It does not apply to limits keyed by ip or global, and an
+	// allowance of the wrong kind is ignored. The map must not change afterwards.
+	Limits *map[string]Allowance
+}
+
+// Allowance is what one limit gives to a client: a Rate, a Quota or a Concurrency,
+// whichever the limit has. Burst defaults to the limit's, scaled to the Rate.
+type Allowance = struct {
+	Rate        limiter.Rate
+	Burst       int
+	Quota       limiter.Quota
+	Concurrency int
 }
 
 // WithIdentity returns a context for the rest of an authenticated request.
 func WithIdentity(ctx context.Context, who Identity) context.Context {
 	return client.WithIdentity(ctx, client.Identity(who))
+}
+
+// IdentityFrom returns what WithIdentity put in ctx, or the zero Identity.
+func IdentityFrom(ctx context.Context) Identity { return Identity(client.IdentityOf(ctx)) }
+
+// AddressFrom returns the client's address, behind the trusted proxies, from
+// the context of a request that has passed a mount of the gateway. It is not
+// valid for any other context, or for a client that has no IP address.
+func (g *Gateway) AddressFrom(ctx context.Context) netip.Addr {
+	if rec := g.recordIn(ctx); rec.route != nil {
+		return rec.client.Proxies.Address(rec.client.HTTP)
+	}
+	return netip.Addr{}
 }

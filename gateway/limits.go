@@ -3,7 +3,9 @@ package gateway
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
+	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/client"
@@ -11,52 +13,113 @@ import (
 )
 
 // limits compiles a route's limits into it.
-func (b builder) limits(rt *route) error {
-	labels := map[string]int{}
+func (b builder) limits(rt *route) (err error) {
+	buckets, kinds := b.policy.gateway.limiter, map[string]int{}
 	for _, l := range rt.Limits {
-		cfg := charge.Config{
-			ID: l.Name, Label: l.Name, Set: rt.mode.buckets(), Key: client.ParseSelector(l.Key),
-			Rate: l.Rate, Burst: l.Burst, Plans: l.Plans, OnOutage: l.OnOutage,
-		}
-		if l.KeyFunc != nil {
-			cfg.Key = client.Selector{Kind: "custom", Func: l.KeyFunc}
-		}
-		if l.Name == "" {
-			cfg.Label = cfg.Key.Kind
-			if labels[cfg.Key.Kind]++; labels[cfg.Key.Kind] > 1 {
-				cfg.Label += fmt.Sprint("-", labels[cfg.Key.Kind])
-			}
-			cfg.ID = rt.Name + "#" + cfg.Label
-		}
-		if cfg.Set == charge.Real && l.Wait > 0 {
-			cfg.Wait, rt.waitsForTokens = l.Wait, true
-		}
-		built, err := charge.New(b.policy.gateway.limiter, cfg)
+		cfg, err := l.compile(rt.mode.buckets())
 		if err != nil {
 			return err
 		}
-		rt.limits = append(rt.limits, built)
+		if l.Name == "" {
+			kinds[cfg.Key.Kind]++
+			cfg.Label = numbered(cfg.Key.Kind, kinds[cfg.Key.Kind])
+			cfg.ID = rt.Name + "#" + cfg.Label
+			for slices.ContainsFunc(rt.Limits, func(other Limit) bool { return other.Name == cfg.Label }) {
+				cfg.Label += "#"
+			}
+		}
+		built, err := charge.New(buckets, cfg)
+		if err != nil {
+			return err
+		}
+		rt.limits, rt.waitsForTokens = append(rt.limits, built), rt.waitsForTokens || cfg.Wait > 0
 	}
 	charge.Sort(rt.limits)
-	rt.charged = rt.limits
+	rt.charged, rt.metered = rt.limits, rt.Mode != Off
 	rt.anonymous = slices.DeleteFunc(slices.Clone(rt.limits), (*charge.Limit).NeedsIdentity)
-	return nil
+	if rt.match.Method == "" || rt.match.Method == http.MethodOptions {
+		rt.preflights, err = charge.Preflights(buckets, rt.Name, rt.limits)
+	}
+	return err
+}
+
+func numbered(name string, n int) string {
+	if n == 1 {
+		return name
+	}
+	return fmt.Sprint(name, "-", n)
+}
+
+func (l Limit) compile(set charge.Set) (cfg charge.Config, err error) {
+	cfg = charge.Config{
+		ID: l.Name, Label: l.Name, Set: set, Key: client.ParseSelector(l.Key),
+		Rate: l.Rate, Burst: l.Burst, Quota: l.Quota, Concurrency: l.Concurrency, Plans: l.allowances(),
+		Cost: l.Cost, CostFrom: client.ParseSelector(l.CostFrom), Count: l.Count, Ban: l.Ban, OnOutage: l.OnOutage,
+	}
+	if l.KeyFunc != nil {
+		cfg.Key = client.Selector{Kind: "custom", Func: l.KeyFunc}
+	}
+	if set == charge.Real {
+		cfg.Wait = l.Wait
+	}
+	cfg.Location, err = time.LoadLocation(l.Timezone)
+	return cfg, err
 }
 
 // Spend takes one token from a named limit, on a handler's behalf: for each
-// failed login to an account, say. key is the value that the limit's key would
+// e-mail that it sends to an account, say. key is the value that the limit's key would
 // have, and the plan is that of ctx's Identity. It does not wait in line,
 // and a limit that is on no enforced route allows everything.
 func (g *Gateway) Spend(ctx context.Context, limitName, key string) (limiter.Decision, error) {
-	l := g.limitNamed(limitName)
-	if l == nil {
-		return limiter.Decision{}, fmt.Errorf("gateway: no limit is named %q", limitName)
+	l, err := g.findLimit(limitName)
+	if err != nil {
+		return limiter.Decision{}, err
 	}
-	d := l.Spend(ctx, key, g.switches.Load().forLimits())
+	d, err := l.Spend(ctx, key, g.switches.Load().forLimits())
+	if err != nil {
+		return d, fmt.Errorf("gateway: %w", err)
+	}
 	if l.Set == charge.Trial {
-		d.Allowed, d.RetryAfter = true, 0
+		d.Allowed, d.RetryAfter, d.Banned = true, 0, false
 	}
 	return d, nil
+}
+
+// SetCost gives the real cost of the request whose context is ctx, in place of
+// what it reserved and of any header. Call it before the handler returns; the
+// last call stands, so a stream can report as it goes. It applies to the named
+// limits, or with no names to all that have a Cost or a CostFrom. It reports
+// whether there was one, and ignores a negative cost.
+func (g *Gateway) SetCost(ctx context.Context, cost int, limitNames ...string) bool {
+	return g.recordIn(ctx).charged.SetCost(cost, limitNames)
+}
+
+// Usage reads where a client stands under a named limit, without spending. key
+// is as for Spend, and the plan and the allowance are those of ctx's Identity.
+func (g *Gateway) Usage(ctx context.Context, limitName, key string) (limiter.Usage, error) {
+	l, err := g.findLimit(limitName)
+	if err != nil {
+		return limiter.Usage{}, err
+	}
+	return l.Usage(ctx, key, g.switches.Load().forLimits()), nil
+}
+
+// ResetUsage gives a client the whole of a named limit back, on every instance,
+// and ends its debt and its ban. key is as for Spend. While Redis is away it
+// fails with an error that matches redislink.ErrUnavailable.
+func (g *Gateway) ResetUsage(ctx context.Context, limitName, key string) error {
+	l, err := g.findLimit(limitName)
+	if err != nil {
+		return err
+	}
+	return l.Reset(ctx, key, g.switches.Load().forLimits())
+}
+
+func (g *Gateway) findLimit(id string) (*charge.Limit, error) {
+	if l := g.limitNamed(id); l != nil {
+		return l, nil
+	}
+	return nil, fmt.Errorf("gateway: no limit is named %q", id)
 }
 
 func (g *Gateway) limitNamed(id string) *charge.Limit {

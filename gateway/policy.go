@@ -18,6 +18,7 @@ type policy struct {
 	gateway  *Gateway
 	cfg      Config
 	proxies  *client.Proxies
+	clients  charge.Clients
 	backends map[string]*backend
 	filters  map[string]*filter
 	limits   map[string]*charge.Limit
@@ -64,9 +65,8 @@ func newPages(cfg Config) *respond.Pages {
 }
 
 func (p *policy) build(old *policy) error {
-	var err error
-	if p.proxies, err = client.NewProxies(p.cfg.TrustedProxies, p.gateway.log); err != nil {
-		return fmt.Errorf("trusted_proxies: %w", err)
+	if err := p.buildClients(); err != nil {
+		return err
 	}
 	b := builder{policy: p, later: func(change func()) { p.onCommit = append(p.onCommit, change) }}
 	for name, cfg := range p.cfg.Backends {

@@ -37,6 +37,8 @@ type route struct {
 	limits []*charge.Limit // in the order in which they are asked
 	// charged are those that requests are charged, and anonymous those of them that can stand before authentication.
 	charged, anonymous []*charge.Limit
+	preflights         []*charge.Limit // charged to a CORS preflight in their place
+	metered            bool            // blocks and limits apply
 	waitsForTokens     bool
 
 	cache                      *responsecache.Route

@@ -25,6 +25,8 @@ type Status struct {
 	Controls []Control           `json:"controls"`
 	// Journals are those of the routes that defer, and those given to AddJournal.
 	Journals []writebehind.Backlog `json:"journals,omitempty"`
+	// TopClients holds clients' own text.
+	TopClients TopClients `json:"top_clients"`
 }
 
 // RouteStatus describes a route. One attached with no Match appears after its first request.
@@ -102,6 +104,7 @@ type FilterStatus struct {
 func (g *Gateway) Status() Status {
 	p, switches := g.policy.Load(), g.switches.Load()
 	s := Status{Ready: g.warming.Load() == 0 && !g.closed.Load(), Cache: g.cache.Stats(), Controls: switches.list(), Journals: g.backlogs()}
+	s.TopClients = g.topClients()
 	if g.link != nil {
 		s.Redis = new(g.link.Status())
 	}

@@ -35,6 +35,9 @@ func ParseRate(text string) (Rate, error) {
 		return Rate{}, fmt.Errorf("rate %q needs a whole count from 1 to %d: %s", text, maxCount, rateHint)
 	}
 	per, known := parsePeriod(strings.TrimSpace(periodText))
+	if quota := new(Quota); !known && quota.UnmarshalText([]byte(text)) == nil {
+		return Rate{}, fmt.Errorf("rate %q needs a period in ms, s, min, h or d: %s; to follow the calendar, write quota: %s", text, rateHint, quota)
+	}
 	if !known {
 		return Rate{}, fmt.Errorf("rate %q needs a period in ms, s, min, h or d, above zero and at most 366d: %s", text, rateHint)
 	}

@@ -119,7 +119,8 @@ func (r *report) settings(cfg gateway.Config) {
 	redis := cfg.Redis
 	r.row("redis", cmp.Or(redisServers(redis), "none named"), flag("tls", redis.TLS != nil), part("prefix", redis.Prefix),
 		part("timeout", span(redis.Timeout)), part("instances", redis.Instances), part("max_rate", redis.MaxRate))
-	r.row("trusted_proxies", cmp.Or(list(cfg.TrustedProxies), "none"))
+	r.row("trusted_proxies", cmp.Or(list(cfg.TrustedProxies), "none"), part("client_ip_header", cfg.ClientIPHeader))
+	r.row("exempt", list(cfg.Exempt))
 	r.row("credentials", part("headers", list(append([]string{"Authorization", "X-Api-Key"}, cfg.Credentials.Headers...))),
 		part("cookies", cmp.Or(list(cfg.Credentials.Cookies), "all")))
 	r.row("memory", part("cache", size(cfg.Memory.Cache)), part("limiter_keys", cfg.Memory.LimiterKeys))
@@ -200,7 +201,15 @@ func (r *report) limit(l gateway.Limit) {
 	for _, plan := range slices.Sorted(maps.Keys(l.Plans)) {
 		plans = append(plans, part(plan, l.Plans[plan]))
 	}
+	for _, plan := range slices.Sorted(maps.Keys(l.QuotaPlans)) {
+		plans = append(plans, part(plan, l.QuotaPlans[plan]))
+	}
+	for _, plan := range slices.Sorted(maps.Keys(l.ConcurrencyPlans)) {
+		plans = append(plans, part(plan, l.ConcurrencyPlans[plan]))
+	}
 	r.row("limit", part("name", l.Name), part("key", l.Key), part("rate", l.Rate), part("burst", l.Burst),
+		part("quota", l.Quota), part("timezone", l.Timezone), part("concurrency", l.Concurrency),
+		part("cost", l.Cost), part("cost_from", l.CostFrom), part("count", list(l.Count)), part("ban", span(l.Ban)),
 		part("plans", list(plans)), part("wait", span(l.Wait)), "on_outage "+l.OnOutage.String())
 }
 

@@ -44,9 +44,11 @@ func (f *forwarder) configure(cfg gateway.Config) {
 }
 
 func (f *forwarder) trust(ranges []string) {
-	prefixes := make([]netip.Prefix, len(ranges))
-	for i, text := range ranges {
-		prefixes[i] = netip.MustParsePrefix(text)
+	var prefixes []netip.Prefix
+	for _, text := range ranges {
+		if prefix, err := netip.ParsePrefix(text); err == nil { // the rest is "unix", and we listen on TCP
+			prefixes = append(prefixes, prefix)
+		}
 	}
 	f.trusted.Store(&prefixes)
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	_ "time/tzdata" // for quotas, on a machine with no time zones
 
 	"github.com/alecthomas/kong"
 

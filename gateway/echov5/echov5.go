@@ -32,12 +32,14 @@ func Middleware(gw *gateway.Gateway) echo.MiddlewareFunc {
 
 // Limits applies only the limits that need no identity, so that a flood is
 // refused before it reaches authentication. Middleware does not charge them again.
+// Where one of them depends on the answer, Limits renders errors as Middleware does.
 func Limits(gw *gateway.Gateway) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) error {
-			admitted := gw.ServeLimits(c.Response(), c.Request(), route(c, nil))
+			q := route(c, next)
+			admitted := gw.ServeLimitsAround(c.Response(), c.Request(), q)
 			if admitted == nil {
-				return nil
+				return q.finish()
 			}
 			c.SetRequest(admitted)
 			return next(c)

@@ -147,8 +147,9 @@ func (d decoder) dictionary(n *yaml.Node, v reflect.Value, at place) {
 func (d decoder) section(n *yaml.Node, v reflect.Value, at place) {
 	l := d.layout(v.Type())
 	var unknown []pair
-	for _, p := range d.pairs(n, at.field, fold) {
-		if f, ok := l.fields[fold(p.key)]; ok {
+	pairs := d.pairs(n, at.field, fold)
+	for _, p := range pairs {
+		if f, ok := l.field(p.key, pairs); ok {
 			d.decode(p.value, v.Field(f.index), place{Join(at.field, f.name), p.line, f.zeroOK})
 		} else if at.field != "" || !strings.HasPrefix(p.key, "x-") { // top-level x- keys hold anchors
 			unknown = append(unknown, p)

@@ -3,6 +3,8 @@ package yamlconfig
 import (
 	"fmt"
 	"reflect"
+	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -63,6 +65,24 @@ func (d decoder) merge(n *yaml.Node, line int, field string, normal func(string)
 type layout struct {
 	names  []string
 	fields map[string]structField // by folded name
+	// variants are fields tagged `variant:"KEY with OTHER"`. Such a field takes KEY's value where OTHER is given too.
+	variants []variant
+}
+
+type variant struct {
+	structField
+	with string
+}
+
+// field returns the field for a key, among the pairs of its mapping.
+func (l layout) field(key string, pairs []pair) (structField, bool) {
+	for _, v := range l.variants {
+		if fold(key) == fold(v.name) && slices.ContainsFunc(pairs, func(p pair) bool { return fold(p.key) == fold(v.with) }) {
+			return v.structField, true
+		}
+	}
+	f, ok := l.fields[fold(key)]
+	return f, ok
 }
 
 type structField struct {
@@ -82,6 +102,8 @@ func (d decoder) layout(t reflect.Type) layout {
 		if name := tag.Get("yaml"); name != "" && name != "-" {
 			l.names = append(l.names, name)
 			l.fields[fold(name)] = structField{name, i, tag.Get("zero") == "ok"}
+		} else if name, with, ok := strings.Cut(tag.Get("variant"), " with "); ok {
+			l.variants = append(l.variants, variant{structField{name: name, index: i}, with})
 		}
 	}
 	d.layouts[t] = l

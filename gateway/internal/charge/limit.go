@@ -1,19 +1,20 @@
-// Package charge applies a route's limits to a request: it takes their tokens,
-// gives them back if one limit refuses, and writes the RateLimit fields.
+// Package charge applies a route's limits to a request. It turns away blocked
+// clients, takes the limits' tokens, gives them back if one limit refuses,
+// settles the real cost afterwards, and writes the RateLimit fields.
 package charge
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
-	"sync/atomic"
 	"time"
 
+	"github.com/puzpuzpuz/xsync/v4"
+
 	"github.com/snowshed/snowshed/gateway/internal/client"
-	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/limiter"
 )
 
@@ -27,38 +28,42 @@ const (
 	Trial Set = "#shadow"
 )
 
-// Config describes one limit.
+// Config describes one limit. It has one of Rate, Quota and Concurrency.
 type Config struct {
 	// ID names the limit in controls, events and the status. Limits of one ID and Set share their buckets.
 	ID  string
 	Set Set
 	// Label names it in the RateLimit fields.
-	Label    string
-	Key      client.Selector
-	Rate     limiter.Rate
-	Burst    int
-	Plans    map[string]limiter.Rate
+	Label string
+	Key   client.Selector
+
+	Rate        limiter.Rate
+	Burst       int
+	Quota       limiter.Quota
+	Location    *time.Location
+	Concurrency int
+	Plans       map[string]client.Allowance
+
+	// Cost is what a request reserves; 0 is one token. CostFrom names where the real cost is, if anywhere.
+	Cost     int
+	CostFrom client.Selector
+	// Count lists the statuses that are charged, as "401" or "4xx". Empty is all.
+	Count []string
+
 	Wait     time.Duration
+	Ban      time.Duration
 	OnOutage limiter.Outage
 }
 
 // Limit is a Config made ready to run. It is safe for concurrent use.
 type Limit struct {
 	Config
-	quotedLabel string
-	limiter     *limiter.Limiter
+	limiter *limiter.Limiter
 
-	base     *tier
-	plans    map[string]*tier
-	override atomic.Pointer[tier] // the last one that an operator asked for
-}
-
-// tier is a limit at one rate.
-type tier struct {
-	*limiter.Rule
-	rate   limiter.Rate
-	burst  int
-	policy []string // RateLimit-Policy
+	base  *tier
+	plans map[string]*tier
+	// others holds the tiers that an operator or a caller's identity has asked for.
+	others *xsync.Map[tierKey, *tier]
 }
 
 // Overrides are an operator's changes to limits, by ID. Nil has none.
@@ -69,25 +74,36 @@ type Overrides struct {
 
 // New returns a limit whose buckets are in buckets.
 func New(buckets *limiter.Limiter, cfg Config) (l *Limit, err error) {
-	l = &Limit{Config: cfg, quotedLabel: strconv.Quote(cfg.Label), limiter: buckets, plans: map[string]*tier{}}
-	if l.base, err = l.at(cfg.Rate, cfg.Burst); err != nil {
+	l = &Limit{Config: cfg, limiter: buckets, plans: map[string]*tier{}, others: xsync.NewMap[tierKey, *tier]()}
+	if l.base, err = l.newTier("", client.Allowance{Rate: cfg.Rate, Burst: cfg.Burst, Quota: cfg.Quota, Concurrency: cfg.Concurrency}); err != nil {
 		return nil, err
 	}
-	for plan, rate := range cfg.Plans {
-		if l.plans[plan], err = l.at(rate, ScaleBurst(cfg.Burst, cfg.Rate, rate)); err != nil {
+	for plan, allowance := range cfg.Plans {
+		if l.plans[plan], err = l.newTier(plan, l.withBurst(allowance)); err != nil {
 			return nil, fmt.Errorf("plan %q: %w", plan, err)
 		}
 	}
 	return l, nil
 }
 
-// Sort puts limits in the order in which to ask them. Nobody then waits for
-// one limit only to be refused by another, and of two that both refuse, the
-// slower gives the Retry-After.
+// Sort puts limits in the order in which to ask them. Nobody then waits for one
+// limit only to be refused by another, and of two that both refuse, a ban or
+// else the slower gives the Retry-After.
 func Sort(limits []*Limit) {
 	slices.SortStableFunc(limits, func(a, b *Limit) int {
-		return cmp.Or(cmp.Compare(min(a.Wait, 1), min(b.Wait, 1)), cmp.Compare(PerSecond(a.Rate), PerSecond(b.Rate)))
+		return cmp.Or(cmp.Compare(min(a.Wait, 1), min(b.Wait, 1)), cmp.Compare(min(b.Ban, 1), min(a.Ban, 1)), cmp.Compare(a.pace(), b.pace()))
 	})
+}
+
+// pace is roughly how many requests a second the limit admits in the long run.
+func (l *Limit) pace() float64 {
+	switch {
+	case l.Concurrency > 0:
+		return math.Inf(1)
+	case l.Quota.Count > 0:
+		return 0
+	}
+	return PerSecond(l.Rate) / float64(l.reserved())
 }
 
 // ScaleBurst returns the same share of to's count as burst is of from's.
@@ -103,70 +119,71 @@ func (l *Limit) NeedsIdentity() bool {
 	return l.Key.Kind == "identity" || l.Key.Kind == "custom" || len(l.plans) > 0
 }
 
+// Settles reports whether the limit must hear how a request ended.
+func (l *Limit) Settles() bool {
+	return l.Cost > 0 || l.CostFrom.Kind != "" || len(l.Count) > 0 || l.Rate.Count == 0
+}
+
+func (l *Limit) reserved() int { return max(1, l.Cost) }
+
 // CheckOverride returns why the limit cannot have the rate, if it cannot.
 func (l *Limit) CheckOverride(rate limiter.Rate) error {
-	_, err := l.overriddenBy(rate)
+	if l.Rate.Count == 0 {
+		return fmt.Errorf("the limit %q has no rate to replace", l.ID)
+	}
+	_, err := l.newTier("", l.overriddenBy(rate))
 	return err
 }
 
 // Rule returns the limit's rule at an operator's rate, or at its own if that is zero.
 func (l *Limit) Rule(override limiter.Rate) (rule *limiter.Rule, burst int) {
-	t := l.tierFor("", override)
-	return t.Rule, t.burst
+	t := l.tierFor(client.Identity{}, override)
+	return t.Rule, t.Burst
 }
 
 // Spend takes one token for a value of the limit's key, without waiting.
-func (l *Limit) Spend(ctx context.Context, value string, o *Overrides) limiter.Decision {
-	t, open := l.tierUnder(ctx, o)
-	if !open {
-		return shut
+func (l *Limit) Spend(ctx context.Context, value string, o *Overrides) (limiter.Decision, error) {
+	who := client.IdentityOf(ctx)
+	switch t, open := l.tierUnder(who, o); {
+	case l.Concurrency > 0:
+		return limiter.Decision{}, errors.New("a limit on concurrency has no tokens to spend")
+	case who.Exempt:
+		return limiter.Decision{Allowed: true}, nil
+	case !open:
+		return shut, nil
+	default:
+		return t.Allow(ctx, l.Key.KeyOf(value)), nil
 	}
-	return t.Allow(ctx, l.Key.KeyOf(value))
 }
 
 // shut is the answer of a limit that an operator has shut.
 var shut = limiter.Decision{RetryAfter: time.Second, Reset: time.Second}
 
-// tierUnder returns the tier for ctx's identity, and whether the limit admits anybody.
-func (l *Limit) tierUnder(ctx context.Context, o *Overrides) (t *tier, open bool) {
-	plan := ""
-	if len(l.plans) > 0 {
-		plan = client.IdentityOf(ctx).Plan
-	}
-	if o == nil {
-		return l.tierFor(plan, limiter.Rate{}), true
-	}
-	return l.tierFor(plan, o.Rates[l.ID]), !o.Shut[l.ID]
+// Usage reads the standing of a value of the limit's key, at the rate of ctx's identity.
+func (l *Limit) Usage(ctx context.Context, value string, o *Overrides) limiter.Usage {
+	t, _ := l.tierUnder(client.IdentityOf(ctx), o)
+	return t.Usage(ctx, l.Key.KeyOf(value))
 }
 
-// tierFor picks the rate: an operator's, the plan's, or the limit's own.
-func (l *Limit) tierFor(plan string, override limiter.Rate) *tier {
-	if override.Count > 0 {
-		if t := l.override.Load(); t != nil && t.rate == override {
-			return t
+// Reset starts a value of the limit's key afresh, whichever plan it is on. An
+// address is also reset as that of requests which lack the value.
+func (l *Limit) Reset(ctx context.Context, value string, o *Overrides) error {
+	keys := []string{l.Key.KeyOf(value)}
+	if address, ok := client.AddressKey(value); ok && client.IsValueKey(keys[0]) {
+		keys = append(keys, address)
+	}
+	own, _ := l.tierUnder(client.IdentityOf(ctx), o)
+	tiers := map[*tier]bool{l.base: true, own: true}
+	for plan, t := range l.plans {
+		overridden, _ := l.tierUnder(client.Identity{Plan: plan}, o)
+		tiers[t], tiers[overridden] = true, true
+	}
+	for t := range tiers {
+		for _, key := range keys {
+			if err := t.Reset(ctx, key); err != nil {
+				return err
+			}
 		}
-		if t, err := l.overriddenBy(override); err == nil {
-			l.override.Store(t)
-			return t
-		}
 	}
-	return cmp.Or(l.plans[plan], l.base)
-}
-
-func (l *Limit) overriddenBy(rate limiter.Rate) (*tier, error) {
-	burst := ScaleBurst(l.Burst, l.Rate, rate)
-	if PerSecond(rate) <= PerSecond(l.Rate) { // 6000/m must not give more at once than 500/s
-		burst = min(burst, l.Burst)
-	}
-	return l.at(rate, burst)
-}
-
-func (l *Limit) at(rate limiter.Rate, burst int) (*tier, error) {
-	rule, err := l.limiter.Rule(limiter.Limit{
-		Name: l.ID + string(l.Set), Rate: rate, Burst: burst, Wait: l.Wait, OnOutage: l.OnOutage, Global: l.Key.Kind == "global",
-	})
-	// The field's window is whole seconds.
-	window := httpx.WholeSeconds(rate.Per)
-	quota := max(int64(math.Round(PerSecond(rate)*float64(window))), 1)
-	return &tier{Rule: rule, rate: rate, burst: burst, policy: []string{fmt.Sprintf("%s;q=%d;w=%d", l.quotedLabel, quota, window)}}, err
+	return nil
 }

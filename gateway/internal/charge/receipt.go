@@ -2,19 +2,28 @@ package charge
 
 import (
 	"context"
-	"net/http"
-	"slices"
-	"strconv"
+	"sync"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
-	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/limiter"
 )
 
-// Receipt lists what one request has been charged. The zero value is empty. It must not be copied.
+// Receipt lists what one mount of the gateway has charged to a request. Call
+// Inherit, Take, and then Settle. It must not be copied.
 type Receipt struct {
-	tokens []token
+	earlier *Receipt // that of the mount outside this one
+	set     Set
+	tokens  []token
+	refusal int  // the index of the token that was refused, plus 1
+	settles bool // it or an earlier receipt has a token to settle
+	// credential is the first key that was read from a value which can be one.
+	credential string
+	// counted holds the kinds of name under which the request is among the top clients.
+	counted names
+
+	// mu, of the outermost receipt, guards what changes in tokens after Take.
+	mu sync.Mutex
 	// These save a request with one limit two allocations.
 	tokenRoom [1]token
 	fieldRoom [1]string
@@ -25,73 +34,130 @@ type token struct {
 	limit *Limit
 	tier  *tier
 	key   string
-	limiter.Decision
+	limiter.Reservation
+	returned bool
+	bill     bill
 }
 
 // Decision is the answer of all of a route's limits.
 type Decision struct {
 	// RefusedBy is the ID of the limit that refused the request, or "".
-	RefusedBy  string
+	RefusedBy string
+	// Blocked says that an operator has blocked the client.
+	Blocked    bool
 	RetryAfter time.Duration
 	// Waited is the time spent in the limits' lines.
 	Waited time.Duration
 }
 
-// Inherit takes over what an earlier mount of the gateway has charged to one set of buckets.
+// Refused reports whether the request must not go on.
+func (d Decision) Refused() bool { return d.Blocked || d.RefusedBy != "" }
+
+// Inherit starts a receipt for one set of buckets. What earlier mounts have
+// charged to that set is not charged again.
 func (rc *Receipt) Inherit(earlier *Receipt, set Set) {
-	rc.tokens = rc.tokenRoom[:0]
-	for _, t := range earlier.tokens {
-		if t.limit.Set == set {
-			rc.tokens = append(rc.tokens, t)
+	rc.set, rc.tokens = set, rc.tokenRoom[:0]
+	if earlier.tokens != nil {
+		rc.earlier, rc.settles, rc.credential, rc.counted = earlier, earlier.settles, earlier.credential, earlier.counted
+	}
+}
+
+func (rc *Receipt) lock() *sync.Mutex {
+	for rc.earlier != nil {
+		rc = rc.earlier
+	}
+	rc.mu.Lock()
+	return &rc.mu
+}
+
+// each visits the tokens that this mount and the earlier ones took from a set, earliest first.
+func (rc *Receipt) each(set Set, visit func(*token)) {
+	if rc.earlier != nil {
+		rc.earlier.each(set, visit)
+	}
+	for i := range rc.tokens {
+		if rc.set == set && i+1 != rc.refusal {
+			visit(&rc.tokens[i])
 		}
 	}
 }
 
-// Take takes a token from each limit that the receipt does not have yet. If
-// one refuses, every token on the receipt is given back.
-func (rc *Receipt) Take(ctx context.Context, limits []*Limit, from *client.Request, o *Overrides) (d Decision) {
+func (rc *Receipt) has(id string) (found bool) {
+	rc.each(rc.set, func(t *token) { found = found || t.limit.ID == id })
+	return found
+}
+
+// Take charges each limit that the request has not paid yet. If the client is
+// blocked or exempt, or a limit refuses, all that it has paid is given back.
+func (rc *Receipt) Take(ctx context.Context, limits []*Limit, from *client.Request, clients *Clients, o *Overrides) (d Decision) {
+	who := client.IdentityOf(ctx)
+	switch d.RetryAfter = clients.blocked(from); {
+	case d.RetryAfter > 0:
+		d.Blocked = true
+		rc.giveBack(ctx)
+	case who.Exempt || from.Within(clients.Exempt):
+		rc.giveBack(ctx)
+		rc.refusal = exempt
+	default:
+		if d = rc.take(ctx, limits, from, who, clients, o); d.Refused() {
+			rc.giveBack(ctx)
+		}
+	}
+	clients.Top.noteRequest(rc, from, d.Refused())
+	return d
+}
+
+// exempt is the refusal of a receipt to which no limit applies.
+const exempt = -1
+
+func (rc *Receipt) take(ctx context.Context, limits []*Limit, from *client.Request, who client.Identity, clients *Clients, o *Overrides) (d Decision) {
 	for _, l := range limits {
-		if slices.ContainsFunc(rc.tokens, func(t token) bool { return t.limit.ID == l.ID }) {
+		if rc.earlier != nil && rc.has(l.ID) {
 			continue
 		}
-		tier, open := l.tierUnder(ctx, o)
-		t := token{limit: l, tier: tier, key: from.Key(l.Key), Decision: shut}
-		if open {
-			t.Decision = tier.Wait(ctx, t.key)
+		key := from.Key(l.Key)
+		if client.IsValueKey(key) && l.Key.Kind != "identity" {
+			if rc.credential == "" && l.Key.Kind != "param" {
+				rc.credential = key
+			}
+			if left := clients.keyBlocked(key); left > 0 {
+				return Decision{Blocked: true, RetryAfter: left, Waited: d.Waited}
+			}
+		}
+		tier, open := l.tierUnder(who, o)
+		rc.tokens = append(rc.tokens, token{limit: l, tier: tier, key: key})
+		t := &rc.tokens[len(rc.tokens)-1]
+		switch {
+		case !open:
+			t.Decision = shut
+		case l.Settles():
+			t.Reservation, rc.settles = tier.Reserve(ctx, key, l.reserved()), true
+		default:
+			t.Decision = tier.Wait(ctx, key)
 		}
 		if d.Waited += t.Waited; !t.Allowed {
 			d.RefusedBy, d.RetryAfter = l.ID, max(t.RetryAfter, 1)
-			rc.refund()
-			// The refusing limit comes first, for clients that read only one.
-			t.Reset = d.RetryAfter
-			rc.tokens = slices.Insert(rc.tokens, 0, t)
-			return d
+			t.Reset, rc.refusal = d.RetryAfter, len(rc.tokens)
+			break
 		}
-		rc.tokens = append(rc.tokens, t)
 	}
 	return d
 }
 
-func (rc *Receipt) refund() {
-	for i := range rc.tokens {
-		rc.tokens[i].tier.Return(rc.tokens[i].key)
-		rc.tokens[i].Remaining++
-	}
-}
-
-// SetFields writes the RateLimit and RateLimit-Policy fields.
-func (rc *Receipt) SetFields(h http.Header) {
-	if len(rc.tokens) == 0 {
+func (rc *Receipt) giveBack(ctx context.Context) {
+	if rc.earlier == nil && len(rc.tokens) == min(1, rc.refusal) {
 		return
 	}
-	policy, state := rc.tokens[0].tier.policy, make([]byte, 0, 128)
-	for i, t := range rc.tokens {
-		if i > 0 {
-			policy, state = []string{policy[0] + ", " + t.tier.policy[0]}, append(state, ", "...)
+	defer rc.lock().Unlock()
+	rc.each(rc.set, func(t *token) {
+		switch {
+		case t.returned:
+			return
+		case t.limit.Settles():
+			t.Settle(ctx, 0)
+		default:
+			t.tier.Return(t.key)
 		}
-		state = strconv.AppendInt(append(append(state, t.limit.quotedLabel...), ";r="...), int64(t.Remaining), 10)
-		state = strconv.AppendInt(append(state, ";t="...), httpx.WholeSeconds(t.Reset), 10)
-	}
-	rc.fieldRoom[0] = string(state)
-	h["Ratelimit-Policy"], h["Ratelimit"] = policy, rc.fieldRoom[:]
+		t.returned, t.Remaining = true, t.Remaining+t.limit.reserved()
+	})
 }

@@ -1,7 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -10,88 +12,121 @@ import (
 )
 
 const (
+	// Unix stands, among the trusted proxies, for every peer on a Unix socket.
+	Unix = "unix"
 	// One subscriber usually has a whole IPv6 /64.
 	ipv6ClientBits = 64
 	maxProxyHops   = 32
+	// noAddress is the key of a Unix socket's peer, or of a request made in the process.
+	noAddress = "unknown"
 )
 
-// Proxies are those whose word on a client's address is believed.
-type Proxies struct {
-	trusted []netip.Prefix
-	log     *slog.Logger
-	warned  atomic.Bool
-}
+// Ranges are CIDR ranges.
+type Ranges []netip.Prefix
 
-// NewProxies trusts the given CIDR ranges.
-func NewProxies(ranges []string, log *slog.Logger) (*Proxies, error) {
-	p := &Proxies{log: log}
-	for _, text := range ranges {
+// ParseRanges reads CIDR ranges.
+func ParseRanges(texts []string) (Ranges, error) {
+	var ranges Ranges
+	for _, text := range texts {
 		prefix, err := netip.ParsePrefix(text)
 		if err != nil {
 			return nil, err
 		}
-		p.trusted = append(p.trusted, prefix)
+		ranges = append(ranges, prefix)
 	}
-	return p, nil
+	return ranges, nil
 }
 
-// clientKey is the address under which r's client is counted.
-func (p *Proxies) clientKey(r *http.Request) string {
-	if len(p.trusted) == 0 {
-		p.warnOfProxy(r)
-		// A plain IPv4 peer is its own key, with nothing to parse or allocate.
-		if host, port, ok := strings.Cut(r.RemoteAddr, ":"); ok && strings.Count(host, ".") == 3 && !strings.Contains(port, ":") {
-			return host
-		}
-	}
-	peer, ok := parseHop(r.RemoteAddr)
-	if !ok {
-		return "unknown" // a Unix socket, or a request made in the process
-	}
-	addr, text := p.behindProxies(peer, r.RemoteAddr, r.Header["X-Forwarded-For"])
-	if host, _, _ := strings.Cut(text, ":"); addr.Is4() && host != "" && host[0] != '[' && strings.Count(host, ".") == 3 {
-		return host // an IPv4 address has one spelling, so this saves an allocation
-	}
-	return addressKey(addr)
+func (rs Ranges) contain(addr netip.Addr) bool {
+	return slices.ContainsFunc(rs, func(r netip.Prefix) bool { return r.Contains(addr) })
 }
 
-func addressKey(addr netip.Addr) string {
-	if addr.Is4() {
-		return addr.String()
-	}
-	return netip.PrefixFrom(addr, ipv6ClientBits).Masked().String()
+// Proxies are those whose word on a client's address is believed.
+type Proxies struct {
+	trusted Ranges
+	unix    bool
+	header  string
+	log     *slog.Logger
+	warned  atomic.Bool
 }
 
-// behindProxies reads X-Forwarded-For from the right, where trusted proxies
-// wrote, and stops at the first address that is not one of them. It also
-// returns that address as it was written.
-func (p *Proxies) behindProxies(client netip.Addr, text string, lines []string) (netip.Addr, string) {
+// NewProxies trusts the given CIDR ranges, and Unix if it is among them, to
+// name the client in header. That defaults to X-Forwarded-For.
+func NewProxies(ranges []string, header string, log *slog.Logger) (*Proxies, error) {
+	trusted, err := ParseRanges(slices.DeleteFunc(slices.Clone(ranges), func(text string) bool { return text == Unix }))
+	return &Proxies{trusted: trusted, unix: slices.Contains(ranges, Unix), header: cmp.Or(header, "X-Forwarded-For"), log: log}, err
+}
+
+// origin is where a request comes from.
+type origin struct {
+	addr netip.Addr // not valid if there is none
+	text string     // as it was written, perhaps with a port
+	// unsure says that addr is a trusted proxy's own, because what it said of the client cannot be read.
+	unsure bool
+}
+
+// Address returns the address of r's client, which is not valid if it has none.
+func (p *Proxies) Address(r *http.Request) netip.Addr { return p.resolve(r).addr }
+
+// resolve reads the header from the right, where trusted proxies wrote, and
+// stops at the first address that is not one of them.
+func (p *Proxies) resolve(r *http.Request) origin {
+	o := origin{text: r.RemoteAddr}
+	o.addr, _ = parseHop(r.RemoteAddr)
+	if len(p.trusted) == 0 && !p.unix {
+		return o
+	}
 	hops := 0
-	for _, line := range slices.Backward(lines) {
+	for _, line := range slices.Backward(r.Header[p.header]) {
 		for line != "" {
-			if hops++; hops > maxProxyHops || !p.trusts(client) {
-				return client, text
+			if trusted := p.trusted.contain(o.addr) || !o.addr.IsValid() && p.unix && overUnixSocket(r); !trusted {
+				return o
 			}
 			comma := strings.LastIndexByte(line, ',')
 			written := strings.TrimSpace(line[comma+1:])
 			hop, ok := parseHop(written)
-			if !ok {
-				return client, text
+			if hops++; hops > maxProxyHops || !ok {
+				o.unsure = true
+				return o
 			}
-			client, text, line = hop, written, line[:max(comma, 0)]
+			o.addr, o.text, line = hop, written, line[:max(comma, 0)]
 		}
 	}
-	return client, text
+	return o
 }
 
-func (p *Proxies) trusts(addr netip.Addr) bool {
-	return slices.ContainsFunc(p.trusted, func(proxies netip.Prefix) bool { return proxies.Contains(addr) })
+func overUnixSocket(r *http.Request) bool {
+	_, isUnix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+	return isUnix || r.RemoteAddr == "@"
+}
+
+// key is what the client is counted under.
+func (o origin) key() string {
+	if host, _, _ := strings.Cut(o.text, ":"); o.addr.Is4() && host != "" && host[0] != '[' && strings.Count(host, ".") == 3 {
+		return host // an IPv4 address has one spelling, so this saves an allocation
+	}
+	return addressKey(o.addr)
+}
+
+func addressKey(addr netip.Addr) string { return string(appendAddressKey(make([]byte, 0, 32), addr)) }
+
+func appendAddressKey(to []byte, addr netip.Addr) []byte {
+	switch {
+	case !addr.IsValid():
+		return append(to, noAddress...)
+	case addr.Is4():
+		return addr.AppendTo(to)
+	}
+	return netip.PrefixFrom(addr, ipv6ClientBits).Masked().AppendTo(to)
 }
 
 // parseHop takes an address with or without a port.
 func parseHop(text string) (netip.Addr, bool) {
 	// Trying the wrong form first would allocate an error.
-	if strings.Count(text, ":") == 1 || strings.Contains(text, "]:") {
+	switch {
+	case len(text) < len("::"):
+		return netip.Addr{}, false
+	case strings.Count(text, ":") == 1 || strings.Contains(text, "]:"):
 		withPort, err := netip.ParseAddrPort(text)
 		return withPort.Addr().Unmap().WithZone(""), err == nil
 	}
@@ -99,8 +134,18 @@ func parseHop(text string) (netip.Addr, bool) {
 	return addr.Unmap().WithZone(""), err == nil
 }
 
+// AddressKey returns the key of an address that a person wrote, which may be an IPv6 /64.
+func AddressKey(text string) (key string, ok bool) {
+	if network, isNetwork := strings.CutSuffix(text, "/64"); isNetwork && strings.Contains(text, ":") {
+		text = network
+	}
+	addr, ok := parseHop(text)
+	return addressKey(addr), ok
+}
+
 func (p *Proxies) warnOfProxy(r *http.Request) {
-	if p.warned.Load() || len(r.Header["X-Forwarded-For"])+len(r.Header["Forwarded"])+len(r.Header["X-Real-Ip"]) == 0 {
+	if len(p.trusted) > 0 || p.unix || p.warned.Load() ||
+		len(r.Header["X-Forwarded-For"])+len(r.Header["Forwarded"])+len(r.Header["X-Real-Ip"]) == 0 {
 		return
 	}
 	if !p.warned.Swap(true) {

@@ -5,6 +5,7 @@ package client
 import (
 	"context"
 
+	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/queue"
 )
 
@@ -13,6 +14,16 @@ type Identity struct {
 	ID       string
 	Plan     string
 	Priority queue.Priority
+	Exempt   bool
+	Limits   *map[string]Allowance
+}
+
+// Allowance is what one limit gives to a plan or to a caller. gateway.Allowance is the same type.
+type Allowance = struct {
+	Rate        limiter.Rate
+	Burst       int
+	Quota       limiter.Quota
+	Concurrency int
 }
 
 // identified is a context that holds an Identity, and its key ready made.

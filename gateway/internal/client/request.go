@@ -17,7 +17,9 @@ type Request struct {
 	Match  *pattern.Match
 	Path   string
 
-	address string
+	origin   origin
+	resolved bool
+	address  string
 }
 
 // Param returns a path parameter, decoded exactly once.
@@ -36,10 +38,23 @@ func (r Request) WithoutRouter() Request {
 	return r
 }
 
+func (r *Request) from() *origin {
+	if !r.resolved {
+		r.origin, r.resolved = r.Proxies.resolve(r.HTTP), true
+	}
+	return &r.origin
+}
+
+// Within reports whether the client's address is known to be in one of the ranges.
+func (r *Request) Within(ranges Ranges) bool {
+	return len(ranges) > 0 && !r.from().unsure && ranges.contain(r.from().addr)
+}
+
 // Address returns the key of the client's address.
 func (r *Request) Address() string {
 	if r.address == "" {
-		r.address = r.Proxies.clientKey(r.HTTP)
+		r.Proxies.warnOfProxy(r.HTTP)
+		r.address = r.from().key()
 	}
 	return r.address
 }
@@ -128,11 +143,11 @@ func (s Selector) Owner(r *http.Request) string {
 
 // KeyOf returns the key that s would select from a request that had this value.
 func (s Selector) KeyOf(value string) string {
-	switch addr, isAddress := parseHop(value); {
+	switch address, isAddress := AddressKey(value); {
 	case s.Kind == "global":
 		return ""
 	case s.Kind == "ip" && isAddress:
-		return addressKey(addr)
+		return address
 	}
 	return ValueKey(value)
 }

@@ -87,6 +87,8 @@ type Result struct {
 	TimedOut bool
 	// Left is the error of another context that ended the call first.
 	Left error
+	// Took is the time from the start to End.
+	Took time.Duration
 	// Away is the time that went to the client, or to a response that kept flowing.
 	Away time.Duration
 	// ClientFault says that the client's connection failed, or used up the timeout.
@@ -159,6 +161,7 @@ func asksForStream(r *http.Request) bool {
 func (c *Call) End() Result {
 	res, replaced := c.stopClock()
 	out := &c.out
+	res.Took = time.Since(c.began)
 	res.Status, res.Err, res.Panicked, res.CutOff = out.status, c.err, !c.returned, c.cutOff || !c.returned
 	res.Written, res.Discarded = out.committed, out.disposition == Discard || replaced
 

@@ -1,0 +1,97 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/internal/httpx"
+	"github.com/snowshed/snowshed/redislink"
+)
+
+func (h *Handler) handleClients() {
+	h.mux.Handle("GET /api/usage", endpoint(h.access.mayRead, h.usage))
+	h.mux.Handle("DELETE /api/usage", endpoint(h.access.mayChange, h.resetUsage))
+	h.mux.Handle("GET /api/blocks", endpoint(h.access.mayRead, h.listBlocks))
+	h.mux.Handle("POST /api/blocks", endpoint(h.access.mayChange, h.block))
+	h.mux.Handle("DELETE /api/blocks", endpoint(h.access.mayChange, h.unblock))
+}
+
+type usageView struct {
+	Limit         int   `json:"limit"`
+	Used          int   `json:"used"`
+	Remaining     int   `json:"remaining"`
+	ResetSeconds  int64 `json:"reset_seconds"`
+	BannedSeconds int64 `json:"banned_seconds"`
+	// FleetWide is false if Redis is away, and the figures are this instance's own.
+	FleetWide bool `json:"fleet_wide"`
+}
+
+// usageQuery reads which limit and key are meant, and returns a context with
+// the plan or the allowance that the application would have given the client.
+func usageQuery(r *http.Request) (ctx context.Context, limit, key string, err error) {
+	query := r.URL.Query()
+	if limit, key = query.Get("limit"), query.Get("key"); limit == "" || !query.Has("key") {
+		return nil, "", "", errors.New("name the limit and the client in the query, as ?limit=plan&key=acme")
+	}
+	who := gateway.Identity{Plan: query.Get("plan")}
+	var own gateway.Allowance
+	if err := errors.Join(own.Rate.UnmarshalText([]byte(query.Get("rate"))), own.Quota.UnmarshalText([]byte(query.Get("quota")))); err != nil {
+		return nil, "", "", err
+	}
+	if own != (gateway.Allowance{}) {
+		who.Limits = &map[string]gateway.Allowance{limit: own}
+	}
+	return gateway.WithIdentity(r.Context(), who), limit, key, nil
+}
+
+func (h *Handler) usage(r *http.Request) (usageView, error) {
+	ctx, limit, key, err := usageQuery(r)
+	if err != nil {
+		return usageView{}, err
+	}
+	u, err := h.gateway.Usage(ctx, limit, key)
+	return usageView{
+		Limit: u.Limit, Used: u.Used, Remaining: u.Remaining, FleetWide: u.Shared || h.gateway.Link() == nil,
+		ResetSeconds: httpx.WholeSeconds(u.Reset), BannedSeconds: httpx.WholeSeconds(u.Banned),
+	}, err
+}
+
+func (h *Handler) resetUsage(r *http.Request) (applied, error) {
+	ctx, limit, key, err := usageQuery(r)
+	if err != nil {
+		return applied{}, err
+	}
+	if err = h.gateway.ResetUsage(ctx, limit, key); errors.Is(err, redislink.ErrUnavailable) {
+		return applied{}, problemf(http.StatusServiceUnavailable, "a reset needs Redis; try again when it is back: %v", err)
+	}
+	return reach(true, err)
+}
+
+func (h *Handler) listBlocks(*http.Request) ([]gateway.Block, error) {
+	return orEmpty(h.gateway.Blocks()), nil
+}
+
+type blockRequest struct {
+	Client string `json:"client"`
+	For    string `json:"for"`
+}
+
+func (h *Handler) block(r *http.Request) (applied, error) {
+	asked, err := decode[blockRequest](r)
+	if err != nil {
+		return applied{}, err
+	}
+	lasting, err := time.ParseDuration(asked.For)
+	if err != nil || lasting <= 0 {
+		return applied{}, fmt.Errorf("for: %q is not a positive duration such as 90s, 15m or 2h", asked.For)
+	}
+	return reach(h.gateway.Block(r.Context(), asked.Client, lasting))
+}
+
+func (h *Handler) unblock(r *http.Request) (applied, error) {
+	return reach(h.gateway.Unblock(r.Context(), r.URL.Query().Get("client")))
+}

@@ -1,0 +1,129 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/limiter"
+)
+
+const topClientsShown = 10
+
+// TopClients are this instance's heaviest clients of the last 30 to 60 seconds,
+// heaviest first. In a flood of clients a figure can be too low, but never too high.
+type TopClients struct {
+	// Requests are those who send most.
+	Requests []TopClient `json:"requests"`
+	// Refused are those whom limits, blocks, and the backends' queues and rates turn away most.
+	Refused []TopClient `json:"refused"`
+	// BackendTime are those whose calls take most of a backend's time.
+	BackendTime []TopClient `json:"backend_time"`
+}
+
+// TopClient is one client in a list of TopClients.
+type TopClient struct {
+	// Client is its name, which Block takes: ip:ADDRESS, identity:ID, or key: and the digest of a credential.
+	Client   string        `json:"client"`
+	Requests int64         `json:"requests,omitempty"`
+	Backend  string        `json:"backend,omitempty"`
+	Time     time.Duration `json:"time_ns,omitempty"`
+}
+
+func (g *Gateway) topClients() TopClients {
+	top := TopClients{Requests: []TopClient{}, Refused: []TopClient{}, BackendTime: []TopClient{}}
+	requests, refused, backendTime := g.top.Lists(topClientsShown)
+	for _, c := range requests {
+		top.Requests = append(top.Requests, TopClient{Client: c.Name, Requests: c.Weight})
+	}
+	for _, c := range refused {
+		top.Refused = append(top.Refused, TopClient{Client: c.Name, Requests: c.Weight})
+	}
+	for _, c := range backendTime {
+		top.BackendTime = append(top.BackendTime, TopClient{Client: c.Name, Backend: c.Scope, Time: time.Duration(c.Weight)})
+	}
+	return top
+}
+
+// Block is a client that gets 403 on every route.
+type Block struct {
+	// Client is its name, as in TopClient.
+	Client string    `json:"client"`
+	Until  time.Time `json:"until"`
+}
+
+// Block shuts a client out for up to 366 days, on this instance at once and on
+// the fleet within a second. The client is ip:ADDRESS, identity:ID, or key: and
+// the value or the digest of a limit's key. fleetWide is false if Redis is away;
+// the others then follow when it is back.
+func (g *Gateway) Block(ctx context.Context, name string, d time.Duration) (fleetWide bool, err error) {
+	kind, key, err := g.clientNamed(name)
+	if err != nil {
+		return false, err
+	}
+	shared, err := g.limiter.Block(ctx, limiter.Block{Kind: kind, Key: key, For: d})
+	return err == nil && (shared || g.link == nil), err
+}
+
+// Unblock ends a client's block, if it has one, in the way that Block began it.
+func (g *Gateway) Unblock(ctx context.Context, name string) (fleetWide bool, err error) {
+	kind, key, err := g.clientNamed(name)
+	if err != nil {
+		return false, err
+	}
+	return g.limiter.Unblock(ctx, kind, key) || g.link == nil, nil
+}
+
+// Blocks returns the blocks in force. It makes no call to Redis.
+func (g *Gateway) Blocks() []Block {
+	var blocks []Block
+	for _, b := range g.limiter.Blocks() {
+		blocks = append(blocks, Block{Client: b.Kind + ":" + b.Key, Until: time.Now().Add(b.For)})
+	}
+	return blocks
+}
+
+func (g *Gateway) clientNamed(name string) (kind, key string, err error) {
+	if g.closed.Load() {
+		return "", "", ErrShutdown
+	}
+	if kind, key, err = client.ParseName(name); err != nil {
+		err = fmt.Errorf("gateway: %w", err)
+	}
+	return kind, key, err
+}
+
+// buildClients compiles what holds for clients on every route.
+func (p *policy) buildClients() (err error) {
+	g, cfg := p.gateway, p.cfg
+	if p.proxies, err = client.NewProxies(cfg.TrustedProxies, cfg.ClientIPHeader, g.log); err != nil {
+		return fmt.Errorf("trusted_proxies: %w", err)
+	}
+	p.clients = charge.Clients{Blocks: g.limiter, Top: g.top}
+	if p.clients.Exempt, err = client.ParseRanges(cfg.Exempt); err != nil {
+		return fmt.Errorf("exempt: %w", err)
+	}
+	// A blocked credential is refused also on the routes that do not count by it.
+	var keys []string
+	for _, rt := range cfg.Routes {
+		for _, l := range rt.Limits {
+			keys = append(keys, l.Key)
+		}
+	}
+	for _, b := range cfg.Backends {
+		keys = append(keys, cmp.Or(b.Queue, &Queue{}).FairBy)
+	}
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		if s := client.ParseSelector(key); s.Name != "" && s.Kind != "param" {
+			p.clients.Keys = append(p.clients.Keys, s)
+		}
+	}
+	p.pages.Prepare(http.StatusForbidden, blockedMessage)
+	return nil
+}

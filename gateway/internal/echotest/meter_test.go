@@ -1,0 +1,48 @@
+package echotest
+
+import (
+	"testing"
+	"time"
+
+	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/limiter"
+)
+
+func (a *app) expectUsed(limit string, want int) {
+	a.t.Helper()
+	if u, err := a.gw.Usage(a.t.Context(), limit, "192.0.2.1"); err != nil || u.Used != want {
+		a.t.Errorf("%s: got %+v, %v; want %d used", limit, u, err, want)
+	}
+}
+
+func TestLimitsInFrontOfAuthCountItsRefusals(t *testing.T) {
+	onEachVersion(t, `routes: [{match: /a, limits: [{rate: 2/h, count: [401], ban: 1h}, {name: slots, concurrency: 1}]}]`, func(_ *testing.T, a *app) {
+		a.use(limits{}, keyAuth{}, protect{})
+		a.add("GET", "/a", a.count)
+		for range 4 {
+			a.expect("GET /a", "200", "Authorization", "Bearer ann")
+		}
+		for _, want := range []string{"401", "401", "429"} {
+			a.expect("GET /a", want, "Authorization", "Bearer wrong")
+		}
+		a.expect("GET /a", "429", "Authorization", "Bearer ann")
+		a.expectUsed("slots", 0)
+	})
+}
+
+func TestNestedMountsSettleOnceAtTheInnermostCost(t *testing.T) {
+	onEachVersion(t, `routes: [{match: "/*", limits: [{name: tokens, quota: 900/day, cost: 50, cost_from: handler}, {rate: 9/h}]}]`, func(t *testing.T, a *app) {
+		a.use(limits{}, protect{})
+		a.add("GET", "/a", func(c echoContext) error {
+			a.gw.SetCost(c.Request().Context(), 7)
+			return a.count(c)
+		}, route{Cache: &gateway.Cache{TTL: time.Hour}, Limits: []gateway.Limit{{Rate: limiter.Rate{Count: 2, Per: time.Hour}}}})
+
+		if got := a.expect("GET /a", "200 call 1").Get("Ratelimit-Policy"); got != `"tokens";q=900;w=86400, "ip";q=9;w=3600, "ip-2";q=2;w=3600` {
+			t.Errorf("the policies are %s", got)
+		}
+		a.expect("GET /a", "200 call 1")
+		a.expect("GET /a", "429")
+		a.expectUsed("tokens", 7+1)
+	})
+}
