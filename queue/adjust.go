@@ -8,17 +8,19 @@ const gain = 0.4
 
 // growth is what adjust remembers from one window to the next.
 type growth struct {
-	starting bool    // it has seen no overload yet, and doubles the limit
-	regrowTo float64 // after timeouts, it doubles the limit up to this
-	streak   float64 // how many windows in a row have shown no load
-	wasSlow  bool    // the last window was above the target
+	starting   bool // it has seen no overload yet, and doubles the limit
+	mayRestart bool
+	regrowTo   float64 // after timeouts, it doubles the limit up to this
+	streak     float64 // how many windows in a row have shown no load
+	wasSlow    bool    // the last window was above the target
 }
 
 // margin is how far the level may rise above the baseline. It is wider for a
 // small limit, so that instances which share a backend tend to equal limits.
 // It is wider for an unsure baseline, as too low a limit costs more than too high a one.
 func (t *tuner) margin() float64 {
-	return min(0.1+0.42/math.Sqrt(t.limit), 0.5) + min(t.baseline.doubt(), 0.45)
+	starving := max(1-t.limit/0.2, 0) / 2
+	return min(0.1+0.42/math.Sqrt(t.limit), 0.5) + starving + min(t.baseline.doubt(), 0.45)
 }
 
 func (t *tuner) target() float64 { return t.baseline.value + t.margin() }
@@ -43,6 +45,8 @@ func (t *tuner) adjust() {
 	if above := func(e estimate) bool { return e.value > t.target()+e.doubt()/2 }; t.starting && (above(seen) || above(t.level)) {
 		t.starting, t.baseline.safeLimit = false, t.limit
 	}
+
+	t.restartIfMisled()
 
 	// Trust a small sample in part, but wholly in what is too large to be noise.
 	excess := seen.value - t.target() - t.tolerance()
@@ -74,6 +78,17 @@ func (t *tuner) adjust() {
 	t.wasSlow = excess > 0
 }
 
+// restartIfMisled starts again, once, if the limit stopped growing at once and
+// calls have since proved to vary much: the first were likely quick by chance.
+func (t *tuner) restartIfMisled() {
+	t.mayRestart = t.mayRestart && t.isYoung() && t.limit < 4*t.firstLimit
+	if t.mayRestart && !t.starting && t.pressure > 0.2 && t.noise.count >= 32 && t.noise.value > 0.5 {
+		t.starting, t.mayRestart, t.cuts = true, false, cuts{}
+		t.baseline.value = max(t.baseline.value, t.level.value)
+		t.baseline.proven = t.baseline.value
+	}
+}
+
 // raise multiplies the limit, up to some headroom above the slots in use.
 func (t *tuner) raise(factor float64) {
 	t.setLimit(max(t.limit, min(t.limit*factor, 3*float64(t.window.peak)+8)))
@@ -100,10 +115,12 @@ func (t *tuner) regrow() {
 func (t *tuner) cut(step, sure float64) {
 	t.streak = 0
 	t.regrowTo *= 0.8
-	if sure > 0 || t.pressure > 0.5 {
+	if sure > 0.3 || sure > 0 && t.pressure > 0.1 || t.pressure > 0.5 {
 		t.dropHeadroom()
 	}
-	t.setLimit(t.limit * math.Exp(-min(step+sure/4, 1.2)))
+	size := min(step+sure/4, 1.2)
+	t.setLimit(t.limit * math.Exp(-size))
+	t.level.variance += size * size / 2 // the level is meant to change
 	if w := &t.window; step > 0.15 {
 		t.settling = t.now.Add(duration(min(w.seconds/w.levels.n, 4*t.latency.value)))
 	}

@@ -29,6 +29,10 @@ func (t *tuner) learnFromWindow(seen estimate) {
 	if noiseIsKnown := t.noise.count >= 32 || !t.isYoung(); noiseIsKnown && t.level.value+2.5*t.level.doubt() < b.value-0.1 {
 		b.estimate = estimate{t.level.value + t.level.doubt(), max(b.variance, t.level.variance)}
 	}
+	if t.limit < 0.25 && t.isStarved() && t.now.Sub(t.cuts.began) > dipEvery {
+		// With so few calls it measures few dips. It comes to accept the level that the others keep.
+		b.value += max(t.level.value-0.8*t.margin()-b.value, 0) * t.pace / 8
+	}
 	// While all are served, calls are likely to be unloaded. The bound keeps the
 	// baseline from following an overload that builds up slowly.
 	allServed := t.window.full == 0 && t.pressure < 0.2
@@ -55,7 +59,11 @@ func (t *tuner) learnFromDip(d *dip) {
 	seen.variance += 0.001 // the backend itself varies
 	if d.regular {
 		b.relief.variance = min(b.relief.variance+0.01, 0.1)
-		b.relief.blend(estimate{relief.value, relief.variance + 0.005})
+		if relief.variance += 0.005; d.tookPart {
+			b.relief.blend(relief)
+		} else {
+			b.relief.blend(estimate{relief.value, relief.variance + 0.05}) // perhaps nobody dipped
+		}
 		if b.relief.value > margin*2/3 || b.safeLimit == 0 {
 			b.safeLimit = t.limit
 		}
@@ -86,10 +94,10 @@ func (t *tuner) raiseBaseline(d *dip, seen, relief estimate) {
 	case d.starved:
 		// The other instances go by this dip's level, so it is no excess to do the same.
 		part := 0.2
-		if relief.value < (margin+relief.doubt())/2 && b.relief.value < margin/2 {
+		if relief.value < (margin+relief.doubt())/2 && (b.relief.value < margin/2 || relief.doubt() < 0.2) {
 			part = 0.9
 		}
-		b.value += part * max(min(seen.value, d.before.value-0.9*margin)-b.value, 0)
+		b.value += part * max(min(seen.value, d.before.value-0.9*min(margin, 0.5))-b.value, 0)
 		b.variance = max(b.variance, 0.01)
 	case d.before.value > t.target()+0.15+2*d.before.doubt():
 		return // the dip began in an overload, and need not have ended it
@@ -111,7 +119,9 @@ type cuts struct {
 	from    float64 // the slots in use before the first
 	checked bool    // the baseline was, then
 
-	// When the level was last seen to rise.
+	helped bool // some have lowered the level
+
+	// When the level was last seen to move.
 	at      time.Time
 	level   estimate
 	usage   float64
@@ -125,19 +135,23 @@ func (t *tuner) cutsDoNotHelp() bool {
 	if c.began.IsZero() {
 		*c = cuts{began: t.now, from: min(t.limit, float64(t.window.peak)), checked: t.baseline.checked}
 	}
-	quicker := c.level.minus(t.level)
-	if c.windows == 0 || quicker.value < -quicker.doubt() {
+	quicker, fewer := c.level.minus(t.level), math.Log(c.usage/max(t.usage, minLimit))
+	helped := c.windows > 0 && quicker.value > max(0.35*fewer, 0.5)+quicker.doubt()
+	if c.windows == 0 || helped || quicker.value < -quicker.doubt() {
 		c.at, c.level, c.usage, c.windows = t.now, t.level, max(t.usage, min(t.limit, 1)), 0
+		c.helped = c.helped || helped
 	}
 	c.windows++
-	fewer := math.Log(c.usage / max(t.usage, minLimit))
+	excess := t.level.value - t.target() - quicker.doubt()
 	switch {
 	case !c.checked, c.from < 1.5:
 		return false // it may be one of many, whose own cuts cannot help
-	case c.windows < 4, t.now.Sub(c.at).Seconds() < max(0.5, 5*t.latency.value):
+	case c.windows < 4, t.now.Sub(c.at).Seconds() < max(0.5, 5*t.holding.value):
 		return false // other instances need time to make their cuts too
+	case excess < 0.1, c.helped && excess < 0.3:
+		return false
 	}
-	return fewer >= math.Ln2 && quicker.value+quicker.doubt() <= 0.35*fewer && t.level.value >= t.target()+0.1+quicker.doubt()
+	return fewer >= math.Ln2 && quicker.value+quicker.doubt() <= 0.35*fewer
 }
 
 // acceptSlowerCalls takes the cuts back. It leaves little room to grow until a dip agrees.

@@ -21,6 +21,19 @@ func BenchmarkFreeSlot(b *testing.B) {
 	}
 }
 
+func BenchmarkFairAdaptiveSlot(b *testing.B) {
+	q := newQueue(b, queue.Config{Adaptive: true})
+	callers := make([]string, 4096)
+	for i := range callers {
+		callers[i] = fmt.Sprint("198.51.", i)
+	}
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i++ {
+		slot, _ := q.Enter(b.Context(), queue.Request{Caller: callers[i%len(callers)], Route: "GET /items"})
+		slot.Finish(queue.Result{Outcome: queue.Completed})
+	}
+}
+
 func BenchmarkRefusal(b *testing.B) {
 	q := newQueue(b, queue.Config{Slots: 1})
 	q.TryAcquire()

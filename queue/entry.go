@@ -6,14 +6,28 @@ import (
 	"time"
 )
 
-// lock takes q.mu, and brings all that depends on time up to now.
+// lock takes q.mu, and brings all that depends on time up to now. Reading the
+// clock is the dearest part of a plain queue's work, so if nothing depends on
+// time it returns the zero time.
 func (q *Queue) lock() (now time.Time) {
 	q.mu.Lock()
+	if q.tuner == nil && !q.fair.inUse() && q.waiting == 0 {
+		return now
+	}
 	now = time.Now()
 	q.fair.advance(now)
 	if q.tuner != nil {
 		q.tuner.cap = float64(q.cap)
 		q.tuner.advance(now, q.active)
+	}
+	return now
+}
+
+// lockFor is lock for a request, which may be the first to need fairness.
+func (q *Queue) lockFor(r Request) (now time.Time) {
+	if now = q.lock(); r.Caller != "" && !q.fair.inUse() {
+		now = time.Now()
+		q.fair.advance(now)
 	}
 	return now
 }
@@ -33,6 +47,9 @@ func (q *Queue) hasFreeSlot() bool {
 }
 
 func (q *Queue) fits(c call) bool {
+	if c.caller == nil {
+		return q.hasFreeSlot()
+	}
 	limit := q.limit()
 	if q.tuner != nil {
 		limit = min(limit, int(math.Ceil(q.tuner.inForce())))

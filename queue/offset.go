@@ -34,13 +34,7 @@ func (r *routeLatency) followOthers(level float64) {
 }
 
 // firstCalls is how many calls set a route's first offset: more, the more they vary.
-func (t *tuner) firstCalls() float64 {
-	noise := t.noise.value
-	if stuck := t.isYoung() && t.limit < 2.5*t.firstLimit && t.pressure > 0.2; stuck && noise > 0.5 {
-		return min(128*noise, offsetSpan) // the very first may have been quick by chance
-	}
-	return min(max(32*noise, minFirstCalls), 64)
-}
+func (t *tuner) firstCalls() float64 { return min(max(32*t.noise.value, minFirstCalls), 64) }
 
 // beginFirstCall reports whether a call that begins now is one of r's first.
 // They are the first to begin: the first to end would be the quickest.

@@ -113,7 +113,7 @@ func (q *Queue) Resize(cfg Config) error {
 		q.tuner = nil
 	case q.tuner == nil:
 		q.routes.forgetLatencies()
-		q.tuner = newTuner(now, q.active, cfg)
+		q.tuner = newTuner(time.Now(), q.active, cfg)
 	default:
 		q.tuner.setCeiling(cfg.Slots)
 	}
@@ -137,13 +137,13 @@ func (q *Queue) Enter(ctx context.Context, r Request) (Slot, error) {
 	if err := ctx.Err(); err != nil {
 		return Slot{}, err
 	}
-	now := q.lock()
+	now := q.lockFor(r)
 	c, fits := q.arrive(r, now)
 	if fits {
 		defer q.mu.Unlock()
 		return Slot{queue: q, call: q.begin(c, now)}, nil
 	}
-	w := q.join(c, r.Caller, now)
+	w := q.join(c, r.Caller)
 	q.mu.Unlock()
 	if w == nil {
 		return Slot{}, ErrFull
@@ -163,7 +163,7 @@ func (q *Queue) Enter(ctx context.Context, r Request) (Slot, error) {
 
 // TryEnter returns a slot if Enter would return one without waiting.
 func (q *Queue) TryEnter(r Request) (Slot, bool) {
-	now := q.lock()
+	now := q.lockFor(r)
 	defer q.mu.Unlock()
 	c, fits := q.arrive(r, now)
 	if !fits {
@@ -179,7 +179,7 @@ func (q *Queue) TryEnter(r Request) (Slot, bool) {
 // to run or to wait. It is for trying a queue out: Stats.Limit then estimates the
 // limit that an adaptive queue would choose.
 func (q *Queue) Observe(r Request) (s Slot, wouldFit bool) {
-	now := q.lock()
+	now := q.lockFor(r)
 	defer q.mu.Unlock()
 	c, fits := q.arrive(r, now)
 	if !fits && q.cfg.Size > 0 {
@@ -198,7 +198,7 @@ func (q *Queue) Observe(r Request) (s Slot, wouldFit bool) {
 // Full reports whether TryEnter would fail now. It takes no slot. As a caller
 // may give up on that answer, a full queue counts the question as demand.
 func (q *Queue) Full(r Request) bool {
-	now := q.lock()
+	now := q.lockFor(r)
 	defer q.mu.Unlock()
 	q.serve(now)
 	c := q.describe(r, now)

@@ -39,10 +39,10 @@ type Slot struct {
 
 // call is what the queue keeps of a Request.
 type call struct {
-	caller   *caller // nil: it takes no part in fairness
-	route    *route  // nil: nothing needs its cost
-	charge   float64 // seconds that the caller is charged until the call ends
-	began    time.Time
+	caller   *caller   // nil: it takes no part in fairness
+	route    *route    // nil: nothing needs its cost
+	charge   float64   // seconds that the caller is charged until the call ends
+	began    time.Time // zero if nothing needs its cost
 	ticket   ticket
 	priority Priority
 	fixed    bool // the charge is Request.Cost

@@ -30,7 +30,7 @@ const (
 //
 // It has no lock and no clock: Queue calls advance before anything else. Its
 // figures were chosen on the scenarios of tuner_test.go; after changing one,
-// run those with -seeds 20.
+// run those with -seeds 20, and compare the worst runs too.
 type tuner struct {
 	limit, firstLimit float64
 	ceiling, cap      float64 // Config.Slots and Queue.Cap
@@ -66,7 +66,7 @@ func newTuner(now time.Time, active int, cfg Config) *tuner {
 	if cfg.Size == 0 {
 		limit = 8 // what does not fit is refused, not delayed
 	}
-	t := &tuner{born: now, now: now, lastMove: now, recent: newRecent(), growth: growth{starting: true}}
+	t := &tuner{born: now, now: now, lastMove: now, recent: newRecent(), growth: growth{starting: true, mayRestart: true}}
 	t.limit = float64(max(limit, active))
 	t.firstLimit = t.limit
 	t.baseline.variance = t.noise.value / minFirstCalls

@@ -63,15 +63,17 @@ func (q *Queue) rechecks() <-chan time.Time {
 }
 
 // join returns a place in line, or nil if there is no room.
-func (q *Queue) join(c call, name string, now time.Time) *waiter {
-	class := q.fair.class(c.caller)
-	if q.cfg.Size > 0 {
-		q.line(c.priority).noteArrival(now)
-		if c.priority != Critical {
-			q.shedHopeless(c.priority, now)
-		}
+func (q *Queue) join(c call, name string) *waiter {
+	if q.cfg.Size == 0 {
+		q.fair.noteRefused(c.caller, name)
+		return nil
 	}
-	if q.cfg.Size == 0 || q.waiting >= q.cfg.Size && !q.pushOut(c.priority, class, now) {
+	now, class := time.Now(), q.fair.class(c.caller)
+	q.line(c.priority).noteArrival(now)
+	if c.priority != Critical {
+		q.shedHopeless(c.priority, now)
+	}
+	if q.waiting >= q.cfg.Size && !q.pushOut(c.priority, class, now) {
 		q.fair.noteRefused(c.caller, name)
 		return nil
 	}

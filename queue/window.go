@@ -18,6 +18,7 @@ type window struct {
 
 	levels   sample  // of the calls that ended
 	seconds  float64 // the sum of their latencies
+	squares  float64 // and of their squares
 	routes   *route  // their routes, as a list
 	timeouts float64 // that came while no call was quick
 
@@ -36,6 +37,7 @@ func (w *window) add(r *route, level float64, took time.Duration) {
 	r.inWindow.add(level)
 	w.levels.add(level)
 	w.seconds += took.Seconds()
+	w.squares += took.Seconds() * took.Seconds()
 }
 
 // countRunning adds a call to the running ones, or with n = -1 removes it.
@@ -64,6 +66,7 @@ type recent struct {
 	level    estimate
 	noise    average // the variance of one call's level
 	latency  average // in seconds
+	holding  average // the latency of the call that holds a typical slot
 	cost     average // the latency at a level of 0, over a longer time
 	pace     float64 // seconds that a window takes
 	usage    float64 // the mean number of slots in use, in the last window
@@ -91,6 +94,9 @@ func (r *recent) addLevels(w *window) (seen estimate) {
 	}
 	latency := w.seconds / s.n
 	r.latency.addMany(latency, min(s.n, 8), 16)
+	if w.seconds > 0 {
+		r.holding.addMany(w.squares/w.seconds, w.seconds, 16*r.holding.value)
+	}
 	r.cost.addMany(latency/math.Exp(s.mean()), min(s.n, 16), 128)
 
 	seen = r.levelOf(s)
