@@ -87,8 +87,11 @@ func (l *Link) join(channel string) Command {
 	return joinScript.Command(keys, memberFor.Milliseconds(), channel, l.proof(), l.kind, l.id)
 }
 
+// leaveFleet also removes the dashboard's summary of this instance (internal/summaries),
+// which would otherwise show it as silent.
 func (l *Link) leaveFleet() {
 	l.DoAll(context.Background(),
+		Command{Key: l.fleetKey(), Args: []any{"hdel", l.Key("{fleet}:v1:summaries"), l.id}, Exempt: true},
 		Command{Key: l.fleetKey(), Args: []any{"zrem", l.fleetKey(), l.id}, Exempt: true},
 		Command{Key: l.fleetKey(), Args: []any{"zrem", l.processKey(), l.kind + l.id}, Exempt: true})
 }
