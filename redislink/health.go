@@ -29,7 +29,7 @@ type health struct {
 	mu          sync.Mutex
 	missedBeats int
 	goodBeats   int // in a row, while it is down
-	quickBeats  int // the same, within half of the timeout
+	quickBeats  int // those of them that came within half of the timeout
 	relapses    int
 	cameBack    time.Time
 	refusal     string // Redis's words, if they are why it is down
@@ -60,8 +60,8 @@ func (s *server) comesBack(took time.Duration) bool {
 		return false
 	}
 	s.goodBeats++
-	if s.quickBeats++; took > s.link.timeout/2 {
-		s.quickBeats = 0
+	if took <= s.link.timeout/2 {
+		s.quickBeats++
 	}
 	if s.quickBeats <= s.relapses && time.Duration(s.goodBeats)*beatEvery < time.Second<<(2*s.relapses) {
 		return false

@@ -73,6 +73,9 @@ func TestRedisThatOnlyReadsDoesNotFlap(t *testing.T) {
 		"fleet key taken":   {[]any{"set", "shop:{fleet}", "text"}, []any{"del", "shop:{fleet}"}},
 	} {
 		inParallel(t, name, func(t *testing.T) {
+			if name == "short of replicas" {
+				redistest.NeedVersion(t, 7) // older ones let scripts write all the same
+			}
 			client := redistest.Client(t, redistest.Real(t).Addr())
 			in := connect(t, client, redislink.Config{})
 			must(t, client.Do(t.Context(), fault.begin...).Err())

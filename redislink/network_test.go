@@ -31,24 +31,29 @@ func TestBulkSparesSmallCalls(t *testing.T) {
 	t.Parallel()
 	s := redistest.Real(t)
 	proxy := redistest.NewProxy(t, s.Addr())
-	const timeout = 300 * ms
+	const timeout = time.Second
 	in := connect(t, redistest.Client(t, proxy.Addr()), redislink.Config{Timeout: timeout})
 	body := strings.Repeat("x", 100_000)
 	must(t, in.do(redislink.Command{Key: key, Args: []any{"set", key, body}}).Err())
-	proxy.Throttle(8 * float64(len(body)) / (1.3 * timeout.Seconds()))
+	proxy.Throttle(8 * float64(len(body)) / (1.1 * timeout.Seconds()))
 
 	var readers sync.WaitGroup
-	defer readers.Wait()
+	var outlastedTimeout atomic.Bool
 	for range 8 {
 		readers.Go(func() {
 			for range 3 {
-				if got, err := in.do(bulkGet(key)).Text(); got != body {
-					t.Errorf("a large read: %v", err)
+				if began := time.Now(); in.do(bulkGet(key)).Val() == body && time.Since(began) > timeout {
+					outlastedTimeout.Store(true)
 				}
 			}
 		})
 	}
-	throughout(t, time.Second, "small calls succeed", func() bool { return in.do(count("shop:small")).Err() == nil && in.Healthy(key) })
+	defer func() {
+		if readers.Wait(); !outlastedTimeout.Load() {
+			t.Error("no large read was given longer than the timeout")
+		}
+	}()
+	throughout(t, 3*timeout, "small calls succeed", func() bool { return in.do(count("shop:small")).Err() == nil && in.Healthy(key) })
 }
 
 func TestBulkDoesNotWaitLongerForAHungServer(t *testing.T) {

@@ -70,7 +70,9 @@ func impatientCopy(cluster *redis.ClusterClient, patience time.Duration) *redis.
 	opt.DialTimeout, opt.ReadTimeout, opt.WriteTimeout = patience, patience, patience
 	opt.ContextTimeoutEnabled, opt.DialerRetries, opt.MaxRetries = true, 1, -1
 	opt.ReadOnly, opt.RouteByLatency, opt.RouteRandomly = false, false, false
-	return redis.NewClusterClient(&opt)
+	copied := redis.NewClusterClient(&opt)
+	copied.OnNewNode(func(node *redis.Client) { node.AddHook(wholeSlotMap{}) })
+	return copied
 }
 
 func (t *topology) probeKey(n int) string { return t.link.Key("probe:" + strconv.Itoa(n)) }

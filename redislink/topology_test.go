@@ -109,7 +109,7 @@ func TestMovedSlotIsFollowedWithoutAFailure(t *testing.T) {
 func TestTLSAndACL(t *testing.T) {
 	t.Parallel()
 	inParallel(t, "confined to the prefix", func(t *testing.T) {
-		s := redistest.Secure(t, "~shop:* &shop:* +@all -@dangerous")
+		s := redistest.Secure(t, "~shop:* resetchannels &shop:* +@all -@dangerous")
 		in := connect(t, s.Client(), redislink.Config{})
 		must(t, in.do(count(key)).Err())
 		in.awaitBroadcast(key, "secret", in)

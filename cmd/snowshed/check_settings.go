@@ -51,9 +51,18 @@ func (c *redisCheck) settings(ctx context.Context, client *redis.Client, info ma
 		c.note(false, "appendonly is off, so a restart loses writes that were accepted for write-behind; nothing else needs it")
 	}
 
+	if len(c.cfg.Redis.Cluster) > 0 {
+		c.clusterSettings(ctx, client)
+	}
+}
+
+func (c *redisCheck) clusterSettings(ctx context.Context, client *redis.Client) {
+	if state, err := client.ClusterInfo(ctx).Result(); err == nil && !strings.Contains(state, "cluster_slots_ok:16384") {
+		c.note(true, "some of the Cluster's slots have no working master")
+	}
 	// Managed services often forbid CONFIG, and we do not need it.
 	const coverage = "cluster-require-full-coverage"
-	if len(c.cfg.Redis.Cluster) > 0 && client.ConfigGet(ctx, coverage).Val()[coverage] == "yes" {
+	if client.ConfigGet(ctx, coverage).Val()[coverage] == "yes" {
 		c.note(false, "%s is yes, so one lost shard stops them all; set it to no", coverage)
 	}
 }

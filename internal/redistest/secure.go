@@ -30,7 +30,7 @@ type SecureServer struct {
 }
 
 // Secure starts a server whose user has the given ACL rules, such as
-// "~shop:* &shop:* +@all -@dangerous". A client certificate is optional.
+// "~shop:* resetchannels &shop:* +@all -@dangerous". A client certificate is optional.
 func Secure(t testing.TB, rules string) *SecureServer {
 	t.Helper()
 	dir := t.TempDir()
