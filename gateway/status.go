@@ -42,6 +42,8 @@ type RouteStatus struct {
 	// Limits holds each limit's configured rate. One with no name of its own
 	// goes by the route's name, "#" and its kind of key.
 	Limits map[string]limiter.Rate `json:"limits"`
+	// Tags are those in its cache.tags, invalidates and expires, as written there.
+	Tags []string `json:"tags,omitempty"`
 }
 
 // BackendStatus describes a backend. Its counts run from the gateway's start.
@@ -71,6 +73,8 @@ type BackendStatus struct {
 
 	Calls    uint64 `json:"calls"`
 	Failures uint64 `json:"failures"`
+	// Timeouts counts those of the failures that timed out or were too slow.
+	Timeouts uint64 `json:"timeouts"`
 	// Spent is the time that all calls took, and Within how many took no longer than each bound.
 	Spent  time.Duration            `json:"spent_ns"`
 	Within map[time.Duration]uint64 `json:"within_ns"`
@@ -129,6 +133,7 @@ func (rt *route) status(switches *switches) RouteStatus {
 	s := RouteStatus{
 		Name: rt.Name, Match: rt.Match, Backend: rt.Backend, Mode: rt.Mode, Priority: rt.Priority,
 		Cached: rt.cache != nil, Limits: map[string]limiter.Rate{},
+		Tags: slices.Concat(cmp.Or(rt.Cache, &Cache{}).Tags, rt.Invalidates, rt.Expires),
 	}
 	s.Off = switches.forGates().RouteRefusal(rt.Name, rt.Priority) != ""
 	for _, l := range rt.limits {
@@ -143,7 +148,7 @@ func (b *backend) status(switches *switches) BackendStatus {
 		Name: b.name, Breaker: gates.Breaker, InFlight: load.InFlight, Waiting: gates.Waiting,
 		Rate: b.Rate, Concurrency: b.Concurrency, QueueSize: cmp.Or(b.Queue, &Queue{}).Size, Adaptive: b.Adaptive != nil,
 		Limit: gates.Limit, Resting: gates.Resting, HeldBack: b.heldBack(gates.HeldBack),
-		Calls: load.Calls, Failures: load.Failures, Spent: load.Spent, Within: load.Within,
+		Calls: load.Calls, Failures: load.Failures, Timeouts: load.Timeouts, Spent: load.Spent, Within: load.Within,
 		LastError: load.LastError, LastErrorAt: load.LastErrorAt,
 	}
 	if shadow := b.shadow.Status(nil); shadow.Observed {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 	"time"
 
@@ -36,11 +37,15 @@ func problemOf(err error) *problem {
 	if p, ok := errors.AsType[*problem](err); ok {
 		return p
 	}
+	detail := packagePrefix.ReplaceAllString(err.Error(), "")
 	if errors.Is(err, gateway.ErrShutdown) || errors.Is(err, controls.ErrClosed) {
-		return problemf(http.StatusServiceUnavailable, "%v", err)
+		return problemf(http.StatusServiceUnavailable, "%s", detail)
 	}
-	return problemf(http.StatusBadRequest, "%v", err)
+	return problemf(http.StatusBadRequest, "%s", detail)
 }
+
+// packagePrefix starts a Go error, and means nothing to an operator.
+var packagePrefix = regexp.MustCompile(`^((gateway|limiter|controls|writebehind|json): )+`)
 
 // endpoint serves, as JSON, the answer to each request that is permitted.
 func endpoint[T any](permit func(*http.Request) error, answer func(*http.Request) (T, error)) http.HandlerFunc {
@@ -84,11 +89,14 @@ func decode[T any](r *http.Request) (value T, err error) {
 		return value, errors.New("the body is empty; send a JSON object")
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return value, fmt.Errorf(`the body cannot be read: %q cannot be a JSON %s; write text such as "100/s" or "15m", and lists in brackets`,
+		return value, fmt.Errorf(`%q cannot be a JSON %s; write text such as "100/s" or "15m", and lists in brackets`,
 			wrong.Field[strings.LastIndex(wrong.Field, ".")+1:], wrong.Value)
 	}
+	if _, malformed := errors.AsType[*json.SyntaxError](err); malformed || errors.Is(err, io.ErrUnexpectedEOF) {
+		return value, fmt.Errorf("send one JSON object; this cannot be read: %w", err)
+	}
 	if err != nil {
-		return value, fmt.Errorf("the body cannot be read: %w", err)
+		return value, err
 	}
 	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
 		return value, errors.New("the body goes on after its JSON object")

@@ -21,6 +21,7 @@ type Load struct {
 	log      *slog.Logger
 	inFlight atomic.Int64
 	failures atomic.Uint64
+	timeouts atomic.Uint64
 	latency  histogram.Histogram
 
 	mu          sync.Mutex
@@ -63,6 +64,7 @@ func clip(text string) string {
 type LoadStatus struct {
 	InFlight        int
 	Calls, Failures uint64
+	Timeouts        uint64
 	Spent           time.Duration
 	Within          map[time.Duration]uint64
 	LastError       string
@@ -71,7 +73,7 @@ type LoadStatus struct {
 
 // Status returns the counts since the Load was made.
 func (l *Load) Status() LoadStatus {
-	s := LoadStatus{InFlight: int(l.inFlight.Load()), Failures: l.failures.Load(), Spent: l.latency.Sum.Duration()}
+	s := LoadStatus{InFlight: int(l.inFlight.Load()), Failures: l.failures.Load(), Timeouts: l.timeouts.Load(), Spent: l.latency.Sum.Duration()}
 	s.Calls, s.Within = l.latency.Read()
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -99,6 +99,9 @@ func (p *Permit) report(res Result) {
 	p.trial.Done(v.outcome)
 	p.backend.followBreaker()
 	if load := p.backend.cfg.Load; load != nil && v.outcome == breaker.Failure {
+		if v.reason == TimedOut {
+			load.timeouts.Add(1)
+		}
 		load.fail(v.describe(res))
 	}
 	if caller := p.dependent(); caller != nil {
