@@ -179,7 +179,11 @@ func (c *circuit) recordWitness(r result) {
 	case Success:
 		c.history.addSuccess(r.event)
 		if c.opening.passed++; c.opening.passed >= c.breaker.cfg.Probes {
-			c.culprits.add(c.opening.suspects.apartFrom(r.source), r.end)
+			blamed := c.opening.suspects.apartFrom(r.source)
+			if c.opening.clearsJoint(r.source) {
+				blamed = c.opening.joint
+			}
+			c.culprits.add(blamed, r.end)
 			c.close()
 		}
 	case Failure:
@@ -209,6 +213,7 @@ func (c *circuit) shouldOpen(counts gobreaker.Counts) bool {
 		return false
 	}
 	c.opening = newOpening(failures)
+	c.opening.joint = c.history.jointSuspects(failures)
 	return true
 }
 

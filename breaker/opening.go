@@ -25,6 +25,9 @@ type opening struct {
 	passed                      int // witnesses that succeeded
 	soleCaller                  bool
 	refused                     int
+	// joint explains the failures by routes and callers together. A witness must lie outside both.
+	joint       group
+	failedJoint int
 
 	asked       askers
 	probed      bool // a probe has failed
@@ -47,12 +50,39 @@ func newOpening(failures []event) opening {
 
 // clears reports whether a call from s could show that the fault is the suspects' own.
 func (o *opening) clears(s source, soundRoute bool) bool {
-	if isOther(o.suspects.callers, s.caller) {
+	if o.clearsJoint(s) || isOther(o.suspects.callers, s.caller) {
 		return true
 	}
 	// When one caller is all the traffic, a route that has never succeeded is
 	// not tried unless the failing one goes on being called.
 	return isOther(o.suspects.routes, s.route) && (!o.soleCaller || soundRoute || o.refused >= floodRefusals)
+}
+
+func (o *opening) clearsJoint(s source) bool {
+	return !o.soleCaller && len(o.joint.routes)+len(o.joint.callers) > 0 && o.joint.canTell(s) && !o.joint.has(s)
+}
+
+// jointSuspects blames the routes on which nobody succeeds, and the callers of the other failures.
+func (h *history) jointSuspects(failures []event) (g group) {
+	for _, f := range failures {
+		sound := slices.ContainsFunc(h.successes[:], func(s success) bool { return s.order > 0 && !s.withdrawn && s.route == f.route })
+		// A caller that failed on two routes and has never succeeded is the likelier cause.
+		known := slices.ContainsFunc(h.successes[:], func(s success) bool { return s.order > 0 && s.caller == f.caller })
+		sound = sound || !known && slices.ContainsFunc(failures, func(e event) bool { return e.caller == f.caller && e.route != f.route })
+		switch {
+		case f.route == 0 || f.caller == 0:
+			return group{}
+		case g.has(f.source):
+		case sound:
+			g.callers = append(g.callers, f.caller)
+		default:
+			g.routes = append(g.routes, f.route)
+		}
+	}
+	if len(g.routes)+len(g.callers) > maxSuspects {
+		return group{}
+	}
+	return g
 }
 
 func isOther(suspects []id, one id) bool {
@@ -62,6 +92,11 @@ func isOther(suspects []id, one id) bool {
 // widen notes that a witness has failed too.
 func (o *opening) widen(s source) {
 	o.passed = 0
+	if o.clearsJoint(s) {
+		if o.failedJoint++; o.failedJoint >= witnessesToWiden {
+			o.joint = group{}
+		}
+	}
 	o.suspects.routes = widened(o.suspects.routes, s.route, &o.failedRoutes)
 	o.suspects.callers = widened(o.suspects.callers, s.caller, &o.failedCallers)
 }
