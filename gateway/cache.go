@@ -103,7 +103,7 @@ func (q *request) Tags() []string { return q.expand(q.route.tags) }
 
 // Storable implements responsecache.Gate.
 func (q *request) Storable(status int, h http.Header, body []byte) bool {
-	return !q.doubtful && q.route.storable(status, h, body)
+	return !q.doubtful.Load() && q.route.storable(status, h, body)
 }
 
 func (rt *route) storable(status int, h http.Header, body []byte) bool {

@@ -33,7 +33,7 @@ func (c *call) invoke(w http.ResponseWriter, r *http.Request) (written bool, err
 	plan.Stores, plan.Detached = c.attempt.Stores, q.detached
 	if _, ok := q.handler.(*proxied); ok {
 		plan.Detached = !q.warming && !q.background // most backends go on working for a client that has left
-	} else if plan.Replaceable = plan.Timeout > 0 && httpx.IsSafe(q.method); plan.Replaceable {
+	} else if plan.Replaceable = plan.Timeout > 0 && q.route.Timeout > 0 && httpx.IsSafe(q.method); plan.Replaceable {
 		c.spare = q.spare(c.attempt) // a write may yet succeed, and must not be told to try again
 	}
 
@@ -56,7 +56,9 @@ func (c *call) finish() (written bool, err error) {
 	q, res := c.request, c.run.End()
 	c.permit.Done(c.forJudge(res))
 	err = q.route.mode.accept(c, res)
-	q.event.Err, q.doubtful = res.Err, res.Doubtful
+	if q.event.Err = res.Err; res.Doubtful || q.doubtful.Load() {
+		q.doubt()
+	}
 
 	if err == nil && !res.Panicked && !res.Interrupted() {
 		res.Status = cmp.Or(res.Status, http.StatusOK)
@@ -83,6 +85,9 @@ func (c *call) finish() (written bool, err error) {
 		q.conclude(OutcomeFailed, "")
 	default:
 		q.conclude(OutcomeServed, "")
+	}
+	if res.Unrendered && err == nil {
+		return false, errUnrendered
 	}
 	return written, err
 }

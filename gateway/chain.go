@@ -95,7 +95,7 @@ func (q *request) fetch(ctx context.Context, w http.ResponseWriter, r *http.Requ
 // respond answers a request that neither the backend nor a stale copy has answered.
 func (q *request) respond(err error, sent bool) {
 	switch {
-	case q.answered:
+	case q.answered, errors.Is(err, errUnrendered):
 	case sent:
 		panic(http.ErrAbortHandler) // so that half a response is not taken for a whole one
 	case errors.Is(err, errAbsent):

@@ -140,6 +140,16 @@ var guardScenarios = []scenario{{
 		s.do("/a").busy("queue")
 	},
 }, {
+	name: "a call that is given up after a reload has changed its slots", config: behind(`adaptive: {}`),
+	run: func(s *site) {
+		ctx, hangUp := context.WithCancel(s.Context())
+		equal(s, "the error", s.guard(ctx, "db", func(ctx context.Context) error {
+			must(s.T, s.gw.Reload(parse(s.T, behind(`concurrency: 8`))))
+			hangUp()
+			return ctx.Err()
+		}), context.Canceled)
+	},
+}, {
 	name: "a permit lasts until it is done, or until its timeout", config: twoBackends,
 	run: func(s *site) {
 		ctx, permit, err := s.gw.Acquire(s.Context(), "db")

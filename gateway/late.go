@@ -41,6 +41,7 @@ func (l *lateAnswer) answer(q *request, attempt responsecache.Attempt, spare spa
 			q.gateway.log.Error("answering at the deadline panicked", "route", q.route.Name, "panic", panicked, "stack", string(debug.Stack()))
 		}
 	}()
+	respond.Bypass(q.w)
 	if q.client.HTTP.ProtoMajor == 1 {
 		q.w.Header().Set("Connection", "close") // it can serve no other request until the handler returns
 	}

@@ -19,6 +19,8 @@ var (
 	errTimedOut = interruption{admit.TimedOut}
 	errCutOff   = interruption{admit.Failed}
 	errAbsent   = errors.New("no such id")
+	// errUnrendered tells the cache that there is no response, and the ladder to leave it so.
+	errUnrendered = errors.New("the error is left to outer middleware")
 )
 
 func reasonOf(err error) Reason {

@@ -35,6 +35,8 @@ type record struct {
 	warming bool
 	// reported says that shadow has sent the request's event already.
 	reported bool
+	// doubtful says that the handler's response may be cut short, and so is not stored.
+	doubtful atomic.Bool
 	// inner is the event of a route that was mounted inside this one.
 	inner atomic.Pointer[Event]
 }
@@ -95,7 +97,6 @@ type request struct {
 
 	background bool // it refreshes a copy, and no client waits for it
 	retried    bool // it has gone on after another caller's refusal once
-	doubtful   bool // the handler's response may be cut short, and is not stored
 	answered   bool // the client was answered while the handler was still running
 	predicted  bool // shadow has found where Enforce would have ended it
 	deferrable bool // it is a write that will be stored if the backend does not take it
@@ -132,6 +133,13 @@ func (q *request) serve() {
 }
 
 func (q *request) usesCache() bool { return q.route.cache != nil && !q.outer.cached }
+
+// doubt keeps the response out of this mount's cache, and that of the next one out.
+func (q *request) doubt() {
+	if q.doubtful.Store(true); q.outer.whole {
+		q.outer.doubtful.Store(true)
+	}
+}
 
 func (q *request) clientLeft() bool { return errors.Is(q.Err(), context.Canceled) }
 

@@ -104,10 +104,14 @@ func (b builder) route(cfg Route, old *route) (rt *route, err error) {
 
 // applyMode leaves out the stages that the route's mode does not run.
 func (rt *route) applyMode() {
+	rt.plan.Passive = true
 	switch rt.Mode {
 	case Enforce:
 		rt.stores, rt.ladder = rt.cache != nil, rt.fallbacks()
 		rt.plan = invoke.Plan{Timeout: rt.Timeout, IdleTimeout: rt.IdleTimeout}
+		if rt.gated {
+			rt.plan.Timeout = cmp.Or(rt.Timeout, invoke.Never)
+		}
 	case Shadow:
 	case Off:
 		rt.params, rt.charged, rt.anonymous = nil, nil, nil

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -112,6 +113,37 @@ var slowClientScenarios = []scenario{uploadsOf(48 << 10), uploadsOf(128 << 10), 
 		}
 		s.servesThroughout(time.Second)
 		downloads.Wait()
+	},
+}, {
+	name: "reading slowly is no way around the slots", config: behind(`concurrency: 2, queue: {wait: 5s}`), inProcess: true,
+	run: func(s *site) {
+		var working atomic.Int32
+		s.handle(func(w http.ResponseWriter, _ *http.Request) {
+			for range 3 {
+				if _, err := w.Write(make([]byte, 8<<10)); err != nil {
+					return
+				}
+				if n := working.Add(1); n > 2 {
+					s.Errorf("%d handlers are at work", n)
+				}
+				time.Sleep(100 * time.Millisecond)
+				working.Add(-1)
+			}
+		})
+		for range 10 {
+			conn := s.dial("GET /a HTTP/1.1\r\nHost: shop.test\r\n\r\n")
+			time.Sleep(11 * time.Millisecond)
+			go func() { _, _ = io.Copy(io.Discard, conn) }()
+		}
+	},
+}, {
+	name: "nor does it hold a route's own slots, with no timeout", config: `routes: [{match: /a, concurrency: 1}]`, inProcess: true,
+	run: func(s *site) {
+		s.handle(writeMuch)
+		conn := s.dial("GET /a HTTP/1.1\r\nHost: shop.test\r\n\r\n")
+		defer conn.Close()
+		time.Sleep(time.Second)
+		s.do("/a").is(200)
 	},
 }, {
 	name:   "a stalled upload keeps no stale copy from being refreshed",

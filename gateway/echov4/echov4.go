@@ -17,12 +17,12 @@ import (
 // Middleware applies the config's route for the template that Echo matched.
 // It renders a handler's error itself, in order to see the status, and then
 // returns it for outer middleware to log. Whatever is written for that error
-// afterwards is dropped.
+// afterwards is dropped. A route that is not enforced only returns it.
 func Middleware(gw *gateway.Gateway) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
 			q := route(c, next)
-			if gw.Serve(client{c.Response()}, c.Request(), q) {
+			if gw.Serve(&q.client, c.Request(), q) {
 				return q.finish()
 			}
 			return next(c)
@@ -37,7 +37,7 @@ func Limits(gw *gateway.Gateway) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
 			q := route(c, next)
-			admitted := gw.ServeLimitsAround(client{c.Response()}, c.Request(), q)
+			admitted := gw.ServeLimitsAround(&q.client, c.Request(), q)
 			if admitted == nil {
 				return q.finish()
 			}
@@ -53,8 +53,8 @@ func Route(gw *gateway.Gateway, route gateway.Route) echo.MiddlewareFunc {
 	attached := gw.Attach(route)
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
-			q := &request{c: c, routed: c, next: next}
-			if err := attached.Serve(client{c.Response()}, c.Request(), q); err != nil {
+			q := newRequest(c, next)
+			if err := attached.Serve(&q.client, c.Request(), q); err != nil {
 				return err
 			}
 			return q.finish()

@@ -1,6 +1,7 @@
 package echov4
 
 import (
+	"errors"
 	"iter"
 	"net/http"
 
@@ -15,15 +16,22 @@ type request struct {
 	c      echo.Context
 	routed echo.Context // holds the template and the parameters
 	next   echo.HandlerFunc
+	client echoroute.Client
 
 	// These are the handler's.
 	err    error
 	cutOff bool
+	// unrendered says that outer middleware is to answer for err.
+	unrendered bool
+}
+
+func newRequest(c echo.Context, next echo.HandlerFunc) *request {
+	return &request{c: c, routed: c, next: next, client: echoroute.Client{To: c.Response()}}
 }
 
 // route asks Echo's router itself if that has not run yet, as under e.Pre.
 func route(c echo.Context, next echo.HandlerFunc) *request {
-	q := &request{c: c, routed: c, next: next}
+	q := newRequest(c, next)
 	if c.Path() == "" {
 		e, r := c.Echo(), c.Request()
 		router, hosted := e.Routers()[r.Host]
@@ -53,7 +61,8 @@ func (q *request) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err
 	c.SetRequest(r)
 
 	var recovered error
-	if invoke.Stores(w) {
+	plan := invoke.PlanOf(w)
+	if plan.Stores {
 		recovered, err = watchRecover(c, q.next)
 	} else {
 		err = q.next(c)
@@ -63,11 +72,14 @@ func (q *request) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err
 	case err == nil && recovered != nil:
 		return true, recovered
 	case err == nil:
-		return false, echoroute.Expired(r, c.Request())
+		return false, echoroute.Expired(r, c.Request(), own.writing)
 	case rendered:
 		cutOff = inner.CutOff
 	case own.begun():
 		cutOff = true
+	case plan.Passive:
+		q.err, q.unrendered = err, true
+		return false, invoke.Unrendered{Err: err, Status: statusOf(err)}
 	default:
 		c.Error(err)
 	}
@@ -75,10 +87,20 @@ func (q *request) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err
 	return cutOff, err
 }
 
-// finish returns the handler's error, for which the client has had its answer.
+func statusOf(err error) int {
+	if e, ok := errors.AsType[*echo.HTTPError](err); ok {
+		return e.Code
+	}
+	return http.StatusInternalServerError
+}
+
+// finish returns the handler's error. If the client has had its answer, nothing more can be written.
 func (q *request) finish() error {
-	if q.err != nil {
-		sent := q.c.Response()
+	sent := q.c.Response()
+	if q.client.Status != 0 {
+		sent.Status, sent.Size, sent.Committed = q.client.Status, q.client.Size, true
+	}
+	if q.err != nil && !q.unrendered {
 		answered := echo.NewResponse(&echoroute.Answered{Headers: sent.Header(), CutOff: q.cutOff}, q.c.Echo())
 		answered.Status, answered.Size, answered.Committed = sent.Status, sent.Size, true
 		q.c.SetResponse(answered)

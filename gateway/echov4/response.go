@@ -10,25 +10,15 @@ import (
 	"github.com/snowshed/snowshed/internal/httpx"
 )
 
-// Echo v4's Response takes a 1xx for the final status, and ignores the one that follows.
-
-// client is the outer Response, with a 1xx sent past it.
-type client struct{ *echo.Response }
-
-func (c client) WriteHeader(status int) {
-	if httpx.IsInterim(status) {
-		c.Writer.WriteHeader(status)
-		return
-	}
-	c.Response.WriteHeader(status)
-}
-
-// response is the handler's Response, and the writer beneath it that reopens it after a 1xx.
+// response is the handler's Response, and the writer beneath it that reopens it
+// after a 1xx: Echo v4 takes that for the final status, and ignores the one that follows.
 type response struct {
-	own  echo.Response
-	c    echo.Context
-	to   http.ResponseWriter
-	sent bool // a final status has been written
+	own echo.Response
+	c   echo.Context
+	to  http.ResponseWriter
+	// writing is the request that the handler had when it wrote its status.
+	writing *http.Request
+	sent    bool // a final status has been written
 	// hinted is the Response that a 1xx has left committed.
 	hinted *echo.Response
 }
@@ -54,7 +44,7 @@ func (w *response) Header() http.Header {
 
 func (w *response) WriteHeader(status int) {
 	if !httpx.IsInterim(status) {
-		w.sent = true
+		w.sent, w.writing = true, w.c.Request()
 	} else if old := w.c.Response(); old.Status == status { // it is marked as committed once this returns
 		reopened := *old
 		reopened.Status, w.hinted = http.StatusOK, old

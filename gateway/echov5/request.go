@@ -1,12 +1,14 @@
 package echov5
 
 import (
+	"cmp"
 	"iter"
 	"net/http"
 
 	"github.com/labstack/echo/v5"
 
 	"github.com/snowshed/snowshed/gateway/internal/echoroute"
+	"github.com/snowshed/snowshed/gateway/internal/invoke"
 )
 
 // request implements gateway.Adapter.
@@ -14,15 +16,23 @@ type request struct {
 	c      *echo.Context
 	routed *echo.Context // holds the template and the parameters
 	next   echo.HandlerFunc
+	client echoroute.Client
 
 	// These are the handler's.
-	err    error
-	cutOff bool
+	writing *http.Request // the one that it had when it wrote its status
+	err     error
+	cutOff  bool
+	// unrendered says that outer middleware is to answer for err.
+	unrendered bool
+}
+
+func newRequest(c *echo.Context, next echo.HandlerFunc) *request {
+	return &request{c: c, routed: c, next: next, client: echoroute.Client{To: c.Response()}}
 }
 
 // route asks Echo's router itself if that has not run yet, as under e.Pre.
 func route(c *echo.Context, next echo.HandlerFunc) *request {
-	q := &request{c: c, routed: c, next: next}
+	q := newRequest(c, next)
 	if c.Path() == "" {
 		q.routed = c.Echo().NewContext(c.Request(), nil)
 		c.Echo().Router().Route(q.routed)
@@ -48,12 +58,19 @@ func (q *request) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err
 	c.SetRequest(r)
 	c.SetResponse(own)
 
+	plan := invoke.PlanOf(w)
+	if plan.Stores {
+		own.Before(func() { q.writing = c.Request() })
+	}
 	if err = q.next(c); err == nil {
-		return false, echoroute.Expired(r, c.Request())
+		return false, echoroute.Expired(r, c.Request(), q.writing)
 	}
 	if inner := answeredInside(c); inner != nil {
 		cutOff = inner.CutOff
-	} else if cutOff = own.Committed; !cutOff {
+	} else if cutOff = own.Committed; !cutOff && plan.Passive {
+		q.err, q.unrendered = err, true
+		return false, invoke.Unrendered{Err: err, Status: cmp.Or(echo.StatusCode(err), http.StatusInternalServerError)}
+	} else if !cutOff {
 		c.Echo().HTTPErrorHandler(c, err)
 	}
 	q.err, q.cutOff = err, cutOff
@@ -70,12 +87,17 @@ func answeredInside(c *echo.Context) *echoroute.Answered {
 	return answered
 }
 
-// finish returns the handler's error, for which the client has had its answer.
+// finish returns the handler's error. If the client has had its answer, nothing more can be written.
 func (q *request) finish() error {
-	if q.err == nil {
-		return nil
-	}
 	c := q.c
+	if q.client.Status != 0 {
+		if sent, err := echo.UnwrapResponse(c.Response()); err == nil {
+			sent.Status, sent.Size, sent.Committed = q.client.Status, q.client.Size, true
+		}
+	}
+	if q.err == nil || q.unrendered {
+		return q.err
+	}
 	answered := echo.NewResponse(&echoroute.Answered{Headers: c.Response().Header(), CutOff: q.cutOff}, c.Logger())
 	if sent, err := echo.UnwrapResponse(c.Response()); err == nil {
 		answered.Status, answered.Size = sent.Status, sent.Size

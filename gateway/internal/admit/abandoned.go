@@ -30,7 +30,7 @@ func (p *Permit) holdFor(v verdict) time.Duration {
 		count = b.abandoned.count.Add(1) - 1
 	}
 	const mostDoublings = 16
-	rounds := min(count/int64(cmp.Or(b.slots.Stats().Limit, b.cfg.Slots.Slots)), mostDoublings)
+	rounds := min(count/int64(cmp.Or(b.slots.Stats().Limit, b.cfg.Slots.Slots, 1)), mostDoublings)
 	took := time.Since(p.began)
 	return min(max(took, p.route.usual.get(), hangUpFloor)*(1<<rounds-1), p.route.cfg.Timeout-took)
 }

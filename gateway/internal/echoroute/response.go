@@ -32,13 +32,15 @@ func (*Answered) Flush() {}
 // Expired returns an invoke.Expired if middleware replaced the request given
 // to it by one with a timeout of its own, and that has passed. A handler may
 // then have stopped half way and returned nil.
-func Expired(given, last *http.Request) error {
-	if last == given || last == nil || !errors.Is(last.Context().Err(), context.DeadlineExceeded) {
-		return nil
+func Expired(given *http.Request, inner ...*http.Request) error {
+	for _, r := range inner {
+		if r == given || r == nil || !errors.Is(r.Context().Err(), context.DeadlineExceeded) {
+			continue
+		}
+		at, own := r.Context().Deadline()
+		if outer, limited := given.Context().Deadline(); own && (!limited || outer.After(at)) {
+			return invoke.Expired{At: at}
+		}
 	}
-	at, _ := last.Context().Deadline()
-	if outer, limited := given.Context().Deadline(); limited && !outer.After(at) || at.IsZero() {
-		return nil
-	}
-	return invoke.Expired{At: at}
+	return nil
 }

@@ -107,6 +107,8 @@ func TestABodyThatMayBeCutShortIsNotStored(t *testing.T) {
 		"Recover, own context":    {nil, []layer{ownContext{}, protect{}, recovery{}}, panics, "503"},
 		"Recover, under Pre":      {[]layer{protect{}}, []layer{recovery{}}, panics, "503"},
 		"ContextTimeout":          {nil, []layer{protect{}, timeout(300 * time.Millisecond)}, givesUp, "503"},
+		"ContextTimeout, hidden":  {nil, []layer{protect{}, restoring{}, timeout(300 * time.Millisecond)}, givesUp, "503"},
+		"ContextTimeout, nested":  {nil, []layer{protect{}, route{Name: "inner"}, timeout(time.Millisecond)}, answersLate, "200 what was found"},
 		"ContextTimeout, knowing": {nil, []layer{protect{}, timeout(time.Millisecond)}, answersLate, "200 what was found"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -163,5 +165,53 @@ func TestAReturnedErrorOfADependencyTakesTheLadder(t *testing.T) {
 		h = func(c echoContext) error { _ = fail(c); return errors.New("db is down") }
 		a.expect("GET /a", "500")
 		equal(t, "failures of db", a.gw.Status().Backends[0].Failures, 1)
+	})
+}
+
+func TestARouteThatIsNotEnforcedLeavesErrorsToOuterMiddleware(t *testing.T) {
+	for _, mode := range []string{"shadow", "off"} {
+		onEachVersion(t, `{mode: "`+mode+`", routes: [{match: /a, cache: {ttl: 1m}}]}`, func(t *testing.T, a *app) {
+			a.use(mapped{a.sentinel(http.StatusForbidden)}, protect{})
+			a.add("GET", "/a", func(echoContext) error { return errors.New("not yours") })
+			for i := range 2 {
+				a.expect("GET /a", "403")
+				equal(t, mode, a.events[i].Outcome, gateway.OutcomeFailed)
+			}
+		})
+	}
+}
+
+const timedA = `routes: [{match: /a, timeout: 50ms, fallback: {body: spare}}]`
+
+func TestAnOuterHookCanSetHeaders(t *testing.T) {
+	onEachVersion(t, `routes: [{match: /a, timeout: 1h}]`, func(t *testing.T, a *app) {
+		a.use(hooked{}, protect{})
+		a.add("GET", "/a", a.count)
+		equal(t, "cookie", a.expect("GET /a", "200").Get("Set-Cookie"), "s=1")
+	})
+}
+
+func TestAnAnswerAtTheDeadlineEndsThoughGzipAndHooksStandOutside(t *testing.T) {
+	onEachVersion(t, timedA, func(t *testing.T, a *app) {
+		answered, logged := make(chan struct{}), make(chan int, 1)
+		a.use(logger(func(status int, _ error) { logged <- status }), compress{}, hooked{}, protect{})
+		a.add("GET", "/a", func(c echoContext) error {
+			<-answered
+			w, _ := a.writer(c)
+			equal(t, "a cookie in the handler's headers", w.Header().Get("Set-Cookie"), "")
+			return errors.New("too late")
+		})
+		server := httptest.NewServer(a)
+		defer server.Close()
+		server.Client().Timeout = 20 * time.Second
+		res, err := server.Client().Get(server.URL + "/a")
+		var body []byte
+		if err == nil {
+			body, err = io.ReadAll(res.Body)
+			_ = res.Body.Close()
+		}
+		close(answered)
+		equal(t, "the answer", fmt.Sprint(string(body), " ", err), "spare <nil>")
+		equal(t, "logged status", <-logged, http.StatusOK)
 	})
 }

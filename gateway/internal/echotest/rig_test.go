@@ -63,8 +63,14 @@ type (
 	// ownContext gives what follows the application's own type of context, where Echo allows one.
 	ownContext struct{}
 	timeout    time.Duration
-	keyAuth    struct{} // takes each key but "wrong" for an identity
-	logger     func(status int, err error)
+	// restoring puts back the request that it was given.
+	restoring struct{}
+	// hooked sets a cookie just before the status is written.
+	hooked struct{}
+	// mapped returns its error in place of any other.
+	mapped  struct{ error }
+	keyAuth struct{} // takes each key but "wrong" for an identity
+	logger  func(status int, err error)
 )
 
 type app struct {

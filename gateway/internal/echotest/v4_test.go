@@ -65,6 +65,12 @@ func (s v4) build(layers []layer) (built []echo.MiddlewareFunc) {
 	return built
 }
 
+func around4(wrap func(echo.Context, echo.HandlerFunc) error) echo.MiddlewareFunc {
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error { return wrap(c, next) }
+	}
+}
+
 func (s v4) middleware(l layer) echo.MiddlewareFunc {
 	switch l := l.(type) {
 	case protect:
@@ -87,6 +93,16 @@ func (s v4) middleware(l layer) echo.MiddlewareFunc {
 		return func(next echo.HandlerFunc) echo.HandlerFunc {
 			return func(c echo.Context) error { return next(&appContext{c}) }
 		}
+	case restoring:
+		return around4(func(c echo.Context, next echo.HandlerFunc) error { defer c.SetRequest(c.Request()); return next(c) })
+	case hooked:
+		return around4(func(c echo.Context, next echo.HandlerFunc) error {
+			r := c.Response()
+			r.Before(func() { c.Response().Header().Add("Set-Cookie", "s=1") })
+			return next(c)
+		})
+	case mapped:
+		return around4(func(c echo.Context, next echo.HandlerFunc) error { _ = next(c); return l.error })
 	case timeout:
 		return middleware.ContextTimeout(time.Duration(l))
 	case keyAuth:

@@ -63,6 +63,12 @@ func (s v5) build(layers []layer) (built []echo.MiddlewareFunc) {
 	return built
 }
 
+func around5(wrap func(*echo.Context, echo.HandlerFunc) error) echo.MiddlewareFunc {
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c *echo.Context) error { return wrap(c, next) }
+	}
+}
+
 func (s v5) middleware(l layer) echo.MiddlewareFunc {
 	switch l := l.(type) {
 	case protect:
@@ -83,6 +89,16 @@ func (s v5) middleware(l layer) echo.MiddlewareFunc {
 		return middleware.RecoverWithConfig(middleware.RecoverConfig{DisablePrintStack: true})
 	case ownContext:
 		return func(next echo.HandlerFunc) echo.HandlerFunc { return next }
+	case restoring:
+		return around5(func(c *echo.Context, next echo.HandlerFunc) error { defer c.SetRequest(c.Request()); return next(c) })
+	case hooked:
+		return around5(func(c *echo.Context, next echo.HandlerFunc) error {
+			r, _ := echo.UnwrapResponse(c.Response())
+			r.Before(func() { c.Response().Header().Add("Set-Cookie", "s=1") })
+			return next(c)
+		})
+	case mapped:
+		return around5(func(c *echo.Context, next echo.HandlerFunc) error { _ = next(c); return l.error })
 	case timeout:
 		return middleware.ContextTimeout(time.Duration(l))
 	case keyAuth:

@@ -35,18 +35,8 @@ func (b *watchedBody) leave(failed bool) error {
 	c.mu.Lock()
 	c.leaveClient(&c.reads)
 	c.clientFailed = c.clientFailed || failed
-	resumes := c.paused && !c.withClient() && !c.stopped && !failed
-	c.paused = c.paused && !resumes
 	c.mu.Unlock()
-	if !resumes {
-		return nil
-	}
-	began := c.now()
-	err := c.hooks.Resume(&c.ctx)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.waited += c.now() - began
-	return err
+	return c.resume()
 }
 
 func (b *watchedBody) Read(p []byte) (int, error) {

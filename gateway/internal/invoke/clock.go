@@ -93,6 +93,23 @@ func (c *Call) noteHeader(streaming bool) Result {
 	return c.resultAt(c.headerAt)
 }
 
+// resume returns once a paused call that no longer waits for its client has its slot again.
+func (c *Call) resume() error {
+	c.mu.Lock()
+	resumes := c.paused && !c.withClient() && !c.stopped && !c.timedOut && !c.clientFailed
+	c.paused = c.paused && !resumes
+	c.mu.Unlock()
+	if !resumes {
+		return nil
+	}
+	began := c.now()
+	err := c.hooks.Resume(&c.ctx)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.waited += c.now() - began
+	return err
+}
+
 // The methods below need c.mu.
 
 func (c *Call) resultAt(now time.Duration) Result {

@@ -25,8 +25,22 @@ type Expired struct{ At time.Time }
 
 func (Expired) Error() string { return "the handler's own timeout passed" }
 
-// Plan says how to run a handler. The zero Plan leaves it alone.
+// Unrendered is what a Handler returns for an error that it has left to outer middleware.
+type Unrendered struct {
+	Err error
+	// Status is the one that the client is likely to get.
+	Status int
+}
+
+func (u Unrendered) Error() string { return u.Err.Error() }
+
+// Never is the Timeout of a call that has none, but is to be paused for a slow client.
+const Never = 100 * 365 * 24 * time.Hour
+
+// Plan says how to run a handler.
 type Plan struct {
+	// Passive asks the Handler to leave its errors unrendered.
+	Passive bool
 	// Timeout ends its context, and breaks off a read or a write that the client is holding up.
 	Timeout time.Duration
 	// IdleTimeout moves the deadline on to this long after each read or write.
@@ -70,7 +84,7 @@ type Hooks interface {
 	// Pause is called, from any goroutine, when the handler is waiting for a
 	// slow client. If it reports false, that client's connection is broken off.
 	Pause() bool
-	// Resume is called after a paused read, before the handler has the bytes.
+	// Resume is called after a paused read or write, before the handler goes on.
 	Resume(context.Context) error
 }
 
@@ -79,6 +93,8 @@ type Result struct {
 	// Status is 0 if the handler gave none.
 	Status int
 	Err    error
+	// Unrendered says that outer middleware will answer for Err, and Status is a guess.
+	Unrendered bool
 	// Panicked says that the handler did not return.
 	Panicked bool
 	// CutOff says that it gave up part of the way through its response.
@@ -135,9 +151,9 @@ func (c *Call) Run(w http.ResponseWriter, r *http.Request, h Handler, plan Plan,
 	c.given, c.own = r, r.WithContext(&c.ctx)
 	c.out.start(c, w)
 	if c.ctx.timed {
-		c.deadline, c.ctx.detached = plan.Timeout, plan.Detached
+		c.deadline, c.ctx.detached = plan.Timeout, plan.Detached && plan.Timeout != Never
 		// A context derived from one with a deadline relies on it, so none is announced that may move.
-		if plan.IdleTimeout == 0 && !asksForStream(r) {
+		if plan.IdleTimeout == 0 && plan.Timeout != Never && !asksForStream(r) {
 			c.ctx.deadline = c.began.Add(plan.Timeout)
 		}
 		if r.Body != nil && r.Body != http.NoBody {
@@ -165,6 +181,9 @@ func (c *Call) End() Result {
 	res.Status, res.Err, res.Panicked, res.CutOff = out.status, c.err, !c.returned, c.cutOff || !c.returned
 	res.Written, res.Discarded = out.committed, out.disposition == Discard || replaced
 
+	if u, ok := c.err.(Unrendered); ok { //nolint:errorlint // it is never wrapped
+		res.Status, res.Err, res.Unrendered = u.Status, u.Err, true
+	}
 	lateHeader := out.lateHeader
 	if expired, ok := errors.AsType[Expired](c.err); ok {
 		res.Err, lateHeader = nil, lateHeader || c.headerAt >= expired.At.Sub(c.began)
@@ -205,8 +224,10 @@ func (c *Call) Withdraw() (written bool) {
 	return c.out.withdraw()
 }
 
-// Stores reports whether w is that of a call whose response may be cached.
-func Stores(w http.ResponseWriter) bool {
-	out, ok := w.(*writer)
-	return ok && out.call.plan.Stores
+// PlanOf returns the plan of the call whose writer w is, or else the zero Plan.
+func PlanOf(w http.ResponseWriter) Plan {
+	if out, ok := w.(*writer); ok {
+		return out.call.plan
+	}
+	return Plan{}
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -42,6 +43,7 @@ type writer struct {
 
 	header http.Header
 	*scratch
+	passing atomic.Bool // the next writer is being given the final status
 
 	status      int // 0 until the handler has chosen one
 	disposition Disposition
@@ -79,7 +81,12 @@ func (w *writer) restoreOuter(h http.Header) {
 	}
 }
 
-func (w *writer) Header() http.Header { return w.header }
+func (w *writer) Header() http.Header {
+	if w.passing.Load() { // an outer writer's hook is reaching for the headers through this one
+		return w.to.Header()
+	}
+	return w.header
+}
 
 func (w *writer) Unwrap() http.ResponseWriter { return w.to }
 
@@ -197,7 +204,9 @@ func (w *writer) commit() {
 	defer w.leave(waits, nil)
 	w.committed = true
 	w.copyHeader()
+	w.passing.Store(true)
 	w.to.WriteHeader(w.status)
+	w.passing.Store(false)
 	if held := w.held; len(held) > 0 {
 		w.held = nil
 		_, _ = w.to.Write(held) // a failure shows in the next Write
@@ -232,19 +241,34 @@ func (w *writer) Write(p []byte) (n int, err error) {
 	return n + sent, err
 }
 
+// resume returns once a call that was paused has its slot again, unless it has nothing more to write.
+func (w *writer) resume() error {
+	if w.complete() {
+		return nil
+	}
+	return w.call.resume()
+}
+
 func (w *writer) send(p []byte) (n int, err error) {
 	waits := w.mayWait()
 	if !w.enter(waits) {
 		return 0, http.ErrHandlerTimeout
 	}
-	defer w.leave(waits, &err)
+	defer func() {
+		if w.leave(waits, &err); waits && err == nil {
+			err = w.resume()
+		}
+	}()
 	return w.to.Write(p)
 }
 
 func (w *writer) Flush() {
 	w.WriteHeader(http.StatusOK)
 	if w.stopHolding(); w.disposition == Send && w.enter(true) {
-		defer w.leave(true, nil)
+		defer func() {
+			w.leave(true, nil)
+			_ = w.resume()
+		}()
 		_ = http.NewResponseController(w.to).Flush() // a failure shows in the next Write
 	}
 }

@@ -37,3 +37,23 @@ func (b *buffered) Write(p []byte) (int, error) {
 	b.WriteHeader(http.StatusOK)
 	return b.body.Write(p)
 }
+
+// A Bypasser is a writer with wrappers beneath it that must not run beside a handler.
+type Bypasser interface {
+	// Bypass makes it write past them from now on.
+	Bypass()
+}
+
+// Bypass prepares w, and each writer that it wraps, for an answer from another goroutine.
+func Bypass(w http.ResponseWriter) {
+	for {
+		if b, ok := w.(Bypasser); ok {
+			b.Bypass()
+		}
+		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
+		if !ok {
+			return
+		}
+		w = wrapper.Unwrap()
+	}
+}
