@@ -209,6 +209,21 @@ func (q *Queue) Full(r Request) bool {
 	return true
 }
 
+// Favors reports whether r would go ahead in line: it outranks all who wait, or
+// none outranks it and its caller is light while another is heavy. A call that
+// has an alternative to waiting can use this to wait only when its turn is near.
+func (q *Queue) Favors(r Request) bool {
+	now := q.lockFor(r)
+	defer q.mu.Unlock()
+	c := q.describe(r, now)
+	for p := c.priority + 1; p <= Critical; p++ {
+		if q.line(p).length > 0 {
+			return false
+		}
+	}
+	return q.waiting > 0 && q.line(c.priority).length == 0 || q.fair.outweighed(c)
+}
+
 // Acquire is Enter for a call that has only a priority.
 func (q *Queue) Acquire(ctx context.Context, priority Priority) (Slot, error) {
 	return q.Enter(ctx, Request{Priority: priority})

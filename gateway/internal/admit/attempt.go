@@ -8,6 +8,9 @@ import (
 	"github.com/snowshed/snowshed/queue"
 )
 
+// briefWait bounds the wait of a call that should not wait, but whose turn is near.
+const briefWait = 100 * time.Millisecond
+
 // attempt is one call's way through the gates. It starts a timer only if it has to wait.
 type attempt struct {
 	*Permit
@@ -72,9 +75,19 @@ func (a *attempt) closedMeanwhile() Reason {
 func (a *attempt) waiting() context.Context {
 	if a.stopWaiting == nil {
 		a.waitingSince = time.Now()
-		a.ctx, a.stopWaiting = context.WithTimeout(a.ctx, a.route.cfg.Backend.Wait())
+		wait := a.route.cfg.Backend.Wait()
+		if !a.mayWait {
+			wait = min(wait, briefWait)
+		}
+		a.ctx, a.stopWaiting = context.WithTimeout(a.ctx, wait)
 	}
 	return a.ctx
+}
+
+// waitsIn reports whether the call joins l. Without the brief wait, one heavy
+// caller who keeps the line full would stop every refresh of a stale copy.
+func (a *attempt) waitsIn(l line, r queue.Request) bool {
+	return a.mayWait || !a.observes && a.route.cfg.Backend.Wait() > 0 && l.Favors(r)
 }
 
 func (a *attempt) takeSlot(l line, slot *queue.Slot) (ok bool) {
@@ -85,7 +98,7 @@ func (a *attempt) takeSlot(l line, slot *queue.Slot) (ok bool) {
 		*slot, ok = l.Observe(a.req.forQueue())
 		return ok
 	}
-	if *slot, ok = l.TryEnter(a.req.forQueue()); ok || !a.mayWait {
+	if *slot, ok = l.TryEnter(a.req.forQueue()); ok || !a.waitsIn(l, a.req.forQueue()) {
 		return ok
 	}
 	var err error
@@ -116,13 +129,14 @@ func (a *attempt) takeToken(tokens *limiter.Rule, burst int) bool {
 	if b.waitingForToken.Load() == 0 && tokens.Allow(a.ctx, "").Allowed {
 		return true
 	}
-	if !a.mayWait {
+	req := queue.Request{Priority: a.req.Priority, Caller: a.req.FairKey, Cost: time.Second} // every token costs the same
+	if !a.waitsIn(b.tokenQueue, req) {
 		return false
 	}
 	b.waitingForToken.Add(1)
 	defer b.waitingForToken.Add(-1)
 	ctx := a.waiting()
-	turn, err := b.tokenQueue.Enter(ctx, queue.Request{Priority: a.req.Priority, Caller: a.req.FairKey, Cost: time.Second}) // every token costs the same
+	turn, err := b.tokenQueue.Enter(ctx, req)
 	if err != nil {
 		return false
 	}
