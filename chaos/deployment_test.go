@@ -31,7 +31,7 @@ func redisServer(t *testing.T) *deployment { return single(t, redistest.Real(t))
 
 // secured has the ACL rules that docs/redis.md gives, and KEYS for the rig.
 func secured(t *testing.T) *deployment {
-	s := redistest.Secure(t, "~shop:* &shop:* +@all -@dangerous +info +keys")
+	s := redistest.Secure(t, "~shop:* resetchannels &shop:* +@all -@dangerous +info +keys")
 	return &deployment{Server: s, connect: func() redis.UniversalClient { return s.Client() }, admin: s.Client()}
 }
 

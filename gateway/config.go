@@ -18,6 +18,7 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/resolve"
 	"github.com/snowshed/snowshed/internal/bloom"
 	"github.com/snowshed/snowshed/internal/defaults"
+	"github.com/snowshed/snowshed/responsecache"
 )
 
 // Config is the whole policy of a gateway. A nil section turns its stage off,
@@ -219,7 +220,7 @@ func (r *resolver) admin(at resolve.Field, a Admin, mainListen string) Admin {
 }
 
 func (r *resolver) memory(at resolve.Field, m Memory) Memory {
-	m.Cache = resolve.Amount(&r.Checker, at.Key("cache"), m.Cache, 64<<20)
+	m.Cache = resolve.Amount(&r.Checker, at.Key("cache"), m.Cache, responsecache.DefaultMaxBytes)
 	if m.Cache < 1<<10 {
 		r.Fail(at.Key("cache"), "is under 1KiB, which holds no response; give it a unit, as in 64MiB")
 	}
