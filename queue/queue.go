@@ -18,6 +18,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/defaults"
 )
 
 var (
@@ -104,7 +106,7 @@ func (q *Queue) Resize(cfg Config) error {
 	case cfg.Wait < 0:
 		return fmt.Errorf("queue: Wait is %v, and cannot be negative", cfg.Wait)
 	}
-	cfg.Wait = cmp.Or(cfg.Wait, 500*time.Millisecond)
+	cfg.Wait = cmp.Or(cfg.Wait, defaults.QueueWait)
 
 	now := q.lock()
 	defer q.mu.Unlock()
