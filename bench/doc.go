@@ -4,4 +4,8 @@
 //
 // It needs redis-server, and wrk for the HTTP part. Varnish and nginx take part
 // if they are installed.
+//
+// The comparison of concurrency limiters needs PostgreSQL:
+//
+//	go test ./bench -run TestAdmission -admission
 package bench
