@@ -101,6 +101,9 @@ func (q *request) tagValue(name string) string {
 // Tags implements responsecache.Origin.
 func (q *request) Tags() []string { return q.expand(q.route.tags) }
 
+// Caller tells the cache whose slow downloads to cut first.
+func (q *request) Caller() string { return q.client.Caller() }
+
 // Storable implements responsecache.Gate.
 func (q *request) Storable(status int, h http.Header, body []byte) bool {
 	return !q.doubtful.Load() && q.route.storable(status, h, body)

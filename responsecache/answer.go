@@ -2,96 +2,15 @@ package responsecache
 
 import (
 	"io"
+	"net"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/snowshed/snowshed/responsecache/internal/bodies"
 	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
 	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
-
-// cacheName is this cache's name in Cache-Status (RFC 9211).
-const cacheName = "snowshed"
-
-const degradedHeader = "Snowshed-Degraded"
-
-// refusedStatus is the Cache-Status of a request that got neither a copy nor a call of the backend.
-const refusedStatus = "detail=refused"
-
-// addStatus puts this cache after any that the response came through. An
-// empty status adds nothing.
-func addStatus(h http.Header, status string) {
-	if status != "" {
-		h.Add("Cache-Status", cacheName+"; "+status)
-	}
-}
-
-// hitStamps are the two headers of a hit that change, made once a second.
-type hitStamps struct {
-	age, ttl         time.Duration
-	ageLine, hitLine []string
-}
-
-func (h *head) stampsFor(c store.Copy) *hitStamps {
-	age, ttl := (h.age+c.Age)/time.Second, c.FreshFor/time.Second
-	if c.FreshFor <= 0 {
-		ttl--
-	}
-	s := h.stamps.Load()
-	if s == nil || s.age != age || s.ttl != ttl {
-		s = &hitStamps{
-			age: age, ageLine: []string{strconv.FormatInt(int64(age), 10)},
-			ttl: ttl, hitLine: []string{cacheName + "; hit; ttl=" + strconv.FormatInt(int64(ttl), 10)},
-		}
-		h.stamps.Store(s)
-	}
-	return s
-}
-
-// isJointList reports whether outer middleware and handler each add their own to a header.
-func isJointList(name string) bool {
-	switch name {
-	case "Vary", "Link", "Via", "Cache-Status", "Set-Cookie", "Server-Timing", "Ratelimit", "Ratelimit-Policy":
-		return true
-	}
-	return false
-}
-
-// setField replaces what outer middleware has set, except in a joint list.
-func setField(to http.Header, name string, values []string) {
-	if isJointList(name) {
-		if outer := to[name]; len(outer) > 0 {
-			values = append(outer[:len(outer):len(outer)], values...)
-		}
-	}
-	to[name] = values
-}
-
-func (h *head) copyTo(to http.Header) {
-	for _, f := range h.fields {
-		setField(to, f.name, f.values)
-	}
-}
-
-// copyHitTo is copyTo for a copy that no request was sent for.
-func (h *head) copyHitTo(to http.Header, c store.Copy) {
-	h.copyTo(to)
-	stamps := h.stampsFor(c)
-	to["Age"] = stamps.ageLine
-	setField(to, "Cache-Status", stamps.hitLine)
-}
-
-// markDegraded says why a stale copy stands in, and keeps it out of caches downstream.
-func markDegraded(h http.Header, why string) {
-	h.Set(degradedHeader, why)
-	h.Set("Cache-Control", "no-store")
-	for _, name := range []string{"Expires", "Cdn-Cache-Control", "Surrogate-Control"} {
-		delete(h, name)
-	}
-}
 
 // maxRanges is the most ranges that a request may ask for. With more it gets the whole body.
 const maxRanges = 16
@@ -105,15 +24,28 @@ func (v *lookup) send(answer Answer, e *store.Entry) (_ Answer, err error) {
 	case h.status == http.StatusOK && v.fields.has(hasCondition) && rfc9111.NotModified(v.r.Header, h.header):
 		answer.Status = sendNotModified(v.w)
 	case h.status == http.StatusOK && v.fields.has(hasRange) && v.mayAnswerRange(h):
-		answer.Status, err = sendRange(v.w, v.r, h, v.route.cache.bodies.Open(&e.Body))
+		answer.Status, err = sendRange(v.w, v.r, h, v.route.cache.bodies.Open(v.clientFor(len(e.Body)), &e.Body))
 	default:
 		v.w.WriteHeader(h.status)
 		if v.r.Method != http.MethodHead && len(e.Body) > 0 {
-			err = v.route.cache.bodies.Send(v.w, &e.Body)
+			err = v.route.cache.bodies.Send(v.w, v.clientFor(len(e.Body)), &e.Body)
 		}
 	}
 	answer.Sent = err != nil
 	return answer, err
+}
+
+// clientFor tells the request's client from others, if a body of that size is counted against it.
+func (v *lookup) clientFor(size int) string {
+	if v.client != "" || size <= bodies.Uncounted {
+		return v.client
+	}
+	if gate, ok := v.gate.(interface{ Caller() string }); ok {
+		v.client = gate.Caller()
+	} else {
+		v.client, _, _ = net.SplitHostPort(v.r.RemoteAddr)
+	}
+	return v.client
 }
 
 func (v *lookup) mayAnswerRange(h *head) bool {

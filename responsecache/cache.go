@@ -112,6 +112,10 @@ func (c *Cache) repeats(againAfter time.Duration) []time.Duration {
 	return delays
 }
 
+// HoldsTag reports whether a copy in this process's memory carries tag, even one that
+// has been invalidated. It looks at every copy, so keep it off the path of a request.
+func (c *Cache) HoldsTag(tag string) bool { return c.store.Holds(store.NewTag(store.Named, tag)) }
+
 // Stats sizes a Cache at one moment.
 type Stats struct {
 	// Entries and Bytes are what memory holds.

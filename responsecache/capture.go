@@ -58,8 +58,11 @@ func (f *fill) newCapture(ctx context.Context, attempt *store.Attempt) *capture 
 	if attempt.Previous == nil {
 		return c
 	}
-	if f.lookup != nil && f.lookup.forwarded != forwardReason(true, false) {
-		f.lookup.forwarded = "fwd=stale"
+	if v := f.lookup; v != nil {
+		if v.forwarded != forwardReason(true, false) {
+			v.forwarded = "fwd=stale"
+		}
+		v.clientFor(len(attempt.Previous.Body)) // now, since GiveUp runs beside the handler
 	}
 	if h := headOf(attempt.Previous); h.mayRevalidate(f.request.Header) {
 		c.previous = h
@@ -170,7 +173,7 @@ func (c *capture) relay(why string, lasting bool) {
 	if why != "" {
 		status += "; detail=" + why
 	}
-	addStatus(header, status)
+	f.route.addStatus(header, status)
 
 	switch {
 	case c.status == http.StatusOK && !c.readOnly && rfc9111.NotModified(f.request.Header, c.own):
@@ -179,7 +182,7 @@ func (c *capture) relay(why string, lasting bool) {
 	case c.status != http.StatusSwitchingProtocols || why != "upgrade":
 		f.client.WriteHeader(c.status)
 		if len(*body) > 0 {
-			c.lost = f.route.cache.bodies.Send(f.client, body)
+			c.lost = f.route.cache.bodies.Send(f.client, f.lookup.clientFor(len(*body)), body)
 		}
 	}
 }

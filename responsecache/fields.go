@@ -1,9 +1,6 @@
 package responsecache
 
-import (
-	"math/bits"
-	"net/http"
-)
+import "net/http"
 
 // fieldSet says which of the headers that matter to the cache a request has.
 // One pass over the headers is quicker than looking each of them up.
@@ -20,6 +17,8 @@ const (
 	hasConnection // one that may name other headers
 
 	hasSite = hasUpgrade - 1 // one bit for each of siteHeaders
+	// hasScheme is the first of them, which give a scheme or a port.
+	hasScheme fieldSet = 1<<11 - 1
 )
 
 var standardCredentials = []string{"Authorization", "X-Api-Key"}
@@ -30,8 +29,8 @@ var standardCredentials = []string{"Authorization", "X-Api-Key"}
 var siteHeaders = [...]string{
 	"Forwarded",
 	"X-Forwarded-Proto", "X-Forwarded-Protocol", "X-Forwarded-Scheme", "X-Forwarded-Ssl", "X-Url-Scheme", "X-Scheme",
-	"Front-End-Https", "Cloudfront-Forwarded-Proto", "Cf-Visitor",
-	"X-Forwarded-Host", "X-Original-Host", "X-Host", "X-Forwarded-Port",
+	"Front-End-Https", "Cloudfront-Forwarded-Proto", "Cf-Visitor", "X-Forwarded-Port",
+	"X-Forwarded-Host", "X-Original-Host", "X-Host",
 	"X-Forwarded-Prefix", "X-Forwarded-Path", "X-Forwarded-Uri", "X-Script-Name", "X-Original-Url", "X-Rewrite-Url",
 	"X-Http-Method-Override", "X-Http-Method", "X-Method-Override",
 }
@@ -40,48 +39,42 @@ func (f fieldSet) has(fields fieldSet) bool { return f&fields != 0 }
 
 func fieldsOf(h http.Header) (f fieldSet) {
 	for name, values := range h {
-		if len(values) > 0 {
-			f |= fieldOf(name, values)
+		for _, known := range fieldsByShape[shapeOf(name)] {
+			if known.name == name && len(values) > 0 && (known.field != hasConnection || namesHeaders(values)) {
+				f |= known.field
+			}
 		}
 	}
 	return f
 }
 
-func fieldOf(name string, values []string) fieldSet {
-	switch name {
-	case "Upgrade":
-		return hasUpgrade
-	case "If-Match", "If-Unmodified-Since":
-		return hasPrecondition
-	case "Authorization", "X-Api-Key":
-		return hasCredential
-	case "Cookie":
-		return hasCookie
-	case "Cache-Control", "Pragma":
-		return hasDirectives
-	case "If-None-Match", "If-Modified-Since":
-		return hasCondition
-	case "Range":
-		return hasRange
-	case "Connection":
-		if len(values) == 1 && (values[0] == "keep-alive" || values[0] == "close") {
-			return 0
-		}
-		return hasConnection
-	}
-	for rest := siteHeadersByShape[shapeOf(name)]; rest != 0; rest &= rest - 1 {
-		if i := bits.TrailingZeros32(rest); siteHeaders[i] == name {
-			return 1 << i
-		}
-	}
-	return 0
+func namesHeaders(connection []string) bool {
+	return len(connection) > 1 || connection[0] != "keep-alive" && connection[0] != "close"
 }
 
-// siteHeadersByShape rules out most names without comparing them. It holds a bit for each of siteHeaders.
-var siteHeadersByShape = func() (table [256]uint32) {
-	for i, name := range siteHeaders {
-		table[shapeOf(name)] |= 1 << i
+type knownField struct {
+	name  string
+	field fieldSet
+}
+
+// fieldsByShape rules out most names without comparing them.
+var fieldsByShape = func() (table [256][]knownField) {
+	add := func(field fieldSet, names ...string) {
+		for _, name := range names {
+			table[shapeOf(name)] = append(table[shapeOf(name)], knownField{name, field})
+		}
 	}
+	for i, name := range siteHeaders {
+		add(1<<i, name)
+	}
+	add(hasUpgrade, "Upgrade")
+	add(hasPrecondition, "If-Match", "If-Unmodified-Since")
+	add(hasCredential, standardCredentials...)
+	add(hasCookie, "Cookie")
+	add(hasDirectives, "Cache-Control", "Pragma")
+	add(hasCondition, "If-None-Match", "If-Modified-Since")
+	add(hasRange, "Range")
+	add(hasConnection, "Connection")
 	return table
 }()
 

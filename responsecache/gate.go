@@ -7,7 +7,8 @@ import (
 )
 
 // Gate is an Origin that can refuse before Redis is asked. It is for package
-// gateway; applications need only Origin.
+// gateway; applications need only Origin. If it also has a method Caller() string,
+// that tells clients apart, in place of their addresses, when slow ones must be cut.
 type Gate interface {
 	Origin
 	// Screen is called when memory has no copy. Its error is ServeGated's.

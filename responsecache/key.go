@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/snowshed/snowshed/internal/pattern"
@@ -66,26 +67,28 @@ func (v *lookup) keyFor(anySite bool) cacheKey {
 	if v.owner != "" {
 		prefix = v.route.ownedPrefix
 	}
-	var buffer [2 * maxScope]byte
-	return v.keyUnder(prefix, v.scope(buffer[:], anySite))
+	var buffer [256]byte
+	return v.keyAfter(v.appendScope(append(buffer[:0], prefix...), anySite))
 }
 
-func (v *lookup) keyUnder(prefix string, scope []byte) cacheKey {
-	r := v.r
+// keyAfter completes a key that starts with text.
+func (v *lookup) keyAfter(text []byte) cacheKey {
+	r, start := v.r, len(text)
 	k := cacheKey{path: r.URL.EscapedPath(), query: v.route.policy.keptQuery(r.URL.RawQuery)}
-	mark := ""
+	text = append(append(text, strings.ToLower(r.Host)...), k.path...)
 	if k.query != "" {
-		mark = "?"
+		text = append(append(text, '?'), k.query...)
 	}
-	k.text = prefix + string(scope) + strings.ToLower(r.Host) + k.path + mark + k.query
-	start := len(prefix) + len(scope)
-	end := min(len(k.text), start+maxURLInKey)
+	end := min(len(text), start+maxURLInKey)
 	// The digest follows a newline, which no URL holds. It also settles where
 	// the host ends, when the path does not show that.
-	if end < len(k.text) || v.owner != "" || !strings.HasPrefix(k.path, "/") || strings.Contains(r.Host, "/") {
-		sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %s%s", len(r.Host), len(k.text), k.text, v.owner))
-		k.text = k.text[:end] + "\n" + string(sum[:16])
+	if end < len(text) || v.owner != "" || !strings.HasPrefix(k.path, "/") || strings.Contains(r.Host, "/") {
+		whole := append(strconv.AppendInt(make([]byte, 0, 256), int64(len(r.Host)), 10), ' ')
+		whole = append(strconv.AppendInt(whole, int64(len(text)), 10), ' ')
+		sum := sha256.Sum256(append(append(whole, text...), v.owner...))
+		text = append(append(text[:end], '\n'), sum[:16]...)
 	}
+	k.text = v.route.cache.store.Key(text)
 	k.url = k.text[start:end]
 	return k
 }

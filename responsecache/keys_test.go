@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/snowshed/snowshed/responsecache"
 )
 
 // down answers as a gate whose breaker is open.
@@ -73,6 +75,48 @@ func TestAWarmUpServesEverySiteButLoopsNone(t *testing.T) {
 			in.wantBody("/secure", "3", "X-Forwarded-Proto: https")
 		}
 	})
+}
+
+func TestAWarmUpServesNoOtherHostOrPrefix(t *testing.T) {
+	p := forAMinute
+	p.IsWarmUp = func(r *http.Request) bool { return r.Header.Get("Warm") != "" }
+	s := newSite(t, p, numbered)
+	s.get("/a", "Warm: 1")
+	s.get("/a", "Warm: 1", "X-Forwarded-Host: b")
+	s.wantBody("/a", "1", "X-Forwarded-Host: example.com", "X-Forwarded-Port: 443", "X-Original-Url: /a", "Cf-Visitor: x")
+	s.wantBody("/a", "1", `Forwarded: proto=https;host="example.com"`)
+	s.wantBody("/a", "2", "X-Forwarded-Host: b", "X-Forwarded-Proto: https")
+	for i, header := range []string{"X-Forwarded-Host: c", "Forwarded: host=c", "X-Forwarded-Prefix: /v2"} {
+		s.wantBody("/a", fmt.Sprint(3+i), header)
+	}
+}
+
+func TestMadeUpSitesFillNeitherRedisNorMemory(t *testing.T) {
+	eachFleet(t, forAMinute, func(t *testing.T, f *fleet) {
+		in := f.join()
+		for i := range 70 { // as a load balancer sends them
+			host := fmt.Sprint("shop", i, ".example")
+			in.get("http://"+host+"/a", "X-Forwarded-Host: "+host)
+		}
+		for i := range 100 {
+			in.get("/a", fmt.Sprint("X-Host: ", i))
+		}
+		if n := len(f.keys("e")); n != 70+63 {
+			t.Errorf("Redis has %d entries, want 70 of one site and one each of 63 more", n)
+		}
+		in.wantBody("/a", "170", "X-Host: 99")
+		in.invalidate("a")
+		in.wantBody("/a", "171", "X-Host: 99")
+	})
+
+	s := siteOn(t, newCache(t, responsecache.Config{MaxBytes: 100 << 10}), forAMinute, &source{handle: numbered})
+	for i := range 2000 {
+		if i%100 == 0 {
+			s.wantBody("/hot", "1")
+			s.wantBody("/hot", "1")
+		}
+		s.get("/a", fmt.Sprint("X-Host: ", i))
+	}
 }
 
 func TestVaryAddsToTheKeyAndKeepsTheBypass(t *testing.T) {

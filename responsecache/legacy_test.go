@@ -18,7 +18,7 @@ func storeLegacy(t *testing.T, rt *Route, r *http.Request, asVariant bool, statu
 	variant := rfc9111.VariantOf(r.Header, rfc9111.VaryNames(h))
 	head := encodeHead(status, h, r.Header, storage{}, madeUnder{}, len(body))[1+binary.Size(madeUnder{}):]
 	copy(head[binary.Size(headRecord{})-len(variant):], variant[:])
-	q := rt.storeQuery((&lookup{route: rt, r: r}).keyUnder(rt.legacyPrefix, nil), nil)
+	q := rt.storeQuery((&lookup{route: rt, r: r}).keyAfter([]byte(rt.legacyPrefix)), nil)
 	if asVariant {
 		q.Key += "\r" + string(variant[:])
 	}

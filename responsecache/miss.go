@@ -15,7 +15,7 @@ var errNotCached = errors.New("not cached")
 
 // fetch answers a request for which memory has no fresh copy.
 func (v *lookup) fetch(ctx context.Context, found store.Copy) (Answer, error) {
-	if isWarmUp := v.route.policy.IsWarmUp; isWarmUp != nil && found.Entry == nil && !v.hasSite() && isWarmUp(v.r) {
+	if isWarmUp := v.route.policy.IsWarmUp; isWarmUp != nil && found.Entry == nil && !v.hasScheme() && isWarmUp(v.r) {
 		v.anySite, v.key, v.level = true, v.keyFor(true), plainKey
 	}
 	live := v.newFill()
@@ -38,11 +38,11 @@ func (v *lookup) fetch(ctx context.Context, found store.Copy) (Answer, error) {
 
 // ask fetches the request's entry, going on to a longer key if it finds another variant.
 func (v *lookup) ask(ctx context.Context, live *fill, reload bool) (store.Result, error) {
-	tags := v.gate.Tags()
+	tags, shared := v.gate.Tags(), v.isShared()
 	for {
 		q := v.route.storeQuery(v.key, tags)
 		q.Key, q.Fallbacks = v.variantOf(q.Key), v.fallbacks()
-		q.Fits, q.Reload, q.Load = v.fits, reload, live.load
+		q.Fits, q.Reload, q.Load, q.MemoryOnly = v.fits, reload, live.load, !shared
 		if !v.directives.OnlyIfCached {
 			q.Gate = v.gate
 		}
@@ -99,12 +99,12 @@ func (v *lookup) respond(live *fill, result store.Result, err error) (Answer, er
 	case errors.Is(result.Despite, errNotCached) && result.ServableWhileRefreshing():
 		return v.hit(result.Copy)
 	case errors.Is(err, errNotCached), errors.Is(result.Despite, errNotCached):
-		return sendNotCached(v.w), nil
+		return v.route.sendNotCached(v.w), nil
 	case err != nil && live.called.Load():
-		addStatus(v.w.Header(), live.cacheStatus())
+		v.route.addStatus(v.w.Header(), live.cacheStatus())
 		return Answer{}, err
 	case err != nil:
-		addStatus(v.w.Header(), refusedStatus)
+		v.route.addStatus(v.w.Header(), refusedStatus)
 		return Answer{}, err
 	case result.Source == store.Stored:
 		return v.serveStored(live, result)
@@ -112,19 +112,19 @@ func (v *lookup) respond(live *fill, result store.Result, err error) (Answer, er
 
 	h, header := headOf(result.Entry), v.w.Header()
 	h.copyTo(header)
-	if result.Source == store.Joined || h.age >= time.Second {
+	if result.Source == store.Joined && v.route.statesAge(h, header) || h.age >= time.Second {
 		header["Age"] = h.stampsFor(result.Copy).ageLine
 	}
 	if result.Source == store.Joined {
-		addStatus(header, v.forwarded+"; collapsed")
+		v.route.addStatus(header, v.forwarded+"; collapsed")
 		return v.send(Answer{Source: FreshCopy}, result.Entry)
 	}
-	addStatus(header, live.cacheStatus()+"; stored")
+	v.route.addStatus(header, live.cacheStatus()+"; stored")
 	return v.send(Answer{}, result.Entry)
 }
 
-func sendNotCached(w http.ResponseWriter) Answer {
-	addStatus(w.Header(), "detail=only-if-cached")
+func (rt *Route) sendNotCached(w http.ResponseWriter) Answer {
+	rt.addStatus(w.Header(), "detail=only-if-cached")
 	w.WriteHeader(http.StatusGatewayTimeout)
 	return Answer{Status: http.StatusGatewayTimeout}
 }
@@ -143,11 +143,11 @@ func (v *lookup) serveStored(live *fill, result store.Result) (Answer, error) {
 		stamps := h.stampsFor(result.Copy)
 		h.copyTo(header)
 		header["Age"] = stamps.ageLine
-		addStatus(header, live.cacheStatus()+"; ttl="+strconv.FormatInt(int64(stamps.ttl), 10))
+		v.route.addStatus(header, live.cacheStatus()+"; ttl="+strconv.FormatInt(int64(stamps.ttl), 10))
 	case answer.Despite == nil:
 		return v.hit(result.Copy)
 	default:
-		h.copyHitTo(header, result.Copy)
+		v.setHitHeaders(result.Copy)
 	}
 	if answer.Despite != nil {
 		markDegraded(header, degradedReason(answer.Despite))

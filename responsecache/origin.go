@@ -52,8 +52,9 @@ type Attempt struct {
 
 // Middleware caches next's responses. next can tag them with AddTags.
 func (rt *Route) Middleware(next http.Handler) http.Handler {
+	var origin Origin = handlerOrigin{next}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, err := rt.Serve(r.Context(), w, r, handlerOrigin{next}); err != nil {
+		if _, err := rt.Serve(r.Context(), w, r, origin); err != nil {
 			w.Header().Set("Cache-Control", "no-store")
 			http.Error(w, http.StatusText(http.StatusServiceUnavailable), http.StatusServiceUnavailable)
 		}

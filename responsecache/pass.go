@@ -32,7 +32,7 @@ func (rt *Route) pass(ctx context.Context, w http.ResponseWriter, r *http.Reques
 		call.sent.Store(true)
 		h := w.Header()
 		delete(h, tagsHeader)
-		addStatus(h, cacheStatus)
+		rt.addStatus(h, cacheStatus)
 		if !httpx.IsSafe(r.Method) && status < http.StatusBadRequest {
 			rt.cache.Invalidate(ctx, Change{Paths: outdatedPaths(r, h)})
 		}
@@ -44,9 +44,9 @@ func (rt *Route) pass(ctx context.Context, w http.ResponseWriter, r *http.Reques
 		call.announce(http.StatusOK)
 	case call.hasSent(), call.gaveUp:
 	case call.forwarded.Load():
-		addStatus(w.Header(), cacheStatus)
+		rt.addStatus(w.Header(), cacheStatus)
 	case cacheStatus != "":
-		addStatus(w.Header(), refusedStatus)
+		rt.addStatus(w.Header(), refusedStatus)
 	}
 	return Answer{Sent: err != nil && call.hasSent()}, err
 }

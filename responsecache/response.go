@@ -33,12 +33,36 @@ type head struct {
 	// plainVary is vary without Accept-Encoding.
 	plainVary []string
 	encoding  string
-	stamps    atomic.Pointer[hitStamps]
+	// ageMatters says that a cache downstream needs its age.
+	ageMatters bool
+	stamps     atomic.Pointer[hitStamps]
 }
 
 type field struct {
 	name   string
 	values []string
+	kind   fieldKind
+}
+
+// fieldKind marks the fields that are not simply copied.
+type fieldKind uint8
+
+const (
+	jointField fieldKind = 1 << iota
+	lengthField
+	dateField
+)
+
+func kindOf(name string) fieldKind {
+	switch {
+	case isJointList(name):
+		return jointField
+	case name == "Content-Length":
+		return lengthField
+	case name == "Date":
+		return dateField
+	}
+	return 0
 }
 
 // An encoded head is headVersion, a madeUnder and a headRecord; a legacy one
@@ -61,7 +85,7 @@ type madeUnder struct {
 	// Accepted is the digest of Accept-Encoding, and Compressible says that it allowed compression.
 	Accepted     rfc9111.Variant
 	Compressible bool
-	// AnySite says that the request's site is not known.
+	// AnySite says that the request's scheme and port are not known.
 	AnySite bool
 }
 
@@ -126,12 +150,13 @@ func decodeHead(data []byte) *head {
 		for i := range f.values {
 			f.values[i] = in.text()
 		}
-		h.header[f.name] = f.values
+		h.header[f.name], f.kind = f.values, kindOf(f.name)
 		h.fields = append(h.fields, f)
 	}
 	if in.broken {
 		return nil
 	}
+	h.ageMatters = hasLifetime(h.header)
 	h.vary, h.encoding = rfc9111.VaryNames(h.header), strings.Join(h.header["Content-Encoding"], ",")
 	if h.plainVary = withoutEncoding(h.vary); strings.EqualFold(h.encoding, "identity") {
 		h.encoding = ""

@@ -91,10 +91,12 @@ type Policy struct {
 	// CDNCacheControl obeys that header (RFC 9213) though there is a TTL.
 	// Without a TTL it is always obeyed.
 	CDNCacheControl bool
+	// MinimalHeaders leaves out Cache-Status, and Age where no cache downstream could use it.
+	MinimalHeaders bool
 	// NotFoundTags returns further tags for the copy of a 404 or 410. It is for package gateway.
 	NotFoundTags func(*http.Request) []string
-	// IsWarmUp reports a request that no client sent. Unless it names a site
-	// in its headers, its copy serves every site. It is for package gateway.
+	// IsWarmUp reports a request that no client sent. Unless it names a scheme
+	// or a port, its copy serves them all. It is for package gateway.
 	IsWarmUp func(*http.Request) bool
 }
 
@@ -107,6 +109,7 @@ type Route struct {
 	tag    store.Tag
 	hot    hotkeys.Sketch
 	varied varyHint
+	sites  sharedSites
 }
 
 // Route is cheap and needs no release. Routes of one name share their copies,

@@ -25,14 +25,14 @@ const (
 // hasSite reports whether anything but Host tells the handler which site was asked for.
 func (v *lookup) hasSite() bool { return v.fields.has(hasSite) || v.r.TLS != nil }
 
-// scope builds the request's scope in buffer. With anySite it builds that of
-// a warm-up, whose copies serve every site.
-func (v *lookup) scope(buffer []byte, anySite bool) []byte {
+// appendScope adds the request's scope to key. With anySite it adds that of
+// a warm-up, whose copies serve every scheme and port.
+func (v *lookup) appendScope(key []byte, anySite bool) []byte {
 	p, h := &v.route.policy, v.r.Header
-	scope := append(buffer[:0], 0)
+	start, scope := len(key), append(key, 0)
 	switch {
 	case anySite:
-		scope = append(scope, anySitePart)
+		scope = v.appendOtherPlace(append(scope, anySitePart))
 	case v.hasSite():
 		scope = v.appendSite(scope)
 	}
@@ -42,11 +42,11 @@ func (v *lookup) scope(buffer []byte, anySite bool) []byte {
 	for _, name := range p.VaryCookies {
 		scope = appendCookie(append(scope, varyPart), h, name)
 	}
-	if len(scope) > maxScope {
-		sum := sha256.Sum256(scope)
-		scope = append(append(scope[:1], digestPart), sum[:16]...)
+	if len(scope)-start > maxScope {
+		sum := sha256.Sum256(scope[start:])
+		scope = append(append(scope[:start+1], digestPart), sum[:16]...)
 	}
-	scope[0] = byte(len(scope) - 1)
+	scope[start] = byte(len(scope) - start - 1)
 	return scope
 }
 
@@ -60,6 +60,30 @@ func (v *lookup) appendSite(scope []byte) []byte {
 			scope = appendForwarded(scope, v.r.Header["Forwarded"])
 		} else {
 			scope = v.appendHeader(scope, siteHeaders[i])
+		}
+	}
+	return scope
+}
+
+// hasScheme reports whether the request says by which scheme or port it came.
+func (v *lookup) hasScheme() bool { return v.fields.has(hasScheme) || v.r.TLS != nil }
+
+// appendOtherPlace adds the site headers that name another host or path than the request's own.
+func (v *lookup) appendOtherPlace(scope []byte) []byte {
+	for i, name := range siteHeaders {
+		if !v.fields.has(1 << i &^ hasScheme) {
+			continue
+		}
+		if lines := v.r.Header[name]; len(lines) > 1 || !strings.EqualFold(lines[0], v.r.Host) && lines[0] != v.r.URL.RequestURI() {
+			scope = v.appendHeader(append(scope, byte(i)), name)
+		}
+	}
+	for hop := range rfc9111.Members(v.r.Header["Forwarded"]) {
+		for pair := range strings.SplitSeq(hop, ";") {
+			name, host, _ := strings.Cut(strings.TrimSpace(pair), "=")
+			if strings.EqualFold(name, "host") && !strings.EqualFold(strings.Trim(host, `"`), v.r.Host) {
+				scope = appendText(append(scope, 0), host)
+			}
 		}
 	}
 	return scope

@@ -38,13 +38,13 @@ const (
 //
 // ctx is r's context or one derived from it.
 func (rt *Route) Serve(ctx context.Context, w http.ResponseWriter, r *http.Request, origin Origin) (Answer, error) {
-	return abortIfSent(rt.serve(ctx, lookup{w: w, r: r, origin: origin}))
+	return abortIfSent(rt.serve(ctx, &lookup{w: w, r: r, origin: origin}))
 }
 
 // ServeGated is Serve for package gateway. It does not abort the connection:
 // with an error, Answer.Sent tells the caller to.
 func (rt *Route) ServeGated(ctx context.Context, w http.ResponseWriter, r *http.Request, gate Gate) (Answer, error) {
-	return rt.serve(ctx, lookup{w: w, r: r, gate: gate})
+	return rt.serve(ctx, &lookup{w: w, r: r, gate: gate})
 }
 
 func abortIfSent(answer Answer, err error) (Answer, error) {
@@ -54,7 +54,7 @@ func abortIfSent(answer Answer, err error) (Answer, error) {
 	return answer, err
 }
 
-func (rt *Route) serve(ctx context.Context, v lookup) (Answer, error) {
+func (rt *Route) serve(ctx context.Context, v *lookup) (Answer, error) {
 	r := v.r
 	bypass := v.begin(rt)
 	v.directives = rt.policy.directivesOf(r, v.fields)
@@ -64,7 +64,7 @@ func (rt *Route) serve(ctx context.Context, v lookup) (Answer, error) {
 			return v.hit(found)
 		}
 	} else if httpx.IsSafe(r.Method) && v.directives.OnlyIfCached {
-		return sendNotCached(v.w), nil
+		return rt.sendNotCached(v.w), nil
 	}
 
 	if v.gate == nil { // this allocates, so a hit must not reach it
@@ -78,7 +78,7 @@ func (rt *Route) serve(ctx context.Context, v lookup) (Answer, error) {
 	if bypass != "" {
 		return rt.pass(ctx, v.w, r, v.gate, Attempt{}, bypass)
 	}
-	slow := v // only a miss moves the lookup to the heap
+	slow := *v // only a miss moves the lookup to the heap
 	return slow.fetch(ctx, found)
 }
 
@@ -93,7 +93,8 @@ type lookup struct {
 
 	fields  fieldSet
 	owner   string // its Per value
-	anySite bool   // it is a warm-up for every site
+	anySite bool   // it is a warm-up for every scheme and port
+	client  string // see clientFor
 
 	key     cacheKey
 	level   keyLevel
@@ -114,7 +115,7 @@ func (v *lookup) begin(rt *Route) (bypass string) {
 
 // current applies today's TTL to a copy that may have been stored under a longer one.
 func (rt *Route) current(c store.Copy, h *head) store.Copy {
-	if h.basis == statedFreshness {
+	if h.basis == statedFreshness || h.basis == routeTTL && c.Age < rt.policy.TTL {
 		return c
 	}
 	if oldest := rt.policy.oldestFresh(h.basis); c.Age >= oldest {
@@ -125,14 +126,13 @@ func (rt *Route) current(c store.Copy, h *head) store.Copy {
 }
 
 func (v *lookup) hit(c store.Copy) (Answer, error) {
-	h := headOf(c.Entry)
 	v.route.cache.store.Slide(c)
-	h.copyHitTo(v.w.Header(), c)
+	v.setHitHeaders(c)
 	return v.send(Answer{Source: sourceOf(c)}, c.Entry)
 }
 
 func sourceOf(c store.Copy) Source {
-	if c.FreshFor <= 0 {
+	if c.FreshFor <= 0 || c.Demoted() {
 		return StaleCopy
 	}
 	return FreshCopy

@@ -58,7 +58,9 @@ func TestSlowReadersHoldBoundedMemoryAndTakeNoHits(t *testing.T) {
 						return nil
 					}, veto: "-"}
 					w := &slowClient{header: http.Header{}, resume: resume}
-					answer, err := s.route.ServeGated(context.Background(), w, request(http.MethodGet, fmt.Sprint("/", i)), g)
+					r := request(http.MethodGet, fmt.Sprint("/", i))
+					r.RemoteAddr = fmt.Sprintf("192.0.2.%d:1", i)
+					answer, err := s.route.ServeGated(context.Background(), w, r, g)
 					if complete := w.read == mib+len(extra); complete == (err != nil) || complete == answer.Sent {
 						t.Errorf("after %d bytes: %+v, %v", w.read, answer, err)
 					} else if complete {
@@ -82,6 +84,33 @@ func TestSlowReadersHoldBoundedMemoryAndTakeNoHits(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAGreedyClientCutsOnlyItsOwnDownloads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := siteOn(t, newCache(t, responsecache.Config{MaxBytes: 1 << 10}), forAMinute, &source{handle: func(w http.ResponseWriter, _ *http.Request, _ int) {
+			w.Write(bigPage)
+		}})
+		resume, cut := make(chan struct{}), [2]atomic.Int64{}
+		var all sync.WaitGroup
+		for i := range 60 {
+			client, r := 0, request(http.MethodGet, fmt.Sprint("/", i))
+			if i >= 20 && i < 30 { // more than can be written directly
+				client, r.RemoteAddr = 1, fmt.Sprintf("198.51.100.%d:1", i)
+			}
+			all.Go(func() {
+				if _, err := s.route.ServeGated(context.Background(), &slowClient{header: http.Header{}, resume: resume}, r, gate{origin: origin{Handler: s.source}}); err != nil {
+					cut[client].Add(1)
+				}
+			})
+			synctest.Wait()
+		}
+		liveHeap()
+		close(resume)
+		if all.Wait(); cut[0].Load() < 40 || cut[1].Load() != 0 {
+			t.Errorf("%d of the greedy client's 50 downloads were cut, and %d of the others'", cut[0].Load(), cut[1].Load())
+		}
+	})
 }
 
 func TestFillsPastTheBudgetAreSentAndNotStored(t *testing.T) {

@@ -151,7 +151,7 @@ func encodingClass(accepted []string) byte {
 // fallbacks lists other keys whose copies may answer the request.
 func (v *lookup) fallbacks() (keys []string) {
 	if v.route.legacyPrefix != "" && (v.owner != "" || v.route.policy.Per == nil) {
-		key := v.keyUnder(v.route.legacyPrefix, nil).text
+		key := v.keyAfter([]byte(v.route.legacyPrefix)).text
 		if v.level != plainKey {
 			variant := rfc9111.VariantOf(v.r.Header, v.varying.vary)
 			key += "\r" + string(variant[:])

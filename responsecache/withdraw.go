@@ -9,13 +9,16 @@ func (c *capture) withdrawPrevious() {
 	if c.attempt.Previous == nil || f.request.Method != http.MethodGet {
 		return
 	}
-	previous := headOf(c.attempt.Previous)
-	if !f.route.policy.withdraws(previous, c.status, c.own) {
+	policy := &f.route.policy
+	if !policy.withdraws(headOf(c.attempt.Previous), c.status, c.own) {
 		return
 	}
+	v := lookup{route: f.route, r: f.request, fields: fieldsOf(f.request.Header), owner: f.owner}
+	if c.status == http.StatusUnauthorized && f.owner == "" && policy.hasCredentials(v.r, v.fields) {
+		return // one client's credentials are bad, and the copy is everyone's
+	}
 	var others []string
-	if previous.AnySite {
-		v := lookup{route: f.route, r: f.request, fields: fieldsOf(f.request.Header), owner: f.owner}
+	if policy.IsWarmUp != nil { // or the warm-up's copy would take the place of this one
 		others = append(others, v.keyFor(true).text)
 	}
 	c.attempt.Withdraw(c.ctx, others...)

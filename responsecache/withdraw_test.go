@@ -76,6 +76,31 @@ func TestAWithdrawalReachesTheFleetAndSparesOtherURLs(t *testing.T) {
 	}
 }
 
+func TestAWithdrawnCopyDoesNotReturnFromAWarmUp(t *testing.T) {
+	p := forHours
+	p.IsWarmUp = func(r *http.Request) bool { return r.Header.Get("Warm") != "" }
+	s := newSite(t, p, numbered)
+	s.get("/a", "Warm: 1")
+	s.expire("a")
+	s.wantBody("/a", "2")
+	s.expire("a")
+	s.handle = thenAnswers(http.StatusForbidden)
+	want(t, http.StatusForbidden, "3", s.get("/a"))
+	s.wantNoStandIn("/a")
+}
+
+func TestOneClientsBadCredentialsWithdrawNoPublicCopy(t *testing.T) {
+	p := forHours
+	p.Public = true
+	s := newSite(t, p, thenAnswers(http.StatusUnauthorized))
+	s.get("/a")
+	s.expire("a")
+	want(t, http.StatusUnauthorized, "2", s.get("/a", "Authorization: expired"))
+	want(t, http.StatusOK, "1", s.down("/a").reply)
+	s.get("/a")
+	s.wantNoStandIn("/a")
+}
+
 func TestNotFoundTagsEndOnlyNotFoundCopies(t *testing.T) {
 	p := forHours
 	p.NotFoundTags = func(*http.Request) []string { return []string{"absent"} }
@@ -197,6 +222,35 @@ func TestWriteThroughThatFailsLeavesTheCopy(t *testing.T) {
 			go wantRead(gives(2, load.err), load.want)
 			synctest.Wait()
 			wantRead(gives(9, nil), load.want) // it waits, since a value cannot be marked as degraded
+		}
+	})
+}
+
+func TestAnInvalidationThatWaitedForRedisSparesNewerCopies(t *testing.T) {
+	eachFleet(t, forHours, func(t *testing.T, f *fleet) {
+		writer, hearer, deaf := f.join(), f.join(), f.join()
+		all := []*instance{writer, hearer, deaf}
+		for _, in := range all {
+			in.cutOff()
+			in.get("/old")
+		}
+		writer.invalidate("new", "old")
+		time.Sleep(time.Second) // longer than a broadcast takes
+		for _, in := range all {
+			in.get("/new")
+			in.get("/again")
+		}
+		writer.invalidate("again")
+
+		hearer.reconnect()
+		hearer.down("/old") // it is checked before the writer is back
+		writer.reconnect()
+		deaf.reconnect()
+		redistest.Eventually(t, "the broadcast", func() bool { return hearer.down("/old").err != nil })
+		for i, in := range all {
+			in.wantNoStandIn("/old")
+			redistest.Eventually(t, "the later write", func() bool { return in.down("/again").err != nil })
+			want(t, http.StatusOK, fmt.Sprint(4+2*i), in.down("/new").reply)
 		}
 	})
 }

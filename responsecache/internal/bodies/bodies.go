@@ -3,17 +3,16 @@
 package bodies
 
 import (
-	"container/list"
 	"errors"
 	"io"
 	"sync"
 	"sync/atomic"
-	"weak"
 )
 
 const (
-	// A body up to this size is part of a connection's own cost, and is not counted.
-	chunk = 32 << 10
+	// Uncounted is the size up to which a body is part of a connection's own cost.
+	Uncounted = 32 << 10
+	chunk     = Uncounted
 	// minLimit leaves room for ordinary traffic beside a small cache.
 	minLimit = 32 << 20
 )
@@ -24,10 +23,10 @@ var ErrLost = errors.New("the client read too slowly while memory was short")
 // A Budget gives half of its bytes to buffers, and half to bodies being sent.
 //
 // A blocked Write keeps its argument in memory, so only a quarter is written
-// directly. Other bodies are copied out in chunks, and the last quarter holds
-// those that were read most recently. The rest are referred to weakly: they
-// last as long as the cache or another client holds them. So a new request is
-// never refused, and the clients that lose are the slowest.
+// directly. Other bodies are copied out in chunks, and held in the last quarter.
+// When that is full, the client that holds most gives up its least recently read
+// body, which then lasts only as long as the cache or another client holds it.
+// So a new request is never refused, and a greedy client cuts only its own.
 //
 // It is safe for concurrent use.
 type Budget struct {
@@ -37,14 +36,16 @@ type Budget struct {
 	mu          sync.Mutex
 	direct      map[*[]byte]int // how many are writing each body
 	directBytes int64
-	held        list.List // of *Reader, most recently read first
+	directBy    map[string]int64
+	holders     map[string]*holder
 	heldBytes   int64
+	reads       uint64
 }
 
 // NewBudget returns a budget of limit bytes, or 32 MiB if that is more. One
 // buffer and one body may always exceed it.
 func NewBudget(limit int64) *Budget {
-	return &Budget{quarter: max(limit, minLimit) / 4, direct: map[*[]byte]int{}}
+	return &Budget{quarter: max(limit, minLimit) / 4, direct: map[*[]byte]int{}, directBy: map[string]int64{}, holders: map[string]*holder{}}
 }
 
 // Grow reports whether a buffer of from bytes may grow to the given size. If
@@ -69,16 +70,16 @@ func counted(size int) int64 { return int64(max(size-chunk, 0)) }
 // Send writes *body, which must not change, to w. The caller should keep no
 // other reference to it. The only error is ErrLost: a client that has left
 // needs nothing more.
-func (b *Budget) Send(w io.Writer, body *[]byte) error {
+func (b *Budget) Send(w io.Writer, client string, body *[]byte) error {
 	if len(*body) <= chunk {
 		_, _ = w.Write(*body)
 		return nil
 	}
-	if b.beginDirect(body) {
-		b.sendDirect(w, body)
+	if b.beginDirect(client, body) {
+		b.sendDirect(w, client, body)
 		return nil
 	}
-	r := b.Open(body)
+	r := b.Open(client, body)
 	defer r.Close()
 	buffer := make([]byte, chunk)
 	for at := int64(0); at < r.size; {
@@ -94,103 +95,36 @@ func (b *Budget) Send(w io.Writer, body *[]byte) error {
 	return nil
 }
 
-func (b *Budget) beginDirect(body *[]byte) bool {
+// beginDirect leaves half of the room to other clients.
+func (b *Budget) beginDirect(client string, body *[]byte) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if size := int64(cap(*body)); b.direct[body] == 0 {
-		if b.directBytes+size > b.quarter {
+	size := int64(cap(*body))
+	if b.direct[body] == 0 {
+		if b.directBytes+size > b.quarter || b.directBy[client] >= b.quarter/2 {
 			return false
 		}
 		b.directBytes += size
 	}
 	b.direct[body]++
+	b.directBy[client] += size
 	return true
 }
 
 // sendDirect is apart from Send, where a deferred call could keep every body alive.
-func (b *Budget) sendDirect(w io.Writer, body *[]byte) {
-	defer b.endDirect(body)
+func (b *Budget) sendDirect(w io.Writer, client string, body *[]byte) {
+	defer b.endDirect(client, body)
 	_, _ = w.Write(*body)
 }
 
-func (b *Budget) endDirect(body *[]byte) {
+func (b *Budget) endDirect(client string, body *[]byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.directBy[client] -= int64(cap(*body)); b.directBy[client] == 0 {
+		delete(b.directBy, client)
+	}
 	if b.direct[body]--; b.direct[body] == 0 {
 		delete(b.direct, body)
 		b.directBytes -= int64(cap(*body))
 	}
-}
-
-// A Reader reads one body for as long as that is in memory.
-type Reader struct {
-	budget *Budget
-	size   int64
-	lost   atomic.Bool
-
-	// The budget's mutex guards these. Either strong or weak is set.
-	strong *[]byte
-	weak   weak.Pointer[[]byte]
-	place  *list.Element
-}
-
-// Open returns a Reader of *body, which the caller must Close.
-func (b *Budget) Open(body *[]byte) *Reader {
-	r := &Reader{budget: b, size: int64(len(*body)), strong: body}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	r.place = b.held.PushFront(r)
-	b.heldBytes += counted(cap(*body))
-	for b.heldBytes > b.quarter && b.held.Len() > 1 {
-		slowest, _ := b.held.Back().Value.(*Reader)
-		slowest.weak = weak.Make(slowest.strong)
-		slowest.release()
-	}
-	return r
-}
-
-func (r *Reader) release() {
-	if r.strong != nil {
-		r.budget.held.Remove(r.place)
-		r.budget.heldBytes -= counted(cap(*r.strong))
-		r.strong = nil
-	}
-}
-
-// Size is the body's length.
-func (r *Reader) Size() int64 { return r.size }
-
-// Err is ErrLost once a read has found the body gone.
-func (r *Reader) Err() error {
-	if r.lost.Load() {
-		return ErrLost
-	}
-	return nil
-}
-
-// ReadAt implements io.ReaderAt.
-func (r *Reader) ReadAt(p []byte, at int64) (int, error) {
-	r.budget.mu.Lock()
-	body := r.strong
-	if body != nil {
-		r.budget.held.MoveToFront(r.place)
-	} else {
-		body = r.weak.Value()
-	}
-	r.budget.mu.Unlock()
-	if body == nil {
-		r.lost.Store(true)
-		return 0, ErrLost
-	}
-	if n := copy(p, (*body)[min(at, r.size):]); n < len(p) {
-		return n, io.EOF
-	}
-	return len(p), nil
-}
-
-// Close returns the body's bytes to the budget.
-func (r *Reader) Close() {
-	r.budget.mu.Lock()
-	defer r.budget.mu.Unlock()
-	r.release()
 }

@@ -62,14 +62,18 @@ type Entry struct {
 	epoch        atomic.Uint64
 	// unverified says that an invalidation may have been missed.
 	unverified atomic.Bool
-	// demoted says that it only stands in for a load that fails.
+	// demoted says that it is served only as a degraded answer.
 	demoted atomic.Bool
 	// nextRecheck is when a refused caller may look in Redis for a newer one.
 	nextRecheck atomic.Int64
+	// readAt is when memory last counted a read of it, and removed says that it has left memory.
+	readAt  atomic.Int64
+	removed atomic.Bool
 }
 
 const invalid = -1
 
+// cloneFor returns e under another key.
 func (e *Entry) cloneFor(key string) *Entry {
 	c := &Entry{Value: e.Value, key: key, slot: e.slot, id: e.id, filled: e.filled, since: e.since, tags: e.tags, asOf: e.asOf}
 	// These two first: whatever changes the others meanwhile is then applied again.
@@ -94,13 +98,31 @@ func (e *Entry) servable(now moment) bool {
 	return e != nil && (e.freshFor(now)+e.Life.IfError > 0 || e.at(now).ServableWhileRefreshing())
 }
 
-// Demoted reports whether e may only stand in for a load that fails, as after
-// a write that may or may not have committed.
+// Demoted reports whether e may only stand in, as after a write that may or may not have committed.
 func (e *Entry) Demoted() bool { return e.demoted.Load() }
 
 func (e *Entry) demote(at moment) {
 	e.demoted.Store(true)
 	e.expireAt(at)
+}
+
+// sweep demotes e along with the whole cache. It keeps its freshness, during
+// which it stands in until its turn comes to be reloaded.
+func (e *Entry) sweep() { e.demoted.Store(true) }
+
+// weaken applies those of t's last failed write and last soft invalidation that e has not seen.
+func (e *Entry) weaken(t Tag, failedAt, softAt moment, unseenFailed, unseenSoft bool) {
+	switch {
+	case !unseenFailed:
+	case t.In(0) != everything.In(0):
+		e.demote(failedAt)
+	default:
+		e.sweep()
+		unseenSoft = softAt != failedAt // a failed write moves both
+	}
+	if unseenSoft {
+		e.expireAt(softAt)
+	}
 }
 
 func (e *Entry) keptUntil() moment { return moment(e.freshUntil.Load()).add(e.Life.kept()) }
@@ -130,7 +152,9 @@ func (e *Entry) at(now moment) Copy {
 }
 
 // Fresh says whether the copy may be used without a check or a load.
-func (c Copy) Fresh() bool { return c.Entry != nil && c.FreshFor > 0 && !c.unverified.Load() }
+func (c Copy) Fresh() bool {
+	return c.Entry != nil && c.FreshFor > 0 && !c.unverified.Load() && !c.Demoted()
+}
 
 // ServableWhileRefreshing says whether the copy is an ordinary answer until a refresh replaces it.
 func (c Copy) ServableWhileRefreshing() bool {

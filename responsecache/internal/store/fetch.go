@@ -83,13 +83,18 @@ func (r *rebuild) consider(e *Entry) (Result, bool) {
 	}
 	r.held = e
 	result := s.result(e, Stored)
-	if r.query.Reload || result.FreshFor <= 0 {
+	if r.query.Reload || result.FreshFor <= 0 || r.query.NoDegraded && e.Demoted() {
 		return Result{}, false
 	}
-	if !result.Fresh() && !r.query.ReadOnly && !r.reloadsUnverified {
-		r.reloadsUnverified = s.reloads.Allow()
+	if result.Fresh() || r.query.ReadOnly {
+		return result, true
 	}
-	return result, result.Fresh() || !r.reloadsUnverified
+	pace := s.reloads
+	if e.Demoted() {
+		pace = s.sweptReloads
+	}
+	r.mayReload = r.mayReload || pace.Allow()
+	return result, !r.mayReload
 }
 
 // await waits for f to end. It also returns, with errLeaderLeft, when the

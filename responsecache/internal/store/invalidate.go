@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,6 +26,8 @@ const (
 //
 // A failed write is a soft invalidation with a fifth field, "failed", and its
 // stamp goes into a second key too. Older releases see only the soft part.
+// For a hard one that had to wait, the fifth field says how many microseconds
+// ago each tag's write was, as "ago=1,2".
 var bumpVersions = redislink.NewScript(luaVersion + `
 local found, reply, latest = {}, {}, 0
 for i = 1, tags do
@@ -34,13 +37,22 @@ for i = 1, tags do
   reply[i + 1] = string.format('%.0f', before)
   latest = math.max(latest, before)
 end
+local ago = {}
+for age in string.gmatch(ARGV[6], '%d+') do ago[#ago + 1] = tonumber(age) end
 local stamp = string.format('%.0f', math.max(tonumber(now), latest + 1))
 for i = 1, tags do
   local v = found[i]
+  local failed, late = '0', '0'
+  if ARGV[6] ~= '' then failed, late = notes(KEYS[tags + i], v[2]) end
+  if ago[i] then
+    late = string.format('%.0f', tonumber(stamp) - math.max(tonumber(v[2]) - tonumber(late), tonumber(now) - ago[i]))
+  else
+    failed = stamp
+  end
   v[ARGV[1] == 'soft' and 3 or 2] = stamp
   local life = string.format('%.0f', math.max(redis.call('PTTL', KEYS[i]), tonumber(ARGV[2])))
   redis.call('SET', KEYS[i], (v[1] or stamp) .. ':' .. v[2] .. ':' .. v[3], 'PX', life)
-  if ARGV[6] ~= '' then redis.call('SET', KEYS[tags + i], stamp, 'PX', life) end
+  if ARGV[6] ~= '' then redis.call('SET', KEYS[tags + i], failed .. ':' .. v[2] .. ':' .. late, 'PX', life) end
 end
 redis.pcall('PUBLISH', ARGV[3], ARGV[4] .. ' ' .. ARGV[1] .. ' ' .. stamp .. ' ' .. ARGV[5] .. ARGV[6])
 reply[1] = stamp
@@ -100,13 +112,13 @@ func (s *Store) invalidate(ctx context.Context, changes []change) receipt {
 	}
 	// Log it as pending before applying it locally, or a reader between the
 	// two could take the old entry from Redis and keep it.
-	serial, overflowed := s.pending.add(changes)
+	serial, overflowed := s.pending.add(changes, s.clock.now())
 	if overflowed {
 		s.log.Warn("too many invalidations are owed to Redis; the whole cache will be invalidated when it is back", "limit", maxPending)
 	}
 	r.at, r.previous = s.local.add(changes, 0)
 	r.bumps = map[Tag]bump{}
-	r.shared = s.send(ctx, changes, serial, r.bumps)
+	r.shared = s.send(ctx, changes, nil, serial, r.bumps)
 	return r
 }
 
@@ -136,12 +148,13 @@ func batches(changes []change) (all []batch) {
 
 // send gives changes to Redis, and reports whether it took them all. Those that
 // it took stop being pending, up to serial; the others are sent again later.
-func (s *Store) send(ctx context.Context, changes []change, serial uint64, bumps map[Tag]bump) bool {
+// writtenAt has the times of hard ones that are being sent again.
+func (s *Store) send(ctx context.Context, changes []change, writtenAt map[Tag]moment, serial uint64, bumps map[Tag]bump) bool {
 	all := true
 	for trip := range slices.Chunk(batches(changes), scriptsPerTrip) {
 		commands := make([]redislink.Command, len(trip))
 		for i, b := range trip {
-			commands[i] = s.bumpCommand(b)
+			commands[i] = s.bumpCommand(b, writtenAt)
 		}
 		for i, reply := range s.link.DoAll(ctx, commands...) {
 			b := trip[i]
@@ -167,11 +180,17 @@ func (s *Store) send(ctx context.Context, changes []change, serial uint64, bumps
 	return all
 }
 
-func (s *Store) bumpCommand(b batch) redislink.Command {
+func (s *Store) bumpCommand(b batch, writtenAt map[Tag]moment) redislink.Command {
 	kind, suffix := "soft", ""
 	switch b.effect {
 	case hard:
-		kind = "hard"
+		if kind = "hard"; writtenAt != nil {
+			ages := make([]string, len(b.tags))
+			for i, t := range b.tags {
+				ages[i] = strconv.FormatInt(s.clock.now().sub(writtenAt[t]).Microseconds(), 10)
+			}
+			suffix = " ago=" + strings.Join(ages, ",")
+		}
 	case failed:
 		suffix = " failed"
 	default:
@@ -206,5 +225,13 @@ func (s *Store) hear(payload string) {
 	for id := range slices.Chunk(ids, len(Tag{})) {
 		changes = append(changes, change{Tag(id), e})
 	}
-	s.local.add(changes, stamps[0])
+	list, late := strings.CutPrefix(fields[len(fields)-1], "ago=")
+	ages, err := parseStamps(strings.Split(list, ","), len(changes))
+	if !late || err != nil {
+		s.local.add(changes, stamps[0])
+		return
+	}
+	for i, c := range changes {
+		s.local.addLate(c.tag, stamps[0], time.Duration(ages[i])*time.Microsecond)
+	}
 }

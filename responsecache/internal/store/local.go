@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 const (
@@ -32,6 +33,8 @@ type change struct {
 // invalidatedAt is when a tag was last invalidated.
 type invalidatedAt struct {
 	hard, soft, failed moment // soft is never before failed
+	// written is when the write behind hard was, which is earlier if it had to wait for Redis.
+	written moment
 	// version is the last hard invalidation's stamp in Redis. It exposes an
 	// entry that looks valid in Redis only because it lost that invalidation.
 	version stamp
@@ -56,6 +59,9 @@ func newLocalInvalidations(c *clock) *localInvalidations {
 	return &localInvalidations{clock: c, young: map[Tag]invalidatedAt{}, full: make(chan struct{}, 1)}
 }
 
+// lastAt is the time of the latest invalidation.
+func (m *localInvalidations) lastAt() moment { return moment(m.last.Load()) }
+
 func (m *localInvalidations) get(t Tag) invalidatedAt {
 	if found, ok := m.young[t]; ok {
 		return found
@@ -75,7 +81,7 @@ func (m *localInvalidations) add(changes []change, version stamp) (at, previous 
 		previous = max(previous, found.hard, found.soft)
 		switch c.effect {
 		case hard:
-			found.hard, found.version, m.lastHard = at, max(found.version, version), at
+			found.hard, found.written, found.version, m.lastHard = at, at, max(found.version, version), at
 		case failed:
 			found.soft, found.failed = at, at
 		default:
@@ -84,6 +90,17 @@ func (m *localInvalidations) add(changes []change, version stamp) (at, previous 
 		m.put(c.tag, found)
 	}
 	return at, previous
+}
+
+// addLate records a hard invalidation whose write was some time ago.
+func (m *localInvalidations) addLate(t Tag, version stamp, ago time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	at, found := m.clock.tick(), m.get(t)
+	m.last.Store(int64(at))
+	found.hard, found.version, m.lastHard = at, max(found.version, version), at
+	found.written = max(found.written, at.add(-ago))
+	m.put(t, found)
 }
 
 // confirm notes the stamp that Redis gave to this process's own invalidation.
@@ -111,7 +128,7 @@ func (m *localInvalidations) put(t Tag, found invalidatedAt) {
 }
 
 func (m *localInvalidations) rotate() {
-	m.forgotten, m.oldUntil = m.oldUntil, moment(m.last.Load())
+	m.forgotten, m.oldUntil = m.oldUntil, m.lastAt()
 	m.forgottenHard, m.oldHardUntil = m.oldHardUntil, m.lastHard
 	m.old, m.young = m.young, map[Tag]invalidatedAt{}
 	m.generationNo++
@@ -134,7 +151,7 @@ func (m *localInvalidations) rotateAfter(applyToAll func()) {
 // whether it is still valid. While nothing is being invalidated it takes no lock.
 func (m *localInvalidations) apply(e *Entry) bool {
 	seen := moment(e.appliedUntil.Load())
-	if moment(m.last.Load()) <= seen {
+	if m.lastAt() <= seen {
 		return true
 	}
 	m.mu.RLock()
@@ -147,14 +164,13 @@ func (m *localInvalidations) apply(e *Entry) bool {
 	}
 	for _, t := range e.tags {
 		found := m.get(t)
-		if found.hard > seen {
+		// Only for an entry filled without Redis is it known when its source was read.
+		if found.hard > seen && (e.asOf != nil || found.written >= e.since) {
 			return false
 		}
-		if found.failed > seen {
-			e.demote(min(found.failed, m.clock.now()))
-		}
 		if found.soft > seen {
-			e.expireAt(min(found.soft, m.clock.now()))
+			now := m.clock.now()
+			e.weaken(t, min(found.failed, now), min(found.soft, now), found.failed > seen, true)
 		}
 	}
 	e.appliedUntil.CompareAndSwap(int64(seen), m.last.Load())

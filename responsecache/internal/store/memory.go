@@ -26,12 +26,12 @@ type cache[V any] interface {
 // Peek returns key's copy in memory, fresh or not, unless it was invalidated.
 // It calls Redis only for a copy from before a gap in the broadcasts.
 func (s *Store) Peek(ctx context.Context, key string) Copy {
-	e, ok := s.memory.GetIfPresent(key)
-	if !ok {
+	now := s.clock.now()
+	e := s.find(key, now)
+	if e == nil {
 		return Copy{}
 	}
 	valid := s.local.apply(e)
-	now := s.clock.now()
 	if valid && s.link != nil && e.epoch.Load() != s.link.EpochAt(s.clock.start.Add(time.Duration(now))) {
 		valid = s.recheck(ctx, e)
 		now = s.clock.now()
@@ -40,7 +40,21 @@ func (s *Store) Peek(ctx context.Context, key string) Copy {
 		s.drop(e)
 		return Copy{}
 	}
-	return e.at(now)
+	c := e.at(now)
+	if s.local.lastAt() > now { // it may have ended e's freshness after the clock was read
+		c = e.at(s.clock.now())
+	}
+	return c
+}
+
+// Holds reports whether an entry in memory carries tag. It looks at every entry.
+func (s *Store) Holds(tag Tag) bool {
+	for e := range s.memory.Values() {
+		if slices.Contains(e.tags, tag) {
+			return true
+		}
+	}
+	return false
 }
 
 // peekAny returns the entry in memory under q's key, or else under one of its

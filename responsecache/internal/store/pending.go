@@ -20,18 +20,21 @@ type pendingInvalidations struct {
 	// Each effect has its own limit, so that a flood of failed writes removes no copy.
 	byEffect [effects]map[Tag]pendingEntry
 	serial   uint64
+	last     moment
 }
 
 type pendingEntry struct {
 	serial  uint64 // of the latest invalidation
+	at      moment // and its time
 	overdue bool   // its writer has given up sending it
 }
 
 // add logs changes. A full log is replaced by one invalidation of everything.
-func (d *pendingInvalidations) add(changes []change) (serial uint64, overflowed bool) {
+func (d *pendingInvalidations) add(changes []change, at moment) (serial uint64, overflowed bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.serial++
+	d.last = max(d.last, at)
 	for _, c := range changes {
 		log := d.byEffect[c.effect]
 		if log == nil {
@@ -42,10 +45,10 @@ func (d *pendingInvalidations) add(changes []change) (serial uint64, overflowed 
 			clear(log)
 			overflowed = true
 			for _, t := range everything.Everywhere() {
-				log[t] = pendingEntry{serial: d.serial, overdue: true}
+				log[t] = pendingEntry{serial: d.serial, at: d.last, overdue: true}
 			}
 		}
-		log[c.tag] = pendingEntry{serial: d.serial, overdue: log[c.tag].overdue}
+		log[c.tag] = pendingEntry{serial: d.serial, at: d.last, overdue: log[c.tag].overdue}
 	}
 	return d.serial, overflowed
 }
@@ -67,23 +70,27 @@ func (d *pendingInvalidations) postpone(b batch) {
 	log := d.byEffect[b.effect]
 	for _, t := range b.tags {
 		if found, ok := log[t]; ok {
-			log[t] = pendingEntry{serial: found.serial, overdue: true}
+			log[t] = pendingEntry{serial: found.serial, at: found.at, overdue: true}
 		}
 	}
 }
 
 // overdue lists what to send again in the partitions that can be reached.
-func (d *pendingInvalidations) overdue(reachable *[partitions]bool) (changes []change, serial uint64) {
+func (d *pendingInvalidations) overdue(reachable *[partitions]bool) (changes []change, writtenAt map[Tag]moment, serial uint64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	writtenAt = map[Tag]moment{}
 	for e := range effects {
 		for t, found := range d.byEffect[e] {
 			if found.overdue && reachable[t.Partition()] {
 				changes = append(changes, change{t, e})
+				if e == hard {
+					writtenAt[t] = found.at
+				}
 			}
 		}
 	}
-	return changes, d.serial
+	return changes, writtenAt, d.serial
 }
 
 // against reports which effects are pending for any of tags.
@@ -118,8 +125,8 @@ func (s *Store) replay(ctx context.Context) {
 	if reachable == [partitions]bool{} {
 		return
 	}
-	changes, serial := s.pending.overdue(&reachable)
-	s.send(ctx, changes, serial, map[Tag]bump{})
+	changes, writtenAt, serial := s.pending.overdue(&reachable)
+	s.send(ctx, changes, writtenAt, serial, map[Tag]bump{})
 }
 
 // flush sends every repeat, due or not, and every pending invalidation.

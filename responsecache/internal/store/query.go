@@ -42,6 +42,8 @@ type Query struct {
 	Reload bool
 	// Alone keeps out of flights and Redis.
 	Alone bool
+	// MemoryOnly neither reads nor writes the key in Redis.
+	MemoryOnly bool
 	// ReadOnly stores nothing, and calls the loader only if no fresh copy exists.
 	ReadOnly bool
 	// NoDegraded says that the caller cannot mark an answer as degraded. It waits

@@ -24,9 +24,9 @@ type rebuild struct {
 	lock       *rebuildLock
 	withdrawal *receipt
 
-	reloadsUnverified bool // it was granted the reload of a unverified copy
-	shortOfTime       bool // a load that failed has used some of its time
-	sawCopyOf         *flight
+	mayReload   bool // it was granted the reload of an unverified or swept copy
+	shortOfTime bool // a load that failed has used some of its time
+	sawCopyOf   *flight
 }
 
 // lead finds the entry in Redis, waits for the instance that is loading it, or loads it.

@@ -30,7 +30,7 @@ func (q *Query) refusal() error {
 // a copy that another instance has stored.
 func (r *rebuild) worthAskingRedis() bool {
 	s := r.store
-	if s.link == nil || r.query.Reload {
+	if s.link == nil || r.query.Reload || r.query.MemoryOnly {
 		return false
 	}
 	if !r.hasCopy() {

@@ -10,7 +10,7 @@ import (
 
 // The roster in Redis lists the instances that may hold pending invalidations.
 // One that stops with none takes itself off. If one disappears while Redis is
-// away, nobody knows what it held, so every copy is demoted.
+// away, nobody knows what it held, so every copy is swept.
 const (
 	signEvery = time.Second
 	// An instance that has not signed for this long may have stopped.

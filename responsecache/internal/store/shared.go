@@ -60,7 +60,7 @@ func (s *Store) localSnapshot() snapshot { return snapshot{since: s.clock.tick()
 // takeSnapshot reads q's versions, and its entry unless that is the one already held.
 func (s *Store) takeSnapshot(ctx context.Context, q *Query, held *Entry) snapshot {
 	seen := s.localSnapshot()
-	if s.link == nil {
+	if s.link == nil || q.MemoryOnly {
 		return seen
 	}
 	heldID := ""
@@ -132,7 +132,10 @@ func (s *Store) verify(ctx context.Context, e *Entry, current versions) bool {
 	if pending[hard] || s.local.predates(e) {
 		return false
 	}
-	if pending[failed] || e.filled < 0 && s.roster.unsettled.Load() { // the store's clock starts at 0
+	if e.filled < 0 && s.roster.unsettled.Load() { // the store's clock starts at 0
+		e.sweep()
+	}
+	if pending[failed] {
 		e.demote(s.clock.now())
 	}
 	if pending[soft] {

@@ -9,6 +9,7 @@ package store
 
 import (
 	"context"
+	"hash/maphash"
 	"log/slog"
 	"math"
 	"sync"
@@ -25,8 +26,11 @@ const (
 	// Every entry becomes unverified at once when Redis goes or comes back
 	// empty, so only this many are reloaded a second.
 	unverifiedReloads = 10
-	maxBackground     = 256
-	maxSlides         = 4096
+	// So it is when the whole cache is swept, where some entries are likely to be wrong.
+	sweptReloads, sweptBurst = 20, 100
+
+	maxBackground = 256
+	maxSlides     = 4096
 	// A key whose answer could not be shared is loaded by each caller for this long.
 	uncoalescedFor = 10 * time.Second
 	maxUncoalesced = 10_000
@@ -39,17 +43,19 @@ type Store struct {
 
 	clock       clock
 	memory      cache[*Entry]
+	recent      *recentEntries
 	uncoalesced cache[struct{}]
 	// notInRedis holds the keys that a refused caller has just looked for in vain.
-	notInRedis cache[struct{}]
-	rechecks   *rate.Limiter
-	roster     roster
-	local      *localInvalidations
-	pending    *pendingInvalidations
-	repeats    *repeats
-	flights    flights
-	reloads    *rate.Limiter
-	slides     chan *Entry
+	notInRedis   cache[struct{}]
+	rechecks     *rate.Limiter
+	roster       roster
+	local        *localInvalidations
+	pending      *pendingInvalidations
+	repeats      *repeats
+	flights      flights
+	reloads      *rate.Limiter
+	sweptReloads *rate.Limiter
+	slides       chan *Entry
 
 	background  *workers
 	unsubscribe func()
@@ -60,25 +66,28 @@ type Store struct {
 // New starts a store of at most maxBytes in memory. link may be nil.
 func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error) {
 	s := &Store{
-		link:        link,
-		log:         log,
-		clock:       clock{start: time.Now()},
-		pending:     &pendingInvalidations{},
-		repeats:     &repeats{due: map[moment]map[change]struct{}{}},
-		flights:     flights{byKey: map[string]*flight{}},
-		reloads:     rate.NewLimiter(unverifiedReloads, unverifiedReloads),
-		rechecks:    rate.NewLimiter(refusedRechecks, refusedRechecks),
-		slides:      make(chan *Entry, maxSlides),
-		background:  newWorkers(maxBackground),
-		unsubscribe: func() {},
+		link:         link,
+		log:          log,
+		clock:        clock{start: time.Now()},
+		recent:       &recentEntries{seed: maphash.MakeSeed()},
+		pending:      &pendingInvalidations{},
+		repeats:      &repeats{due: map[moment]map[change]struct{}{}},
+		flights:      flights{byKey: map[string]*flight{}},
+		reloads:      rate.NewLimiter(unverifiedReloads, unverifiedReloads),
+		sweptReloads: rate.NewLimiter(sweptReloads, sweptBurst),
+		rechecks:     rate.NewLimiter(refusedRechecks, refusedRechecks),
+		slides:       make(chan *Entry, maxSlides),
+		background:   newWorkers(maxBackground),
+		unsubscribe:  func() {},
 	}
 	s.local = newLocalInvalidations(&s.clock)
 
 	var err error
 	s.memory, err = otter.New(&otter.Options[string, *Entry]{
-		MaximumWeight: uint64(maxBytes),
-		Executor:      inline,
-		Weigher:       func(_ string, e *Entry) uint32 { return uint32(min(e.weight(), math.MaxUint32)) },
+		MaximumWeight:    uint64(maxBytes),
+		Executor:         inline,
+		OnAtomicDeletion: func(gone otter.DeletionEvent[string, *Entry]) { s.recent.remove(gone.Value) },
+		Weigher:          func(_ string, e *Entry) uint32 { return uint32(min(e.weight(), math.MaxUint32)) },
 		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[string, *Entry]) time.Duration {
 			return max(e.Value.keptUntil().sub(s.clock.now()), 1) // otter reads 0 as "for ever"
 		}),

@@ -246,8 +246,8 @@ func TestForgottenInvalidationsCountAgainstEntriesByTheirEffect(t *testing.T) {
 
 func TestAFullPendingLogKeepsItsEffect(t *testing.T) {
 	var pending pendingInvalidations
-	pending.add(changesOf([]Tag{tagA}, hard))
-	if _, overflowed := pending.add(changesOf(manyTags(maxPending+1), failed)); !overflowed || pending.count() > 2*partitions {
+	pending.add(changesOf([]Tag{tagA}, hard), 0)
+	if _, overflowed := pending.add(changesOf(manyTags(maxPending+1), failed), 0); !overflowed || pending.count() > 2*partitions {
 		t.Errorf("overflowed %t, with %d left", overflowed, pending.count())
 	}
 	if got := pending.against([]Tag{everything.In(7)}); got != [effects]bool{failed: true} {
@@ -261,8 +261,8 @@ func TestAFullPendingLogKeepsItsEffect(t *testing.T) {
 func TestAnInvalidationStaysPendingUntilItsLatestIsConfirmed(t *testing.T) {
 	var pending pendingInvalidations
 	b := batch{tags: []Tag{tagA}, effect: hard}
-	first, _ := pending.add(changesOf(b.tags, hard))
-	second, _ := pending.add(changesOf(b.tags, hard))
+	first, _ := pending.add(changesOf(b.tags, hard), 0)
+	second, _ := pending.add(changesOf(b.tags, hard), 0)
 	for _, serial := range []uint64{first, second} {
 		if pending.confirm(b, serial); pending.against(b.tags)[hard] != (serial == first) {
 			t.Errorf("after confirming %d of 2, %d are pending", serial, pending.count())
@@ -298,6 +298,55 @@ func TestVersionsAgainstAnEntryFilledAt100(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestASweepIsReloadedAtAPace(t *testing.T) {
+	t.Parallel()
+	const keys = 30
+	server, life := redistest.Real(t), Life{Fresh: time.Hour} // with no stale window
+	writer, loads := newStore(t, server), 0
+	read := func(s *Store, i int) Result {
+		q := query(func(context.Context, *Attempt) (*Value, error) { loads++; return &Value{Life: life}, nil })
+		q.Key = strconv.Itoa(i)
+		result, _ := s.Fetch(t.Context(), q)
+		return result
+	}
+	for i := range keys {
+		read(writer, i)
+	}
+	writer.invalidate(t.Context(), changesOf(everything.Everywhere(), failed))
+	for _, s := range []*Store{writer, newStore(t, server)} {
+		s.sweptReloads.SetLimit(1e-9)
+		s.sweptReloads.SetBurst(10)
+		loads = 0
+		for i := range keys {
+			if got := read(s, keys-1-i); got.Entry == nil || i >= 20 && (got.Fresh() || !got.Demoted()) {
+				t.Fatalf("key %d: %+v", i, got)
+			}
+		}
+		if loads > 10 || s == writer && loads != 10 {
+			t.Errorf("%d loads, with 10 allowed", loads)
+		}
+	}
+	writer.Invalidate(t.Context(), Invalidation{Failed: []Tag{tagA}})
+	if got := read(writer, 0); got.Source != Loaded {
+		t.Error("a swept copy waits for its turn though its own tag has had a write")
+	}
+}
+
+func TestARecentEntryLeavesWithItsPlaceInMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(t, nil)
+		for _, body := range []string{"1", "2"} {
+			q := query(gives(body))
+			q.Reload = true
+			s.Fetch(t.Context(), q)
+			wantState(t, s, query(nil), "fresh "+body)
+		}
+		if s.memory.Invalidate("k"); s.recent.slot("k").Load() != nil {
+			t.Error("it is still held")
+		}
+	})
 }
 
 func TestTheRosterTellsACrashFromALossInAnOutage(t *testing.T) {

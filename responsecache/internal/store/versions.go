@@ -23,10 +23,11 @@ type stamp int64
 // was made, and when the tag was last invalidated and expired, or 0.
 type version struct {
 	born, hard, soft stamp
-	// failed is when a write to the tag last failed, or 0. It has a key of its
-	// own, because older releases accept no fourth field.
-	failed stamp
-	read   stamp // Redis's clock when it answered
+	// failed is when a write to the tag last failed, or 0, and late is how long
+	// after its write the hard invalidation reached Redis, if it had to wait. They
+	// have a second key, "failed:hard:late", because older releases accept no fourth field.
+	failed, late stamp
+	read         stamp // Redis's clock when it answered
 }
 
 func (v version) latest() stamp { return max(v.born, v.hard, v.soft) }
@@ -44,12 +45,17 @@ local now = time[1] .. string.format('%06d', tonumber(time[2]))
 local function version(key)
   local found = redis.pcall('GET', key)
   if type(found) == 'string' then return string.match(found, '^(%d+):(%d+):(%d+)$') end
+end
+local function notes(key, hard)
+  local found, failed, of, late = redis.pcall('GET', key)
+  if type(found) == 'string' then failed, of, late = string.match(found, '^(%d+):(%d+):(%d+)$') end
+  return failed or '0', of == hard and late or '0'
 end`
 
 var readVersions = redislink.NewScript(luaVersion + `
 local reply = {now}
 for i = 1, tags do
-  local key, failed = KEYS[i], nil
+  local key, failed, late = KEYS[i], '0', '0'
   local born, hard, soft = version(key)
   if not born then
     born, hard, soft = now, '0', '0'
@@ -57,12 +63,11 @@ for i = 1, tags do
   elseif redis.call('PTTL', key) < tonumber(ARGV[1]) then
     redis.call('PEXPIRE', key, ARGV[1])
   end
-  if soft ~= '0' then failed = redis.pcall('GET', KEYS[tags + i]) end
-  failed = type(failed) == 'string' and string.match(failed, '^%d+$')
-  if failed and redis.call('PTTL', KEYS[tags + i]) < tonumber(ARGV[1]) then
+  if hard ~= '0' or soft ~= '0' then failed, late = notes(KEYS[tags + i], hard) end
+  if failed .. late ~= '00' and redis.call('PTTL', KEYS[tags + i]) < tonumber(ARGV[1]) then
     redis.call('PEXPIRE', KEYS[tags + i], ARGV[1])
   end
-  reply[i + 1] = born .. ':' .. hard .. ':' .. soft .. ':' .. (failed or '0')
+  reply[i + 1] = born .. ':' .. hard .. ':' .. soft .. ':' .. failed .. ':' .. late
 end
 return reply`)
 
@@ -89,7 +94,7 @@ func (s *Store) readVersions(ctx context.Context, known versions, tags []Tag, li
 	return replies, nil
 }
 
-// versionKeys lists each tag's version, and then each tag's last failed write.
+// versionKeys lists each tag's version, and then each tag's second key.
 func (s *Store) versionKeys(tags []Tag) []string {
 	keys := make([]string, 2*len(tags))
 	for i, t := range tags {
@@ -103,12 +108,13 @@ func (vs versions) parse(tags []Tag, reply *redis.Cmd) error {
 	if err != nil {
 		return err
 	}
-	stamps, err := parseStamps(strings.Split(strings.Join(fields, ":"), ":"), 1+4*len(tags))
+	stamps, err := parseStamps(strings.Split(strings.Join(fields, ":"), ":"), 1+5*len(tags))
 	if err != nil {
 		return err
 	}
 	for i, t := range tags {
-		vs[t] = version{read: stamps[0], born: stamps[1+4*i], hard: stamps[2+4*i], soft: stamps[3+4*i], failed: stamps[4+4*i]}
+		of := stamps[1+5*i:]
+		vs[t] = version{read: stamps[0], born: of[0], hard: of[1], soft: of[2], failed: of[3], late: of[4]}
 	}
 	return nil
 }
@@ -157,12 +163,7 @@ func (vs versions) check(e *Entry, now moment) (valid, unverified bool) {
 		if v.hard > asOf || wentBack && v.hard != 0 {
 			return false, false
 		}
-		if v.failed > asOf {
-			e.demote(now.add(-v.ago(v.failed)))
-		}
-		if v.soft > asOf {
-			e.expireAt(now.add(-v.ago(v.soft)))
-		}
+		e.weaken(t, now.add(-v.ago(v.failed)), now.add(-v.ago(v.soft)), v.failed > asOf, v.soft > asOf)
 		unverified = unverified || wentBack || v.born > asOf
 	}
 	return true, unverified
@@ -174,15 +175,10 @@ func (vs versions) checkByAge(e *Entry, tags []Tag, since, now moment) (valid, u
 	age := now.sub(since)
 	for _, t := range tags {
 		v := vs[t]
-		if v.ago(v.hard) <= age {
+		if v.ago(v.hard-v.late) <= age {
 			return false, false
 		}
-		if v.ago(v.failed) <= age {
-			e.demote(now.add(-v.ago(v.failed)))
-		}
-		if v.ago(v.soft) <= age {
-			e.expireAt(now.add(-v.ago(v.soft)))
-		}
+		e.weaken(t, now.add(-v.ago(v.failed)), now.add(-v.ago(v.soft)), v.ago(v.failed) <= age, v.ago(v.soft) <= age)
 		unverified = unverified || v.ago(v.born) <= age
 	}
 	return true, unverified
