@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/charge"
@@ -86,6 +87,28 @@ func (g *Gateway) Blocks() []Block {
 		blocks = append(blocks, Block{Client: b.Kind + ":" + b.Key, Until: time.Now().Add(b.For)})
 	}
 	return blocks
+}
+
+// Ban is a client that one limit refuses outright. ResetUsage ends it.
+type Ban struct {
+	// Client is its name, as in TopClient.
+	Client string `json:"client"`
+	// Limit is the limit's name, as in RouteStatus.Limits.
+	Limit string    `json:"limit"`
+	Until time.Time `json:"until"`
+	// Shadow says that the limit's route is in shadow, so the client is served all the same.
+	Shadow bool `json:"shadow,omitempty"`
+}
+
+// Bans returns the n bans of the fleet that end last, latest first, and how
+// many are in force. It makes no call to Redis.
+func (g *Gateway) Bans(n int) (bans []Ban, total int) {
+	found, total := g.limiter.Bans(n)
+	for _, b := range found {
+		limit, shadow := strings.CutSuffix(b.Limit, string(charge.Trial))
+		bans = append(bans, Ban{Client: b.Client, Limit: limit, Until: time.Now().Add(b.For), Shadow: shadow})
+	}
+	return bans, total
 }
 
 func (g *Gateway) clientNamed(name string) (kind, key string, err error) {

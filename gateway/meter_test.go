@@ -60,6 +60,25 @@ var meterScenarios = []scenario{{
 		s.do("POST /a").is(200)
 	},
 }, {
+	name: "bans are listed without credentials",
+	config: `routes: [{match: /a, limits: [{name: a b, key: "header:X-Key", rate: 1/m, ban: 3h}]},
+		{name: b, match: /b, limits: [{key: identity, rate: 1/m, ban: 2h}]}, {name: c, match: /c, mode: shadow, limits: [{rate: 1/m, ban: 1h}]}]`,
+	run: func(s *site) {
+		for _, path := range []string{"/b", "/c", "/a", "/a", "/b", "/c"} {
+			s.do(path, "X-Key: secret", "User: ann")
+		}
+		in := func(hours time.Duration) time.Time { return time.Now().Add(hours * time.Hour) }
+		bans, _ := s.gw.Bans(9)
+		equal(s, "bans", fmt.Sprint(bans), fmt.Sprint([]gateway.Ban{
+			{Client: s.gw.Status().TopClients.Requests[1].Client, Limit: "a b", Until: in(3)},
+			{Client: "identity:ann", Limit: "b#identity", Until: in(2)},
+			{Client: "ip:" + usualPeer, Limit: "c#ip", Until: in(1), Shadow: true},
+		}))
+		must(s.T, s.gw.ResetUsage(s.Context(), "b#identity", "ann"))
+		bans, total := s.gw.Bans(1)
+		equal(s, "the longest of two", fmt.Sprintf("%d of %d: %s", len(bans), total, bans[0].Limit), "1 of 2: a b")
+	},
+}, {
 	name: "a timeout is no failed login", config: `routes: [{match: /a, timeout: 1s, limits: [{name: l, rate: 1/d, count: 401}]}]`,
 	run: func(s *site) {
 		s.repeat(2, 503, "POST /a", "Take: 5s")

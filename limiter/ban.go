@@ -2,10 +2,43 @@ package limiter
 
 import (
 	"context"
+	"net/url"
+	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/internal/denylist"
 )
+
+// Ban is a key that a limit refuses outright.
+type Ban struct {
+	// Limit is the limit's Name.
+	Limit string
+	// Client is what [Rule.NameClients] made of the key, or else empty.
+	Client string
+	// For is how much longer the ban lasts.
+	For time.Duration
+}
+
+// Bans returns the n bans of the fleet that have most time left, longest first,
+// and how many are in force. It never calls Redis.
+func (l *Limiter) Bans(n int) (bans []Ban, total int) {
+	entries, total := l.bans.Longest(n)
+	for _, e := range entries {
+		escaped, client, _ := strings.Cut(e.Label, " ")
+		name, _ := url.QueryUnescape(escaped)
+		bans = append(bans, Ban{Limit: name, Client: client, For: e.Left})
+	}
+	return bans, total
+}
+
+// NameClients returns r with a function that names a banned key for
+// [Limiter.Bans]. The name is stored in Redis, so it must not reveal a
+// credential. It is cut to 256 bytes.
+func (r *Rule) NameClients(name func(key string) string) *Rule {
+	named := *r
+	named.clientName = name
+	return &named
+}
 
 // banID leaves the rate out, so that a ban holds when the rate changes.
 func (r *Rule) banID(key string) denylist.ID { return denylist.IDOf(r.limit.Name, key) }
@@ -23,7 +56,12 @@ func (r *Rule) ban(key string, untilTokens time.Duration) time.Duration {
 		return left
 	}
 	d := max(r.limit.Ban, untilTokens)
-	_ = r.limiter.bans.Add(r.banID(key), "", d) // a full list evicts
+	var client string
+	if r.clientName != nil {
+		client = r.clientName(key)
+	}
+	label := url.QueryEscape(r.limit.Name) + " " + client[:min(len(client), maxBlockText)]
+	_ = r.limiter.bans.Add(r.banID(key), label, d) // a full list evicts
 	return d
 }
 

@@ -50,6 +50,7 @@ type Rule struct {
 	usual  *Rule // for a rate of one caller's own: the rule that the others have
 	// longestWait is the longest Wait of the rules that share the buckets.
 	longestWait *atomic.Int64
+	clientName  func(key string) string // nil unless NameClients has set it
 }
 
 // Rule checks limit and returns the means to apply it. Buckets belong to the

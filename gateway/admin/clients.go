@@ -15,6 +15,7 @@ import (
 func (h *Handler) handleClients() {
 	h.mux.Handle("GET /api/usage", endpoint(h.access.mayRead, h.usage))
 	h.mux.Handle("DELETE /api/usage", endpoint(h.access.mayChange, h.resetUsage))
+	h.mux.Handle("GET /api/bans", endpoint(h.access.mayRead, h.listBans))
 	h.mux.Handle("GET /api/blocks", endpoint(h.access.mayRead, h.listBlocks))
 	h.mux.Handle("POST /api/blocks", endpoint(h.access.mayChange, h.block))
 	h.mux.Handle("DELETE /api/blocks", endpoint(h.access.mayChange, h.unblock))
@@ -69,6 +70,18 @@ func (h *Handler) resetUsage(r *http.Request) (applied, error) {
 		return applied{}, problemf(http.StatusServiceUnavailable, "a reset needs Redis; try again when it is back: %v", err)
 	}
 	return reach(true, err)
+}
+
+const maxBansListed = 1000
+
+type bansView struct {
+	Bans  []gateway.Ban `json:"bans"`
+	Total int           `json:"total"`
+}
+
+func (h *Handler) listBans(*http.Request) (bansView, error) {
+	bans, total := h.gateway.Bans(maxBansListed)
+	return bansView{Bans: orEmpty(bans), Total: total}, nil
 }
 
 func (h *Handler) listBlocks(*http.Request) ([]gateway.Block, error) {

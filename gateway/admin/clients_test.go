@@ -15,6 +15,7 @@ func TestUsageIsReadAndReset(t *testing.T) {
 	r.expect(r.ask("DELETE"+usage, ""), http.StatusOK)
 	r.expect(r.visit("/login"), http.StatusOK)
 
+	r.expect(r.ask("GET /api/bans", ""), http.StatusOK, `{"bans":[],"total":0}`)
 	r.expect(r.ask("GET /api/usage?limit=attempts", ""), http.StatusBadRequest, "key=")
 	r.expect(r.ask("GET /api/usage?limit=other&key=a", ""), http.StatusBadRequest, "no limit is named")
 	r.expect(r.ask("GET"+usage+"&rate=fast", ""), http.StatusBadRequest, "no period")

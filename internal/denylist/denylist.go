@@ -142,6 +142,22 @@ func (l *List) Entries() []Entry {
 	return entries
 }
 
+// Longest returns the n entries that have most time left, longest first, and how many there are in all.
+func (l *List) Longest(n int) (entries []Entry, total int) {
+	now := l.now()
+	for _, r := range l.records.All() {
+		if r.removed || r.until <= now {
+			continue
+		}
+		total++
+		left := r.until - now
+		if at, _ := slices.BinarySearchFunc(entries, left, func(e Entry, left time.Duration) int { return cmp.Compare(left, e.Left) }); at < n {
+			entries = slices.Insert(entries[:min(len(entries), n-1)], at, Entry{Label: r.label, Left: left})
+		}
+	}
+	return entries, total
+}
+
 func (l *List) decide(id ID, r record) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()

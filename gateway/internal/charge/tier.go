@@ -115,7 +115,7 @@ func (l *Limit) newTier(plan string, a client.Allowance) (*tier, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.describe(&tier{Rule: rule, Allowance: a, plan: plan}), nil
+	return l.describe(&tier{Rule: rule.NameClients(l.Key.ClientName), Allowance: a, plan: plan}), nil
 }
 
 func (l *Limit) describe(t *tier) *tier {

@@ -35,6 +35,17 @@ func (s Selector) Show(key string) string {
 	return string(AppendDigest(nil, key))
 }
 
+// ClientName returns the name of the client whose key s selected.
+func (s Selector) ClientName(key string) string {
+	switch {
+	case !IsValueKey(key):
+		return KindAddress + ":" + key
+	case s.Kind == "identity" && ShownID(key) != "":
+		return KindIdentity + ":" + ShownID(key)
+	}
+	return string(AppendKeyName(nil, key))
+}
+
 // IsValueKey tells a key that was made from a value from that of an address.
 func IsValueKey(key string) bool { return key != "" && (key[0] == '=' || key[0] == '#') }
 
