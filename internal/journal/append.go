@@ -74,7 +74,7 @@ func (j *Journal) Append(e Entry, terms Terms) error {
 		return err
 	}
 	l.stored++
-	j.marked[bucketOf(key)] = time.Now()
+	j.marked[bucketOf(key)], j.lastBacklog = time.Now(), time.Now()
 	if !j.view.waiting() {
 		j.pollSoon()
 	}
@@ -129,24 +129,6 @@ func (j *Journal) withdrawDoubtful() bool {
 	}
 }
 
-// HasBacklog reports whether entries of key are waiting. Without Redis it
-// goes by what it last knew, and then may say so of a key that has none.
-func (j *Journal) HasBacklog(key string) bool {
-	key = digest(key)
-	found, err := j.do("exists", j.key("queue:"+key)).Bool()
-	if err == nil && !found {
-		return false
-	}
-	bucket := bucketOf(key)
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if found {
-		j.marked[bucket] = time.Now()
-	}
-	_, marked := j.marked[bucket]
-	return marked || bucket/8 < len(j.view.buckets) && j.view.buckets[bucket/8]&(0x80>>(bucket%8)) != 0
-}
-
 func digest(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:12])
@@ -155,25 +137,4 @@ func digest(text string) string {
 func bucketOf(digest string) int {
 	n, _ := strconv.ParseUint(digest[:4], 16, 16)
 	return int(n) % buckets
-}
-
-// State is how far an entry has come.
-type State string
-
-// The states of an entry.
-const (
-	Unknown  State = "unknown" // never stored, or its receipt has expired
-	Waiting  State = "waiting"
-	Done     State = "applied"
-	SetAside State = "set-aside"
-	Dropped  State = "dropped"
-)
-
-// Lookup returns an entry's state, and the Answer of the Result that ended its wait.
-func (j *Journal) Lookup(id string) (State, []byte, error) {
-	r, err := array(j.run(lookupScript, id))
-	if err != nil {
-		return Unknown, nil, err
-	}
-	return State(r.text(0)), []byte(r.text(1)), nil
 }

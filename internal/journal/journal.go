@@ -64,6 +64,8 @@ type Journal struct {
 	marked   map[int]time.Time // buckets seen to have a backlog, until a later poll
 	doubtful []string          // entries that may be stored, though Append failed
 	server   serverInfo
+	// lastBacklog is when Redis last showed that anything waits.
+	lastBacklog time.Time
 }
 
 // Open starts to replay whatever the journal holds.

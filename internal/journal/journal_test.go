@@ -229,6 +229,22 @@ func TestWithoutRedisItGoesByWhatItLastKnew(t *testing.T) {
 	}
 }
 
+func TestAHiccupOfRedisLetsNoWriteOvertake(t *testing.T) {
+	t.Parallel()
+	server := redistest.Real(t)
+	path := redistest.NewProxy(t, server.Addr())
+	one, other := open(t, redistest.Client(t, server.Addr()), &backend{}, idle), open(t, redistest.Client(t, path.Addr()), &backend{}, idle)
+	other.add("a", "earlier", "1")
+	must(t, other.Shutdown(t.Context())) // so that no poll tells it
+	other.stopping, other.lastBacklog = t.Context(), time.Now().Add(time.Hour)
+	path.Cut()
+	one.add("a", "cart", "1")
+	time.AfterFunc(200*time.Millisecond, path.Mend)
+	if !other.HasBacklog("cart") {
+		t.Error("it missed a backlog that began while it was cut off")
+	}
+}
+
 func TestWorkIsLeftToAnInstanceThatOffersIt(t *testing.T) {
 	t.Parallel()
 	client := redistest.Client(t, redistest.Real(t).Addr())

@@ -71,7 +71,9 @@ func (j *Journal) work(l *lane) (more bool) {
 	more = job != nil && !job.postponed && (!job.failed || time.Since(l.lastSuccess) < recently) &&
 		j.stopping.Err() == nil && l.workers <= l.maxWorkers
 	if !more {
-		l.workers--
+		if l.workers--; job == nil && l.workers == 0 {
+			j.pollSoon() // the backlog may have ended
+		}
 	} else if job.succeeded && job.keysInLane > l.workers {
 		j.startWorker(l)
 	}

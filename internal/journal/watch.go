@@ -108,6 +108,7 @@ func (j *Journal) poll() (pause time.Duration, err error) {
 		}
 	}
 	if found.waiting() {
+		j.lastBacklog = time.Now()
 		return busyPoll, nil
 	}
 	return idlePoll, nil
