@@ -43,6 +43,7 @@ func script(name string) *redislink.Script {
 func (j *Journal) run(s *redislink.Script, args ...any) *redis.Cmd {
 	c := s.Command([]string{j.key("lanes")}, args...)
 	c.Exempt = true
+	c.Bulk = s == readScript || s == listScript || s == lookupScript || s == resolveScript || j.cfg.Batch > 1 && (s == claimScript || s == settleScript)
 	return j.link.Do(context.Background(), c)
 }
 

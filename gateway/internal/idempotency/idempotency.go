@@ -95,6 +95,7 @@ type Claim struct {
 const (
 	kindRunning     = "r"
 	kindDone        = "d"
+	kindLarge       = "l" // stands for one that is done, and must be fetched apart
 	fingerprintSize = 16
 	headSize        = 1 + fingerprintSize
 )
@@ -106,7 +107,7 @@ func digest(texts ...string) []byte {
 
 func accountOf(caller string) string { return hex.EncodeToString(digest(caller)[:12]) }
 
-// Begin makes one call to Redis at most.
+// Begin usually makes one round trip to Redis.
 func (s *Store) Begin(ctx context.Context, r Request) Result {
 	// Only who has the key and the credentials can find the answer, or read it.
 	c := &Claim{

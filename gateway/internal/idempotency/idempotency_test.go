@@ -116,14 +116,17 @@ func TestTheKeyOfADeadInstanceComesFree(t *testing.T) {
 
 func TestOneCallerCannotFillRedis(t *testing.T) {
 	t.Parallel()
-	s, large := open(t, redistest.Real(t)), message.Answer{Status: http.StatusOK, Body: make([]byte, 256<<10)}
+	server := redistest.Real(t)
+	s, large := open(t, server), message.Answer{Status: http.StatusOK, Body: make([]byte, 256<<10)}
 	for i := range 4 {
 		expect(t, s, order(fmt.Sprint(i)), Run).Claim.Finish(t.Context(), large)
 	}
 	if wait := expect(t, s, order("more"), OverQuota).RetryAfter; wait < 59*time.Minute {
 		t.Errorf("it is told to come back in %v", wait)
 	}
-	expect(t, s, order("0"), Repeat)
+	if body := expect(t, open(t, server), order("0"), Repeat).Answer.Body; len(body) != len(large.Body) {
+		t.Errorf("a large answer came back with %d bytes", len(body))
+	}
 	other := order("more")
 	other.Caller = "bob"
 	expect(t, s, other, Run)

@@ -1,8 +1,10 @@
 package idempotency
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/redislink"
@@ -21,9 +23,12 @@ const (
 
 var (
 	// ARGV[3] is an earlier claim of this instance, whose end Redis has missed.
+	// Of a large record it returns the head, so that the reply comes in time.
 	claimScript = redislink.NewScript(`
 local found = redis.call('GET', KEYS[1])
-if found and found ~= ARGV[3] then return found end
+if found and found ~= ARGV[1] and found ~= ARGV[3] then
+  return #found > 32768 and 'l' .. string.sub(found, 2, 17) or found
+end
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
 return ''`)
 
@@ -74,8 +79,16 @@ func (s *Store) claimShared(ctx context.Context, c, ended *Claim) (found string,
 	if ended != nil {
 		stale = ended.marker
 	}
-	replies := s.link.DoAll(ctx, s.command(claimScript, c.id, c.marker, claimLasts.Milliseconds(), stale), s.command(usageScript, c.account()))
-	found, _ = replies[0].Text()
+	claim, account := s.command(claimScript, c.id, c.marker, claimLasts.Milliseconds(), stale), s.command(usageScript, c.account())
+	replies := s.link.DoAll(ctx, claim, account)
+	if replies[0].Err() != nil && s.link.Healthy(claim.Key) { // one late reply is no reason to run a write twice
+		replies = s.link.DoAll(context.Background(), claim, account)
+	}
+	if found, _ = replies[0].Text(); strings.HasPrefix(found, kindLarge) {
+		whole := s.link.Do(context.Background(), redislink.Command{Key: claim.Key, Args: []any{"get", claim.Key}, Exempt: true, Bulk: true})
+		text, _ := whole.Text()
+		found = cmp.Or(text, kindRunning+found[1:]) // the client is told to ask again
+	}
 	if pair, _ := replies[1].Int64Slice(); len(pair) == 2 {
 		used = usage{pair[0], time.Duration(pair[1]) * time.Millisecond}
 	}
