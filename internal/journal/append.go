@@ -8,15 +8,12 @@ import (
 	"slices"
 	"strconv"
 	"time"
-
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // ErrFull means that the lane, or the owner's share of it, has no room.
 var ErrFull = errors.New("the journal is full")
 
 const (
-	appendTries = 3
 	maxDoubtful = 10_000
 	// entryOverhead is about what Redis spends on an entry besides its data.
 	entryOverhead = 600
@@ -54,12 +51,10 @@ type Terms struct {
 // Append returns nil once e is stored. After any other error than ErrFull the
 // entry may have reached Redis; it is then withdrawn, unless its replay begins first.
 func (j *Journal) Append(e Entry, terms Terms) error {
-	key, sent, err := digest(e.Key), false, redislink.ErrUnavailable
-	if j.reachable() {
-		if err = j.store(key, e, terms); err == nil {
-			err = j.confirm(e.ID, terms.Durability)
-		}
-		sent = !errors.Is(err, ErrFull)
+	key := digest(e.Key)
+	sent, err := j.store(key, e, terms)
+	if err == nil {
+		err = j.confirm(e.ID, terms.Durability)
 	}
 
 	j.mu.Lock()
@@ -84,27 +79,30 @@ func (j *Journal) Append(e Entry, terms Terms) error {
 	return nil
 }
 
-// store repeats a call that got no reply, which the entry's ID makes safe.
-func (j *Journal) store(key string, e Entry, terms Terms) error {
+// store repeats a call that got no reply, which the entry's ID makes safe, for
+// as long as this may be a hiccup. sent says that the entry may be in Redis.
+func (j *Journal) store(key string, e Entry, terms Terms) (sent bool, err error) {
 	owner := ""
 	if e.Owner != "" {
 		owner = digest(e.Owner)[:16]
 	}
 	j.mu.Lock()
 	maxTotal := j.server.maxMemory / 2 // a Redis that is full takes no commands, not even those that would empty it
+	hopeful := time.Since(j.view.at) < hiccup
 	j.mu.Unlock()
-	for try := 1; ; try++ {
+	for began := time.Now(); ; {
+		sent = sent || j.reachable()
 		outcome, err := j.run(appendScript, key, e.Data, e.ID, e.Lane, owner, len(e.Data)+entryOverhead, max(terms.KeepFor.Milliseconds(), 1),
 			e.Delay.Milliseconds(), j.cfg.Every.Milliseconds(), terms.Max, max(min(int64(terms.Max), 1<<40)*bytesPerEntry, minLaneBytes), maxTotal).Text()
 		switch {
 		case outcome == "stored":
-			return nil
+			return true, nil
 		case outcome == "full":
-			return ErrFull
+			return false, ErrFull
 		case err == nil:
-			return fmt.Errorf("the entry was %s", outcome)
-		case try == appendTries || !j.reachable() || !unavailable(err):
-			return err
+			return false, fmt.Errorf("the entry was %s", outcome)
+		case !unavailable(err) || !hopeful || time.Since(began) > hiccup/2 || !sleep(j.stopping, hiccup/40):
+			return sent, err
 		}
 	}
 }

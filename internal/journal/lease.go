@@ -53,7 +53,10 @@ func (j *Journal) claim(l *lane) *job {
 	j.mu.Unlock()
 
 	b := &job{Journal: j, lane: l, token: rand.Text(), began: time.Now()}
-	r, _ := array(j.run(claimScript, l.name, b.token, leaseFor.Milliseconds(), j.cfg.Batch, maxKeys, maxJobBytes))
+	r, err := array(j.run(claimScript, l.name, b.token, leaseFor.Milliseconds(), j.cfg.Batch, maxKeys, maxJobBytes))
+	for unavailable(err) && time.Since(b.began) < leaseFor && sleep(j.stopping, busyPoll/4) {
+		err = j.run(abandonScript, l.name, b.token, leaseFor.Milliseconds()).Err()
+	}
 	b.redisTime, b.keysInLane = time.UnixMilli(r.number(0)), int(r.number(1))
 	for i := range r.array(2) {
 		fields := r.array(2).array(i)
@@ -158,7 +161,7 @@ func (b *job) settle() {
 				}
 				break
 			}
-			if !sleep(b.stopping, busyPoll/4) && try >= appendTries {
+			if !sleep(b.stopping, busyPoll/4) && try >= 3 {
 				return
 			}
 		}

@@ -20,6 +20,7 @@ var (
 	appendScript   = script("append")
 	withdrawScript = script("withdraw")
 	claimScript    = script("claim")
+	abandonScript  = script("abandon")
 	readScript     = script("read")
 	renewScript    = script("renew")
 	settleScript   = script("settle")

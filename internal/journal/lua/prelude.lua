@@ -71,7 +71,7 @@ end
 local function schedule(key, e, delay, every)
   local due = storedAt(e) + delay
   if every > 0 then due = due - due % every + every end
-  call('ZADD', base .. 'due:' .. e.lane, whole(due), key)
+  call('ZADD', base .. 'due:' .. e.lane, whole(math.max(due, clock())), key) -- keys take turns
 end
 
 local function enqueue(key, e, data, delay, every)
