@@ -73,9 +73,10 @@ type Config[T any] struct {
 	Max int
 	// KeepFor is how long a value may wait before it is set aside. Default 24h.
 	KeepFor time.Duration
-	// WaitReplicas is how many replicas must have a value before Submit returns. Default 0.
+	// WaitReplicas is how many replicas must have a value before Submit returns.
+	// With Merge, each batch waits for them too, so that its IDs outlast a failover. Default 0.
 	WaitReplicas int
-	// WaitAOF makes Submit wait until the value is on disk. It needs Redis 7.2.
+	// WaitAOF is the same for Redis's disk. It needs Redis 7.2.
 	WaitAOF bool
 	// Secret seals keys and values in Redis. The first seals, all open, and
 	// each has 32 bytes or more. Default: they are stored as plain JSON.
@@ -120,11 +121,20 @@ func New[T any](cfg Config[T]) (*Writer[T], error) {
 	for _, id := range w.keys.IDs() {
 		offers = append(offers, journal.SecretOffer(id))
 	}
+	var runDurability journal.Durability
+	if cfg.Merge != nil { // a merged write's ID stands for the length of its run
+		runDurability = cfg.durability()
+	}
 	w.journal = journal.Open(journal.Config{
-		Link: cfg.Link, Name: "values:" + cfg.Name, Batch: cfg.Batch, Every: cfg.Every, Merged: cfg.Merge != nil, Logger: cfg.Logger,
+		Link: cfg.Link, Name: "values:" + cfg.Name, Batch: cfg.Batch, Every: cfg.Every, Logger: cfg.Logger,
+		Merged: cfg.Merge != nil, RunDurability: runDurability,
 		Apply: w.apply, Workers: func(string) int { return cfg.Workers }, Offers: func() []string { return offers },
 	})
 	return w, nil
+}
+
+func (c Config[T]) durability() journal.Durability {
+	return journal.Durability{Replicas: c.WaitReplicas, AOF: c.WaitAOF}
 }
 
 func (c Config[T]) check() error {
@@ -186,7 +196,7 @@ func (w *Writer[T]) Submit(ctx context.Context, key string, value T) (Receipt, e
 	}
 
 	id := rand.Text()
-	terms := journal.Terms{Max: w.cfg.Max, KeepFor: w.cfg.KeepFor, Durability: journal.Durability{Replicas: w.cfg.WaitReplicas, AOF: w.cfg.WaitAOF}}
+	terms := journal.Terms{Max: w.cfg.Max, KeepFor: w.cfg.KeepFor, Durability: w.cfg.durability()}
 	if err := w.journal.Append(journal.Entry{ID: id, Lane: w.cfg.Name, Key: key, Data: data}, terms); err != nil {
 		return "", fmt.Errorf("writebehind: %w", err)
 	}

@@ -65,12 +65,7 @@ func (j *Journal) confirm(id string, d Durability) error {
 	if d == (Durability{}) {
 		return nil
 	}
-	err := j.barriers.pass(d, func() error {
-		err := j.link.AwaitDurable(j.key("barrier"), d.Replicas, d.AOF, confirmTimeout)
-		j.noteConfirmation(err)
-		return err
-	})
-	if err != nil {
+	if err := j.awaitDurable(d); err != nil {
 		return err
 	}
 	// After a failover, it is another server that has confirmed.
@@ -79,6 +74,26 @@ func (j *Journal) confirm(id string, d Durability) error {
 		return fmt.Errorf("%w: the entry was lost in a failover", redislink.ErrUnavailable)
 	}
 	return err
+}
+
+// confirmRuns reports whether the job's runs will come again as they are, after a failover too.
+func (b *job) confirmRuns() bool {
+	if b.cfg.RunDurability == (Durability{}) {
+		return true
+	}
+	if b.awaitDurable(b.cfg.RunDurability) != nil {
+		return false
+	}
+	held, _ := b.renew() // a server that never heard of the claim does not hold its lease
+	return held
+}
+
+func (j *Journal) awaitDurable(d Durability) error {
+	return j.barriers.pass(d, func() error {
+		err := j.link.AwaitDurable(j.key("barrier"), d.Replicas, d.AOF, confirmTimeout)
+		j.noteConfirmation(err)
+		return err
+	})
 }
 
 func (j *Journal) noteConfirmation(err error) {

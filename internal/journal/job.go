@@ -33,7 +33,7 @@ func (b *job) do() {
 	ctx, cancel := context.WithCancel(b.life)
 	var renewing sync.WaitGroup
 	renewing.Go(func() { b.keepLease(ctx, cancel) })
-	if b.read(ctx) {
+	if b.confirmRuns() && b.read(ctx) {
 		b.apply(ctx, b.sift())
 	}
 	cancel()
@@ -135,6 +135,7 @@ func (b *job) judge(c *claimed, result Result) {
 
 	switch {
 	case elsewhere:
+		b.postponed = true // or it would race through the backlog, ahead of the instance that can apply it
 		c.release(minRetry)
 	case divisible:
 		c.run = c.run[:len(c.run)/2]

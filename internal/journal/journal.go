@@ -32,6 +32,9 @@ type Config struct {
 	Every time.Duration
 	// Merged says that a run is applied as one write, and so must never be split.
 	Merged bool
+	// RunDurability is how far the length of a run must have got before it is
+	// applied. A Redis that forgot it would hand out a longer run in its place.
+	RunDurability Durability
 	// Apply carries out runs of one lane, each of another key. After a failure
 	// it is called again with fewer runs, to find the one at fault.
 	Apply func(ctx context.Context, lane string, runs []Run) Result

@@ -278,6 +278,35 @@ func TestAConfirmedEntrySurvivesAFailover(t *testing.T) {
 	j.awaitState("1", Done)
 }
 
+func TestARunIsNotAppliedUntilItsLengthIsDurable(t *testing.T) {
+	t.Parallel()
+	client, db := redistest.Client(t, redistest.Real(t).Addr()), &backend{}
+	j := open(t, client, db, func(c *Config, _ *redislink.Config) { c.Merged, c.RunDurability.Replicas = true, 1 })
+	id := j.add("a", "counter", "1")
+	redistest.Eventually(t, "no replica confirms", func() bool { return strings.Contains(fmt.Sprint(j.Warnings()), "0 of 1 replicas") })
+	if got := db.seen(); len(got) > 0 {
+		t.Fatalf("applied %q, which a failover could hand out again in a longer run", got)
+	}
+	client.ConfigSet(t.Context(), "repl-diskless-sync-delay", "0")
+	host, port, _ := strings.Cut(client.Options().Addr, ":")
+	redistest.Real(t, "--replicaof", host, port)
+	j.awaitState(id, Done)
+}
+
+func TestAClaimCanBeAbandonedByItsHolderAlone(t *testing.T) {
+	t.Parallel()
+	j := open(t, redistest.Client(t, redistest.Real(t).Addr()), &backend{}, idle)
+	j.add("a", "cart", "1")
+	l := &lane{name: "a"}
+	lost := j.claim(l)
+	for _, token := range []string{"another's", lost.token} {
+		must(t, j.run(abandonScript, "a", token, leaseFor.Milliseconds()).Err())
+		if free := j.claim(l) != nil; free != (token == lost.token) {
+			t.Errorf("after the token %q the key is free: %v", token, free)
+		}
+	}
+}
+
 func TestWarningsAndIdleCost(t *testing.T) {
 	t.Parallel()
 	risky := redistest.Client(t, redistest.Real(t, "--maxmemory-policy", "allkeys-lru").Addr())

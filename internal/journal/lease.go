@@ -54,6 +54,7 @@ func (j *Journal) claim(l *lane) *job {
 
 	b := &job{Journal: j, lane: l, token: rand.Text(), began: time.Now()}
 	r, err := array(j.run(claimScript, l.name, b.token, leaseFor.Milliseconds(), j.cfg.Batch, maxKeys, maxJobBytes))
+	// Redis may have granted a claim whose reply was lost.
 	for unavailable(err) && time.Since(b.began) < leaseFor && sleep(j.stopping, busyPoll/4) {
 		err = j.run(abandonScript, l.name, b.token, leaseFor.Milliseconds()).Err()
 	}
@@ -116,13 +117,9 @@ func (b *job) read(ctx context.Context) bool {
 
 // keepLease renews the lease until ctx ends, and calls lost if it cannot.
 func (b *job) keepLease(ctx context.Context, lost func()) {
-	args := []any{b.lane.name, b.token, leaseFor.Milliseconds()}
-	for _, c := range b.runs {
-		args = append(args, c.key)
-	}
 	for pause := renewEvery; sleep(ctx, pause); {
 		sent := time.Now()
-		held, err := b.run(renewScript, args...).Bool()
+		held, err := b.renew()
 		switch pause = renewEvery; {
 		case held:
 			b.renewed.Store(&sent)
@@ -133,6 +130,14 @@ func (b *job) keepLease(ctx context.Context, lost func()) {
 			pause = busyPoll
 		}
 	}
+}
+
+func (b *job) renew() (held bool, err error) {
+	args := []any{b.lane.name, b.token, leaseFor.Milliseconds()}
+	for _, c := range b.runs {
+		args = append(args, c.key)
+	}
+	return b.run(renewScript, args...).Bool()
 }
 
 // holdsLease is false in a process that was paused for longer than its lease.
