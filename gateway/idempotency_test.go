@@ -12,10 +12,17 @@ import (
 
 // order posts a body, and returns the answer's status and body as one text.
 func (s *site) order(ctx context.Context, body string, header ...string) (string, http.Header) {
+	// A connection in memory has no buffer, so a backend that answers without reading the body can break the proxy's write.
+	app := *s.app.Load()
+	s.handle(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		app(w, r)
+	})
 	r, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://site.test/orders", strings.NewReader(body))
 	for i := 0; i < len(header); i += 2 {
 		r.Header.Set(header[i], header[i+1])
 	}
+	r.Host = r.Header.Get("Site")
 	res, err := s.transport.RoundTrip(r)
 	if err != nil {
 		return "no answer", nil
@@ -56,6 +63,13 @@ func TestIdempotency(t *testing.T) {
 			}
 			s.orders("200 call 3", "skis", "k", "Authorization", "a", "Peer", "192.0.2.9:1")
 			s.orders("200 call 6", "skis", "k", "User", "ann", "Authorization", "renewed")
+		}},
+		{name: "one site's answer does not go to another", config: usual, run: func(s *site) {
+			s.orders("200 call 1", "skis", "k", "Site", "ann.test")
+			s.orders("200 call 1", "skis", "k", "Site", "ANN.test:8080")
+			s.orders("422", "skis", "k", "Site", "bob.test")
+			s.orders("200 call 2", "skis", "direct", "Site", "192.0.2.7:8080")
+			s.orders("200 call 2", "skis", "direct", "Site", "[2001:db8::8]")
 		}},
 		{name: "a write outlasts its client", config: usual, run: func(s *site) {
 			ctx, cancel := context.WithTimeout(s.Context(), time.Second)

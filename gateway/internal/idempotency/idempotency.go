@@ -139,7 +139,7 @@ func (s *Store) Begin(ctx context.Context, r Request) Result {
 	case found != "":
 		s.endShared(ctx, c, "")
 		return c.compare(found)
-	case used.bytes >= r.MaxBytes:
+	case used.exceeds(r.MaxBytes):
 		c.Abandon(ctx)
 		return Result{Verdict: OverQuota, RetryAfter: used.left}
 	}

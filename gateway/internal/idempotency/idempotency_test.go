@@ -132,6 +132,22 @@ func TestOneCallerCannotFillRedis(t *testing.T) {
 	expect(t, s, other, Run)
 }
 
+func TestOneCallerGetsAQuarterOfASmallRedis(t *testing.T) {
+	t.Parallel()
+	for server, want := range map[redistest.Server]Verdict{redistest.Real(t, "--maxmemory", "8mb"): OverQuota, redistest.Mini(t): Run} {
+		s, r := open(t, server), order("")
+		r.MaxBytes = 1 << 30
+		for range 8 {
+			r.Key += "k"
+			expect(t, s, r, Run).Claim.Finish(t.Context(), message.Answer{Status: http.StatusOK, Body: make([]byte, 256<<10)})
+		}
+		r.Key = "more"
+		expect(t, s, r, want)
+		r.Key, r.MaxBytes = "still counted", 2<<20
+		expect(t, s, r, OverQuota)
+	}
+}
+
 func TestMemoryForgetsTheHeaviestCallerFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := New(nil)

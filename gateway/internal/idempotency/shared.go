@@ -47,7 +47,14 @@ local found = redis.call('GET', KEYS[1])
 if not found or found == ARGV[1] then redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end
 return 1`)
 
-	usageScript = redislink.NewScript(`return {tonumber(redis.call('GET', KEYS[1]) or 0), redis.call('PTTL', KEYS[1])}`)
+	// Only for a caller that has stored over 1 MiB is it worth asking how large Redis is.
+	usageScript = redislink.NewScript(`
+local used, size = tonumber(redis.call('GET', KEYS[1]) or 0), 0
+if used > 1048576 then
+  local ok, info = pcall(redis.call, 'INFO', 'memory')
+  if ok then size = tonumber(string.match(info, '\nmaxmemory:(%d+)') or 0) end
+end
+return {used, redis.call('PTTL', KEYS[1]), size}`)
 
 	chargeScript = redislink.NewScript(`
 redis.call('INCRBY', KEYS[1], ARGV[1])
@@ -68,6 +75,13 @@ func (c *Claim) account() string { return "by:" + c.caller + ":" + c.ttl.String(
 type usage struct {
 	bytes int64
 	left  time.Duration
+	// maxMemory is Redis's, or 0 if it has none or did not say.
+	maxMemory int64
+}
+
+// exceeds keeps one caller from evicting everybody's answers from a small Redis, or filling it.
+func (u usage) exceeds(maxBytes int64) bool {
+	return u.bytes >= maxBytes || u.maxMemory > 0 && u.bytes >= u.maxMemory/4
 }
 
 // claimShared returns the record that Redis has, or "" if it has none or is away.
@@ -89,8 +103,8 @@ func (s *Store) claimShared(ctx context.Context, c, ended *Claim) (found string,
 		text, _ := whole.Text()
 		found = cmp.Or(text, kindRunning+found[1:]) // the client is told to ask again
 	}
-	if pair, _ := replies[1].Int64Slice(); len(pair) == 2 {
-		used = usage{pair[0], time.Duration(pair[1]) * time.Millisecond}
+	if n, _ := replies[1].Int64Slice(); len(n) == 3 {
+		used = usage{n[0], time.Duration(n[1]) * time.Millisecond, n[2]}
 	}
 	return found, used
 }

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"mime"
 	"net/http"
+	"net/netip"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -80,9 +82,18 @@ func cookieName(pair string) string {
 	return strings.TrimSpace(name)
 }
 
+// siteOf is the host's name, which may choose a tenant. An address names only an instance.
+func siteOf(r *http.Request) string {
+	name := (&url.URL{Host: r.Host}).Hostname()
+	if _, err := netip.ParseAddr(name); err == nil {
+		return ""
+	}
+	return strings.ToLower(name)
+}
+
 // Fingerprint tells a repeat of r from another request.
 func Fingerprint(r *http.Request, body Body) string {
-	what := Fields{}.Add(r.Method, r.URL.EscapedPath(), r.URL.RawQuery)
+	what := Fields{}.Add(r.Method, siteOf(r), r.URL.EscapedPath(), r.URL.RawQuery)
 	if form := r.MultipartForm; body.Partial && form != nil {
 		for _, name := range slices.Sorted(maps.Keys(form.Value)) {
 			what = what.Add(name).Add(form.Value[name]...)
