@@ -38,7 +38,7 @@ func (w *write) sendOrDefer() (accepted bool) {
 			w.respond(admit.Reason(ReasonBacklog), false)
 		}
 		return accepted
-	case deferred.PrefersAsync(r) && w.Screen(w.request) == nil && w.store(stage, entry, "", 0):
+	case deferred.PrefersAsync(r) && rt.hasSpareRoom(stage) && w.Screen(w.request) == nil && w.store(stage, entry, "", 0):
 		return true
 	}
 
@@ -53,6 +53,13 @@ func (w *write) sendOrDefer() (accepted bool) {
 		stage.Observe(rt.Name, true)
 	}
 	return accepted
+}
+
+// hasSpareRoom keeps half of the journal for an outage. Writes that only prefer
+// to wait could fill it at any time, and for good if their replay is refused.
+func (rt *route) hasSpareRoom(stage *deferred.Stage) bool {
+	b := stage.Backlog(rt.Name)
+	return 2*(b.Waiting+b.SetAside) < rt.Defer.Max
 }
 
 func (w *write) entry() *deferred.Write {

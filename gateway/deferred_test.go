@@ -158,6 +158,17 @@ func TestDeferWithIdempotencyAndRespondAsync(t *testing.T) {
 	equal(t, "attempts", fmt.Sprint(c.keys), "[a k]")
 }
 
+func TestRespondAsyncLeavesRoomForAnOutage(t *testing.T) {
+	t.Parallel()
+	c := newCartService(t, `routes: [{match: "POST /carts/:id", name: cart, backend: db, defer: {max: 2}}]`).mount("nethttp")
+	c.status.Store(http.StatusBadRequest)
+	c.expect("POST /carts/1 bad", "202", "Prefer", "respond-async")
+	redistest.Eventually(t, "it is set aside", func() bool { return c.gw.Journal("cart").Backlog().SetAside == 1 })
+	c.expect("POST /carts/1 bad", "400", "Prefer", "respond-async")
+	c.status.Store(http.StatusInternalServerError)
+	c.expect("POST /carts/2 good", "202")
+}
+
 func TestAReplayPassesAuthenticationAsItsFirstCaller(t *testing.T) {
 	t.Parallel()
 	c := newCartService(t, "receipt_path: /api/receipts")
