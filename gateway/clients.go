@@ -17,7 +17,8 @@ import (
 const topClientsShown = 10
 
 // TopClients are this instance's heaviest clients of the last 30 to 60 seconds,
-// heaviest first. In a flood of clients a figure can be too low, but never too high.
+// heaviest first. In a flood of clients a figure can be too low, and above 4,000
+// requests a second it is estimated from a sample.
 type TopClients struct {
 	// Requests are those who send most.
 	Requests []TopClient `json:"requests"`

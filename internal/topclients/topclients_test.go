@@ -35,3 +35,26 @@ func TestOldWeightIsForgotten(t *testing.T) {
 		}
 	}
 }
+
+func TestASampleIsExactWhenQuietAndTrueInARush(t *testing.T) {
+	var sampler Sampler
+	var now time.Duration
+	offer := func(events int, gap time.Duration) (kept, total int64) {
+		for range events {
+			if now += gap; !sampler.Skip() {
+				kept, total = kept+1, total+sampler.Weight(now)
+			}
+		}
+		return kept, total
+	}
+	if kept, total := offer(3900, time.Second/3900); kept != 3900 || total != 3900 {
+		t.Errorf("of 3900 events in a second it kept %d, which stand for %d", kept, total)
+	}
+	// The margin is nine standard deviations.
+	if kept, total := offer(1_000_000, 10*time.Microsecond); kept > 60_000 || total < 950_000 || total > 1_050_000 {
+		t.Errorf("of a million events in ten seconds it kept %d, which stand for %d", kept, total)
+	}
+	if kept, total := offer(1000, time.Second); total != kept || kept < 300 {
+		t.Errorf("of 1000 events after the rush it kept %d, which stand for %d", kept, total)
+	}
+}

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
-	"github.com/snowshed/snowshed/internal/topclients"
 	"github.com/snowshed/snowshed/limiter"
 )
 
@@ -44,60 +43,11 @@ func (c *Clients) keyBlocked(key string) time.Duration {
 	return c.Blocks.Blocked(client.KindKey, string(client.AppendDigest(room[:0], key)))
 }
 
-// Top keeps the heaviest clients. A request counts for its caller, and for its
-// credential if a limit has read one.
-type Top struct {
-	started                        time.Time
-	requests, refused, backendTime topclients.Table
-}
-
-// NewTop returns an empty Top.
-func NewTop() *Top { return &Top{started: time.Now()} }
-
-// names is a set of the ways in which a request can be named.
-type names uint8
-
-const (
-	byAddress names = 1 << iota
-	byIdentity
-	byCredential
-)
-
-// add counts a request under those of its names that are not in skip, and returns all of them.
-func (t *Top) add(table *topclients.Table, scope string, weight int64, rc *Receipt, from *client.Request, skip names) (used names) {
-	var room [client.MaxName]byte
-	now := time.Since(t.started)
-	if used = byAddress; client.IdentityKey(from.HTTP.Context()) != "" {
-		used = byIdentity
+// exempts reports whether no limit applies to the client's address.
+func (c *Clients) exempts(from *client.Request) bool {
+	if !from.Within(c.Exempt) {
+		return false
 	}
-	if used&skip == 0 {
-		table.Add(now, scope, from.AppendCallerName(room[:0]), weight)
-	}
-	if rc.credential == "" {
-		return used
-	}
-	if skip&byCredential == 0 {
-		table.Add(now, scope, client.AppendKeyName(room[:0], rc.credential), weight)
-	}
-	return used | byCredential
-}
-
-func (t *Top) noteRequest(rc *Receipt, from *client.Request, refused bool) {
-	if rc.counted |= t.add(&t.requests, "", 1, rc, from, rc.counted); refused {
-		t.NoteRefusal(rc, from)
-	}
-}
-
-// NoteRefusal counts a request that the gateway turned away.
-func (t *Top) NoteRefusal(rc *Receipt, from *client.Request) { t.add(&t.refused, "", 1, rc, from, 0) }
-
-// NoteCall counts the time that a request spent in a backend.
-func (t *Top) NoteCall(rc *Receipt, from *client.Request, backend string, took time.Duration) {
-	t.add(&t.backendTime, backend, int64(took), rc, from, 0)
-}
-
-// Lists returns the n heaviest clients by each measure. In the last, Scope is the backend and Weight is a duration.
-func (t *Top) Lists(n int) (requests, refused, backendTime []topclients.Client) {
-	now := time.Since(t.started)
-	return t.requests.Top(now, n), t.refused.Top(now, n), t.backendTime.Top(now, n)
+	from.Address() // which warns of a proxy that is not trusted, since all of its clients are exempt
+	return true
 }

@@ -17,6 +17,12 @@ const (
 
 // SetFields writes the RateLimit and RateLimit-Policy fields, for this mount and the earlier ones.
 func (rc *Receipt) SetFields(h http.Header) {
+	if rc.earlier == nil && len(rc.tokens) == 1 { // the usual case needs no lists
+		t := &rc.tokens[0]
+		rc.fieldRoom[0] = string(t.appendState(make([]byte, 0, 64), t.tier.label))
+		h[policyField], h[stateField] = t.tier.policy, rc.fieldRoom[:]
+		return
+	}
 	var tokenRoom [8]*token
 	tokens := tokenRoom[:0]
 	if rc.refusal > 0 {
@@ -33,22 +39,27 @@ func (rc *Receipt) SetFields(h http.Header) {
 	}
 
 	var labelRoom [8]string
-	labels, policy, state := labelRoom[:0], tokens[0].tier.policy, make([]byte, 0, 128)
+	labels, policy, state := labelRoom[:0], make([]byte, 0, 256), make([]byte, 0, 256)
 	for i, t := range tokens {
 		label := t.tier.label
 		for n := 2; slices.Contains(labels, label); n++ { // as when nested routes each have an "ip"
 			label = strconv.Quote(t.limit.Label + "-" + strconv.Itoa(n))
 		}
 		if labels = append(labels, label); i > 0 {
-			policy, state = []string{policy[0] + ", " + label + t.tier.terms}, append(state, ", "...)
+			policy, state = append(policy, ", "...), append(state, ", "...)
 		}
-		state = strconv.AppendInt(append(append(state, label...), ";r="...), int64(t.Remaining), 10)
-		if t.limit.Concurrency == 0 {
-			state = strconv.AppendInt(append(state, ";t="...), httpx.WholeSeconds(t.Reset), 10)
-		}
+		policy, state = append(append(policy, label...), t.tier.terms...), t.appendState(state, label)
 	}
 	rc.fieldRoom[0] = string(state)
-	h[policyField], h[stateField] = policy, rc.fieldRoom[:]
+	h[policyField], h[stateField] = []string{string(policy)}, rc.fieldRoom[:]
+}
+
+func (t *token) appendState(to []byte, label string) []byte {
+	to = strconv.AppendInt(append(append(to, label...), ";r="...), int64(t.Remaining), 10)
+	if t.limit.Concurrency > 0 {
+		return to
+	}
+	return strconv.AppendInt(append(to, ";t="...), httpx.WholeSeconds(t.Reset), 10)
 }
 
 // DropClashes removes, from the fields that a backend has added to ours, the policies that have one of our names.

@@ -95,7 +95,7 @@ func (rc *Receipt) Take(ctx context.Context, limits []*Limit, from *client.Reque
 	case d.RetryAfter > 0:
 		d.Blocked = true
 		rc.giveBack(ctx)
-	case who.Exempt || from.Within(clients.Exempt):
+	case who.Exempt || clients.exempts(from):
 		rc.giveBack(ctx)
 		rc.refusal = exempt
 	default:
@@ -103,7 +103,9 @@ func (rc *Receipt) Take(ctx context.Context, limits []*Limit, from *client.Reque
 			rc.giveBack(ctx)
 		}
 	}
-	clients.Top.noteRequest(rc, from, d.Refused())
+	if clients.Top.noteRequest(rc, from, who.ID != ""); d.Refused() {
+		clients.Top.NoteRefusal(rc, from)
+	}
 	return d
 }
 
@@ -111,6 +113,9 @@ func (rc *Receipt) Take(ctx context.Context, limits []*Limit, from *client.Reque
 const exempt = -1
 
 func (rc *Receipt) take(ctx context.Context, limits []*Limit, from *client.Request, who client.Identity, clients *Clients, o *Overrides) (d Decision) {
+	if len(limits) > cap(rc.tokens) {
+		rc.tokens = make([]token, 0, len(limits))
+	}
 	for _, l := range limits {
 		if rc.earlier != nil && rc.has(l.ID) {
 			continue
@@ -125,8 +130,9 @@ func (rc *Receipt) take(ctx context.Context, limits []*Limit, from *client.Reque
 			}
 		}
 		tier, open := l.tierUnder(who, o)
-		rc.tokens = append(rc.tokens, token{limit: l, tier: tier, key: key})
+		rc.tokens = rc.tokens[:len(rc.tokens)+1]
 		t := &rc.tokens[len(rc.tokens)-1]
+		t.limit, t.tier, t.key = l, tier, key
 		switch {
 		case !open:
 			t.Decision = shut
