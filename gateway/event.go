@@ -56,6 +56,9 @@ type Event struct {
 	// Err is what an Echo handler returned. It has been rendered already. In the proxy, it is
 	// why the backend could not be reached.
 	Err error
+	// CacheAsked says that it was a read, and came as far as its route's cache.
+	// Unless Outcome is fresh or stale, the cache did not answer it.
+	CacheAsked bool
 }
 
 // Refusal is an answer of the gateway's own, for Config.Render. Retry-After
