@@ -31,6 +31,7 @@ type rig struct {
 	loadLife context.Context
 	endLoad  func() // returns once every request has been answered
 
+	working inFlight // on the route that has a limit on concurrency
 	holding atomic.Int32
 	letGo   chan struct{}
 

@@ -62,6 +62,10 @@ var scenarios = []scenario{
 	{name: "policy/max_rate", redis: redisServer, play: overBudget, tune: withBudget},
 	{name: "policy/switch_survives_restart", redis: redisServer, play: switchSurvives},
 
+	{name: "metering/SIGKILL", redis: redisServer, play: metered(kill, restart), tune: withMetering},
+	{name: "metering/SIGSTOP", redis: redisServer, play: metered(freeze, thaw), tune: withMetering},
+	{name: "metering/dead_master", redis: sentinel, play: metered(kill, promote), tune: withMetering},
+
 	{name: "database/slow", redis: redisServer, play: databaseIs(slow)},
 	{name: "database/failing", redis: redisServer, play: databaseIs(failing)},
 	{name: "database/failing_writes", redis: redisServer, play: failingWrites},

@@ -79,6 +79,7 @@ func (r *rig) mount(number int, gw *gateway.Gateway) instance {
 	e.GET("/stock/:id", r.queries(pool{number, "catalog"}))
 	e.PUT("/restock/:id", r.queries(pool{number, "catalog"}))
 	e.PUT("/reprice/:id", r.queries(pool{number, "catalog"}))
+	r.mountMetered(e)
 	hold := func(c echo.Context) error {
 		r.holding.Add(1)
 		<-r.letGo
