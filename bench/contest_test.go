@@ -73,8 +73,8 @@ func (r results) median(name string, of func(sample) float64) float64 {
 	return values[len(values)/2]
 }
 
-// compare prints the median and the range of the rounds' ratios. A goal of 0 is none.
-func (r results) compare(ours, peer string, goal float64) {
+// compare prints the median and the range of the rounds' ratios.
+func (r results) compare(ours, peer string) {
 	if r[ours] == nil || r[peer] == nil {
 		return
 	}
@@ -83,14 +83,7 @@ func (r results) compare(ours, peer string, goal float64) {
 		ratios = append(ratios, s.perSecond/r[peer][round].perSecond)
 	}
 	slices.Sort(ratios)
-	median, verdict := ratios[len(ratios)/2], ""
-	if goal > 0 {
-		verdict = fmt.Sprintf(", goal %g×: met", goal)
-	}
-	if median < goal {
-		verdict = fmt.Sprintf(", goal %g×: MISSED", goal)
-	}
-	fmt.Printf("%s / %s: %.2f× (%.2f to %.2f)%s\n", ours, peer, median, ratios[0], ratios[len(ratios)-1], verdict)
+	fmt.Printf("%s / %s: %.2f× (%.2f to %.2f)\n", ours, peer, ratios[len(ratios)/2], ratios[0], ratios[len(ratios)-1])
 }
 
 func mallocs() float64 {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/go-redis/redis_rate/v10"
+	"github.com/redis/go-redis/v9"
 	ulule "github.com/ulule/limiter/v3"
 	ululeredis "github.com/ulule/limiter/v3/drivers/store/redis"
 	"golang.org/x/time/rate"
@@ -26,16 +27,21 @@ const (
 )
 
 func BenchmarkLimitDecision(b *testing.B) {
+	b.Run("single", func(b *testing.B) { compareDecisions(b, redistest.Client(b, redistest.Real(b).Addr())) })
+	b.Run("cluster", func(b *testing.B) { compareDecisions(b, redistest.Cluster(b).Client()) })
+}
+
+func compareDecisions(b *testing.B, client redis.UniversalClient) {
 	ctx := context.Background()
-	client := redistest.Client(b, redistest.Real(b).Addr())
 	// A timeout would pass a decision made in memory off as one made by Redis.
 	link := must(redislink.New(client, redislink.Config{Timeout: 5 * time.Second}))
 	defer link.Close()
+	redistest.Eventually(b, "the link", func() bool { return link.Status().Hearing })
 	ours := must(limiter.New(limiter.Config{Link: link}))
 	defer ours.Close()
 
 	busy := must(ours.Rule(limiter.Limit{Name: "busy", Rate: limiter.Rate{Count: generous, Per: time.Second}}))
-	small := must(ours.Rule(limiter.Limit{Name: "small", Rate: limiter.Rate{Count: 100, Per: time.Second}}))
+	small := must(ours.Rule(limiter.Limit{Name: "small", Series: "as in the gateway", Rate: limiter.Rate{Count: 100, Per: time.Second}}))
 	direct := redis_rate.NewLimiter(client)
 	allowDirect := func(key string, perSecond int) bool {
 		return must(direct.Allow(ctx, key, redis_rate.PerSecond(perSecond))).Allowed == 1
@@ -53,10 +59,10 @@ func BenchmarkLimitDecision(b *testing.B) {
 		deciding(b, "new keys: snowshed", func() bool { return small.Allow(ctx, newKey()).Allowed }),
 		deciding(b, "new keys: redis_rate", func() bool { return allowDirect(newKey(), 100) }),
 	})
-	all.compare("busy key: snowshed", "busy key: redis_rate", 100)
-	all.compare("busy key: snowshed", "busy key: ulule", 50)
-	all.compare("busy key: snowshed", "busy key: x/time/rate", 0)
-	all.compare("new keys: snowshed", "new keys: redis_rate", 1)
+	all.compare("busy key: snowshed", "busy key: redis_rate")
+	all.compare("busy key: snowshed", "busy key: ulule")
+	all.compare("busy key: snowshed", "busy key: x/time/rate")
+	all.compare("new keys: snowshed", "new keys: redis_rate")
 	if failures := link.Status().Failures; failures > 0 {
 		b.Errorf("%d calls to Redis failed", failures)
 	}

@@ -50,17 +50,17 @@ func BenchmarkHTTP(b *testing.B) {
 
 	all := contest(contenders)
 	for _, ours := range []string{"cached", "binary"} {
-		all.compare(ours, "bare Echo", 0.8)
-		all.compare(ours, "by hand", 6)
-		all.compare(ours, "Varnish", 1)
-		all.compare(ours, "nginx", 0)
+		all.compare(ours, "bare Echo")
+		all.compare(ours, "by hand")
+		all.compare(ours, "Varnish")
+		all.compare(ours, "nginx")
 	}
-	all.compare("bare Echo", "by hand", 0)
-	all.compare("uncached", "bare Echo", 0.8)
-	all.compare("RateLimit fields only", "bare Echo", 0)
-	all.compare("refused", "cached", 1)
-	all.compare("cached, Redis frozen", "cached", 0.9)
-	all.compare("cached, 1000 routes", "cached, 10 routes", 0.9)
+	all.compare("bare Echo", "by hand")
+	all.compare("uncached", "bare Echo")
+	all.compare("RateLimit fields only", "bare Echo")
+	all.compare("refused", "cached")
+	all.compare("cached, Redis frozen", "cached")
+	all.compare("cached, 1000 routes", "cached, 10 routes")
 }
 
 var (

@@ -52,7 +52,7 @@ func (r *Rule) standing(reply *redis.Cmd) (standing, error) {
 		}
 		times[i] = time.Duration(min(seconds*float64(time.Second), float64(2*maxRefill)))
 	}
-	return standing{level: r.burst - r.tokensIn(max(0, times[0]-redisRounding)), counted: times[1], debt: times[2]}, nil
+	return standing{level: r.levelIfFullIn(times[0]), counted: times[1], debt: times[2]}, nil
 }
 
 // adjust runs an operation on the bucket in Redis, and takes the result into the mirror.

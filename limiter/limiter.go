@@ -61,6 +61,7 @@ type Limiter struct {
 	resets *resets
 
 	waiters   atomic.Int64
+	charging  atomic.Int32 // the charges that are on their way to Redis
 	hasGlobal atomic.Bool
 	// traffic holds the recent requests for global limits, by name.
 	traffic atomic.Pointer[map[string]traffic]

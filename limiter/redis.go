@@ -3,7 +3,9 @@ package limiter
 import (
 	"context"
 	"crypto/sha256"
+	_ "embed"
 	"encoding/hex"
+	"fmt"
 	"math"
 	"strings"
 	"time"
@@ -19,6 +21,12 @@ const (
 	keyspace = "limit:v1:"
 	// redisRounding covers the precision at which redis_rate stores time.
 	redisRounding = 2 * time.Microsecond
+)
+
+var (
+	//go:embed charge.lua
+	chargeSource string
+	chargeScript = redislink.NewScript(chargeSource)
 )
 
 func (r *Rule) redisKey(key string) string { return r.keyEnding(r.suffix(key)) }
@@ -48,6 +56,34 @@ type answer struct {
 // charge takes tokens from a bucket in Redis, all or none, unless that would
 // leave it more than overdraft below empty. Negative tokens are a refund.
 func (r *Rule) charge(ctx context.Context, key string, tokens, overdraft float64) (answer, error) {
+	defer r.limiter.charging.Add(-1)
+	if r.limiter.charging.Add(1) > 1 {
+		return r.chargeWithOthers(ctx, key, tokens, overdraft)
+	}
+	return r.chargeAlone(ctx, key, tokens, overdraft)
+}
+
+// chargeWithOthers lets the link put concurrent charges in one call, which redis_rate's script cannot take.
+func (r *Rule) chargeWithOthers(ctx context.Context, key string, tokens, overdraft float64) (answer, error) {
+	nanos := func(tokens float64) int64 { return int64(math.Round(min(tokens*r.interval, float64(2*maxRefill)))) }
+	reply, err := r.limiter.link.Do(ctx, chargeScript.Part(key, nanos(tokens), nanos(r.burst+overdraft))).Int64Slice()
+	switch {
+	case err != nil:
+		return answer{}, err
+	case len(reply) != 1:
+		return answer{}, fmt.Errorf("limiter: unexpected reply %v", reply)
+	case reply[0] < 0:
+		return answer{level: r.levelIfFullIn(time.Duration(-1 - reply[0]))}, nil
+	}
+	return answer{granted: true, level: r.levelIfFullIn(time.Duration(reply[0]))}, nil
+}
+
+// levelIfFullIn is the tokens in a bucket that Redis says is full in d.
+func (r *Rule) levelIfFullIn(d time.Duration) float64 {
+	return r.burst - r.tokensIn(max(0, d-redisRounding))
+}
+
+func (r *Rule) chargeAlone(ctx context.Context, key string, tokens, overdraft float64) (answer, error) {
 	// redis_rate counts in whole numbers, so a slow token is cut into parts
 	// of about a millisecond. Its bucket stores time, which this leaves as it is.
 	parts := math.Ceil(r.interval / float64(time.Millisecond))
@@ -62,8 +98,7 @@ func (r *Rule) charge(ctx context.Context, key string, tokens, overdraft float64
 		return answer{}, err
 	}
 	// Result.Remaining is often one low, and zero on any denial.
-	level := r.burst - r.tokensIn(max(0, result.ResetAfter-redisRounding))
-	return answer{granted: result.RetryAfter < 0, level: level}, nil
+	return answer{granted: result.RetryAfter < 0, level: r.levelIfFullIn(result.ResetAfter)}, nil
 }
 
 // scriptRunner sends redis_rate's script through the link, on a key of ours.

@@ -25,6 +25,7 @@ type Command struct {
 
 	script  *Script
 	purpose purpose
+	part    bool // see Script.Part
 }
 
 // purpose tells the link's own commands, which are sent even to a server that is down.

@@ -99,19 +99,21 @@ func (ln *lane) nextBatch(batch []*call) []*call {
 }
 
 // send runs batch. It repeats only commands that Redis says it did not run:
-// those for a slot that has moved, and scripts that it does not know.
+// parts of a merged call, those for a slot that has moved, and scripts that it does not know.
 func (ln *lane) send(batch []*call) {
 	s := ln.server
 	ctx, cancel := context.WithTimeout(s.link.servers.life, ln.pipe.patience)
 	defer cancel()
 
 	began, via := s.link.now(), ln.pipe.exec
-	if run(ctx, via, batch, false) {
+	calls, merged := ln.merge(batch)
+	if run(ctx, via, calls, false) {
 		now := s.link.now()
 		if s.replied.Store(int64(now)); now-began <= s.link.timeout {
 			s.repliedInTime.Store(int64(now))
 		}
 	}
+	run(ctx, via, ln.split(merged), false)
 	if moved := those(batch, (*call).wasMoved); len(moved) > 0 {
 		if cluster := s.link.servers.cluster; cluster != nil {
 			cluster.ReloadState(ctx)

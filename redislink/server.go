@@ -20,6 +20,7 @@ type server struct {
 	// When the server last replied at all, last replied within the timeout, and
 	// was last pinged, by Link.now.
 	replied, repliedInTime, pinged atomic.Int64
+	apartUntil                     atomic.Int64 // parts are not merged before this
 
 	life context.Context // ends when it is no longer a master, or with the link
 	stop context.CancelFunc

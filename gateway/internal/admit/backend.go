@@ -46,7 +46,7 @@ type lasting struct {
 	waitingForToken atomic.Int32
 	observed        atomic.Bool
 	tokenShare      queue.Share
-	abandoned abandoned
+	abandoned       abandoned
 	transfers       transfers
 
 	capMu sync.Mutex
