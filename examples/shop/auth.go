@@ -47,6 +47,9 @@ func cachedAccounts(gw *gateway.Gateway, find findAccount) findAccount {
 func authenticate(find findAccount) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
+			if _, replayed := gateway.ReplayedIdentity(c.Request().Context()); replayed {
+				return next(c) // its key was checked when the write was accepted
+			}
 			key := c.Request().Header.Get("X-Api-Key")
 			if key == "" {
 				return echo.NewHTTPError(http.StatusUnauthorized, "send X-Api-Key: demo-free, demo-pro or demo-staff")
@@ -60,7 +63,7 @@ func authenticate(find findAccount) echo.MiddlewareFunc {
 				return echo.NewHTTPError(http.StatusServiceUnavailable, "API keys cannot be checked just now").SetInternal(err)
 			}
 			c.Set(accountKey, account)
-			echov4.SetIdentity(c, gateway.Identity{ID: account.Name, Plan: account.Plan})
+			echov4.SetIdentity(c, gateway.Identity{ID: account.Name, Plan: account.Plan, Exempt: account.Staff})
 			return next(c)
 		}
 	}
@@ -74,3 +77,6 @@ func staffOnly(next echo.HandlerFunc) echo.HandlerFunc {
 		return next(c)
 	}
 }
+
+// login tells a client whose API key it has.
+func login(c echo.Context) error { return c.JSON(http.StatusOK, c.Get(accountKey)) }

@@ -22,7 +22,9 @@ import (
 type avalanche struct {
 	perSecond int
 	// scrapes is how many slow pages a second the heavy client asks for. It stays inside its limit.
-	scrapes     int
+	scrapes int
+	// reviews is how many more requests a second are writes that can wait.
+	reviews     int
 	phaseLength time.Duration
 }
 
@@ -34,6 +36,7 @@ var phases = [...]struct {
 	{"all is well", func(*site) {}, false},
 	{"one client scrapes", func(*site) {}, true},
 	{"the database stalls", func(s *site) { s.db.SetHealth(store.Slow) }, false},
+	{"the database dies", func(s *site) { s.db.SetHealth(store.Failing) }, false},
 	{"it recovers, Redis dies", func(s *site) { s.db.SetHealth(store.Healthy); s.redis.Kill() }, false},
 	{"the database dies too", func(s *site) { s.db.SetHealth(store.Failing) }, false},
 	{"both return, cold", func(s *site) { s.redis.Restore(); s.db.SetHealth(store.Cold) }, false},
@@ -47,13 +50,14 @@ type contender struct {
 	site    *site
 	crowd   *crowd.Crowd
 	tallies [len(phases)]tally
+	audit   audit
 }
 
 func showAvalanche(ctx context.Context, opts options, out io.Writer) error {
-	a := avalanche{perSecond: 400, scrapes: 45, phaseLength: 10 * time.Second}
+	a := avalanche{perSecond: 400, scrapes: 45, reviews: 10, phaseLength: 10 * time.Second}
 	fmt.Fprintf(out, "Two shops get the same %d requests a second: one has the gateway, the other a Redis cache and limiter\n"+
 		"wired by hand. Each has a database that can answer %d queries a second.\n\n",
-		a.perSecond, store.Cores*time.Second/store.ServiceTime)
+		a.perSecond+a.reviews, store.Cores*time.Second/store.ServiceTime)
 	contenders, err := a.play(ctx, opts, out)
 	if err != nil {
 		return err
@@ -81,10 +85,13 @@ func (a avalanche) play(ctx context.Context, opts options, out io.Writer) (_ []*
 	}
 	defer plain.close()
 	mountByHand(plain)
+	plain.serve()
+	if err := protected.start(); err != nil {
+		return nil, err
+	}
 
 	contenders := []*contender{{name: "gateway", site: protected.site}, {name: "by hand", site: plain}}
 	for _, c := range contenders {
-		c.site.serve()
 		c.crowd = crowd.New(c.site.url(), opts.products)
 		defer c.crowd.Close()
 	}
@@ -98,6 +105,12 @@ func (a avalanche) play(ctx context.Context, opts options, out io.Writer) (_ []*
 		return nil, err
 	}
 	a.run(ctx, contenders, out)
+	protected.awaitReplays(ctx)
+	for _, c := range contenders {
+		if c.audit, err = c.auditReviews(ctx); err != nil {
+			return nil, err
+		}
+	}
 	return contenders, ctx.Err()
 }
 
@@ -130,15 +143,17 @@ func (a avalanche) run(ctx context.Context, contenders []*contender, out io.Writ
 	sending, stop := context.WithCancel(ctx)
 	defer stop()
 	for _, c := range contenders {
-		traffic.Go(func() {
-			crowd.Pace(sending, a.perSecond, func() func() {
-				visit := c.crowd.Shop()
+		tallied := func(perSecond int, choose func() crowd.Visit) {
+			crowd.Pace(sending, perSecond, func() func() {
+				visit := choose()
 				return func() {
 					result := c.crowd.Send(ctx, visit)
 					c.tallies[phase.Load()].add(visit, result)
 				}
 			})
-		})
+		}
+		traffic.Go(func() { tallied(a.perSecond, c.crowd.Shop) })
+		traffic.Go(func() { tallied(a.reviews, crowd.Review) })
 		traffic.Go(func() {
 			crowd.Pace(sending, a.scrapes, func() func() {
 				if !phases[phase.Load()].scraped {

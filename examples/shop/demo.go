@@ -22,7 +22,7 @@ const (
 	bestSellers  = 200
 	everydayRate = 100
 	saleRate     = 500
-	saleLength   = 15 * time.Second
+	saleLength   = time.Minute // long enough to find the bot and block it
 )
 
 // runDemo serves the shop and its dashboard until ctx ends.
@@ -46,7 +46,9 @@ func runDemo(ctx context.Context, opts options, out io.Writer, log *slog.Logger)
 	s.echo.Any("/admin/*", echo.WrapHandler(http.StripPrefix("/admin", dashboard)))
 	s.echo.GET("/admin", redirectTo("/admin/"))
 	s.echo.GET("/", redirectTo("/products"))
-	s.serve()
+	if err := s.start(); err != nil {
+		return err
+	}
 
 	pages := crowd.Pages(min(bestSellers, opts.products))
 	if _, err := s.warm(ctx, pages, func(p gateway.WarmProgress) {

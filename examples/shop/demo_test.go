@@ -24,6 +24,9 @@ func TestPrintedLinesDoWhatTheySay(t *testing.T) {
 		"A 429":           "429 Too Many Requests",
 		"A busy answer":   "System busy",
 		"An open breaker": "breaker-open",
+		"A retry":         "Idempotent-Replayed: true",
+		"A review":        `[{"author":"pat","text":"Fast on ice"}]`,
+		"A quota":         `"rows";r=1870`,
 		"A write":         "}\n" + `{"id":1,"name":"Sale skis"`,
 	} {
 		command := ""
@@ -73,6 +76,9 @@ func TestKeysPlansAndBadInput(t *testing.T) {
 		{"", "GET", "/products/01", "", 400},
 		{"", "GET", "/products?page=0", "", 400},
 		{"", "GET", "/search?q=%ff", "", 400},
+		{"demo-pro", "POST", "/products/1/reviews", `{"text": ""}`, 400},
+		{"demo-pro", "POST", "/products/999/reviews", `{"text": "x"}`, 404},
+		{"demo-pro", "GET", "/export?rows=0", "", 400},
 		{"", "GET", "/nowhere", "", 404},
 		{"demo-free", "POST", "/products/1/checkout", "", 200},
 		{"demo-free", "POST", "/products/1/checkout", "", 200},

@@ -5,6 +5,9 @@ redis:
   timeout: 250ms # more than the usual 50ms, since the embedded Redis shares this process's CPU
   max_rate: 1000/s # about what the embedded Redis can take; past it, the gateway does without
 
+# Seals the reviews that wait in Redis. A real service has no default for it.
+secret: ${SNOWSHED_SECRET:-this-is-only-a-demo-and-no-secret}
+
 # Apply the changes that PostgreSQL's outbox reports, such as an UPDATE typed in psql.
 changes: {}
 
@@ -65,14 +68,58 @@ routes:
     cache: {ttl: 10s, stale_if_error: 1h, query: [q], public: true, tags: [search]}
     fallback: {content_type: application/json, body: "[]\n"}
 
+  - name: reviews
+    match: GET /products/:id/reviews
+    backend: db
+    params: {id: "[1-9][0-9]{0,8}"}
+    exists: {filter: products, param: id}
+    limits:
+      - {name: browsing, key: ip, rate: 50/s, burst: 100}
+    cache: {ttl: 10s, stale_if_error: 1h, ignore_query: ["*"], public: true, tags: ["reviews:{id}"]}
+
+  - name: popular
+    match: GET /popular
+    backend: db
+    limits:
+      - {name: browsing, key: ip, rate: 50/s, burst: 100}
+    cache: {ttl: 2s, stale_if_error: 1h, ignore_query: ["*"], public: true}
+
+  - name: login
+    match: POST /login
+    limits:
+      # Only wrong keys count, on every route that takes one. This applies before the key is looked up.
+      - {name: wrong-keys, key: ip, rate: 10/m, count: [401], ban: 1m}
+
+  - name: export
+    match: GET /export
+    backend: db
+    priority: low
+    limits:
+      - {name: wrong-keys, key: ip, rate: 10/m, count: [401], ban: 1m}
+      # An export reserves 100 rows, and pays for those it got. Staff are exempt from these two: see auth.go.
+      - {name: rows, key: identity, quota: 2000/day, plans: {pro: 100000/day}, cost: 100, cost_from: "header:X-Rows", count: [2xx]}
+      - {name: exports, key: identity, concurrency: 1, plans: {pro: 2}}
+
+  - name: review
+    match: POST /products/:id/reviews
+    backend: db
+    params: {id: "[1-9][0-9]{0,8}"}
+    exists: {filter: products, param: id}
+    limits:
+      - {name: wrong-keys, key: ip, rate: 10/m, count: [401], ban: 1m}
+      - {name: reviewing, key: identity, rate: 10/m, plans: {pro: 100/s}}
+    defer: {order_by: none, max_body: 4KiB} # nobody needs its result, so it can wait for the database
+    invalidates: ["reviews:{id}"]
+
   - name: checkout
     match: POST /products/:id/checkout
     backend: db
     priority: critical
     params: {id: "[1-9][0-9]{0,8}"}
     limits:
-      - {name: signing-in, key: ip, rate: 20/s} # applied before the API key is looked up
+      - {name: wrong-keys, key: ip, rate: 10/m, count: [401], ban: 1m}
       - {name: plan, key: identity, rate: 3/m, plans: {pro: 100/s}}
+    idempotency: {ttl: 10m} # a retry with the same key buys nothing more; a sale is never deferred
     expires: ["product:{id}"] # only the stock moved, so the old page may still stand in
 
   - name: update
@@ -81,7 +128,7 @@ routes:
     priority: critical
     params: {id: "[1-9][0-9]{0,8}"}
     limits:
-      - {name: signing-in, key: ip, rate: 20/s}
+      - {name: wrong-keys, key: ip, rate: 10/m, count: [401], ban: 1m}
     invalidates: ["product:{id}", search] # the old price is never served again
 
   - name: create
@@ -89,7 +136,7 @@ routes:
     backend: db
     priority: critical
     limits:
-      - {name: signing-in, key: ip, rate: 20/s}
+      - {name: wrong-keys, key: ip, rate: 10/m, count: [401], ban: 1m}
     creates: {filter: products, from: location}
     invalidates: [list, search]
 

@@ -18,6 +18,7 @@ import (
 
 const (
 	maxText   = 100
+	maxExport = 1000
 	maxNumber = 100_000_000
 )
 
@@ -31,9 +32,14 @@ type catalogue struct {
 func (h catalogue) mount(e *echo.Echo, signedIn, protect echo.MiddlewareFunc) {
 	e.GET("/products", h.list, protect)
 	e.GET("/products/:id", h.show, protect)
+	e.GET("/products/:id/reviews", h.reviews, protect)
+	e.GET("/popular", h.popular, protect)
 	e.GET("/search", h.search, protect)
 	e.GET("/report", h.report, protect)
 	e.GET("/shipping", h.shipping, protect)
+	e.POST("/login", login, signedIn, protect)
+	e.GET("/export", h.export, signedIn, protect)
+	e.POST("/products/:id/reviews", h.addReview, signedIn, protect)
 	e.POST("/products/:id/checkout", h.checkout, signedIn, protect)
 	e.PUT("/products/:id", h.update, signedIn, staffOnly, protect)
 	e.POST("/products", h.create, signedIn, staffOnly, protect)
@@ -55,6 +61,21 @@ func (h catalogue) list(c echo.Context) error {
 func (h catalogue) show(c echo.Context) error {
 	product, err := h.db.Product(c.Request().Context(), productID(c))
 	return reply(c, product, err)
+}
+
+func (h catalogue) popular(c echo.Context) error {
+	products, err := h.db.Popular(c.Request().Context())
+	return reply(c, products, err)
+}
+
+func (h catalogue) export(c echo.Context) error {
+	rows := maxExport
+	if err := echo.QueryParamsBinder(c).Int("rows", &rows).BindError(); err != nil || rows < 1 || rows > maxExport {
+		return echo.NewHTTPError(http.StatusBadRequest, "rows must be a number from 1 to 1000")
+	}
+	products, err := h.db.Export(c.Request().Context(), rows)
+	c.Response().Header().Set("X-Rows", strconv.Itoa(len(products)))
+	return reply(c, products, err)
 }
 
 func (h catalogue) search(c echo.Context) error {

@@ -1,7 +1,7 @@
 // Shop is a product catalogue on Echo, behind the gateway, with a dashboard
 // from which Redis and the database can be broken. It needs nothing but Go.
 //
-// To see how the gateway is used, read gateway.yaml, shop.go and auth.go.
+// To see how the gateway is used, read gateway.yaml, shop.go, auth.go and views.go.
 package main
 
 import (

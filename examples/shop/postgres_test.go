@@ -62,5 +62,10 @@ func TestChangesMadeInPostgresReachCachedPages(t *testing.T) {
 	shop.press("Redis", "Restore")
 	await("/products/2", `"cents":456,`)
 
-	redistest.CheckKeys(t, redistest.Client(t, server.Addr()), "snowshed-shop")
+	checkWritesOutliveAnOutage(shop)
+
+	// A journal's keys do not expire while anything waits in it.
+	client := redistest.Client(t, server.Addr())
+	redistest.Eventually(t, "the journals are empty", func() bool { return len(client.Keys(t.Context(), "*:journal:*:lanes").Val()) == 0 })
+	redistest.CheckKeys(t, client, "snowshed-shop")
 }

@@ -10,6 +10,8 @@ import (
 	"net/http/httptest"
 	"sync"
 
+	"github.com/labstack/echo/v4"
+
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/gateway/echov4"
 	"github.com/snowshed/snowshed/gateway/httpguard"
@@ -22,9 +24,10 @@ var policy []byte
 // A shop is the catalogue behind the gateway.
 type shop struct {
 	*site
-	gw        *gateway.Gateway
-	stopRelay context.CancelFunc
-	relaying  sync.WaitGroup
+	gw       *gateway.Gateway
+	views    *viewCounter
+	stopJobs context.CancelFunc
+	jobs     sync.WaitGroup
 }
 
 func openShop(ctx context.Context, opts options, log *slog.Logger) (*shop, error) {
@@ -54,18 +57,31 @@ func openShop(ctx context.Context, opts options, log *slog.Logger) (*shop, error
 	site.echo.Use(echov4.Limits(gw))
 	signedIn := authenticate(cachedAccounts(gw, accountsIn(site.db)))
 	catalogue{site.db, carrier}.mount(site.echo, signedIn, echov4.Middleware(gw))
+	receiptPath, receipts := gw.Receipts()
+	site.echo.GET(receiptPath+":token", echo.WrapHandler(receipts))
 
 	s := &shop{site: site, gw: gw}
-	ctx, s.stopRelay = context.WithCancel(ctx)
+	ctx, s.stopJobs = context.WithCancel(ctx)
+	if s.views, err = countViews(gw, site.db, log); err != nil {
+		return nil, errors.Join(err, s.shutdown())
+	}
+	s.jobs.Go(func() { s.views.run(ctx) })
 	if opts.postgresURL != "" {
-		s.relaying.Go(func() { relay(ctx, site.db, site.redis.Client, cfg.Redis.Prefix+":changes", log) })
+		s.jobs.Go(func() { relay(ctx, site.db, site.redis.Client, cfg.Redis.Prefix+":changes", log) })
 	}
 	// A real Redis may still hold pages that an earlier run made from another database.
-	_, err = gw.Purge(ctx, gateway.Purge{Routes: []string{"product", "list", "search"}})
-	if err = errors.Join(err, echov4.Check(gw, site.echo)); err != nil {
+	_, err = gw.Purge(ctx, gateway.Purge{Routes: []string{"product", "list", "search", "reviews"}})
+	if err = errors.Join(err, gw.AddJournal(s.views)); err != nil {
 		return nil, errors.Join(err, s.shutdown())
 	}
 	return s, nil
+}
+
+// start begins to serve, and to replay deferred writes. No route may be added afterwards.
+func (s *shop) start() error {
+	s.gw.Replay(s.echo)
+	s.serve()
+	return echov4.Check(s.gw, s.echo)
 }
 
 func (s *shop) warm(ctx context.Context, paths []string, report func(gateway.WarmProgress)) (gateway.WarmProgress, error) {
@@ -86,9 +102,13 @@ func (s *shop) shutdown() error {
 	defer s.close()
 	s.redis.Restore()
 	s.drain()
-	s.stopRelay()
-	s.relaying.Wait()
+	s.stopJobs()
+	s.jobs.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()
-	return s.gw.Shutdown(ctx)
+	var err error
+	if s.views != nil {
+		err = s.views.Shutdown(ctx)
+	}
+	return errors.Join(err, s.gw.Shutdown(ctx))
 }

@@ -17,6 +17,8 @@ import (
 type figures struct {
 	pages, pagesServed, pagesStale int
 	writes, writesServed           int
+	reviews, deferred              int
+	accepted                       []string        // the texts of the reviews
 	took                           []time.Duration // of every request, served or not
 	queries                        int64
 	elapsed                        time.Duration
@@ -32,6 +34,16 @@ func (t *tally) add(visit crowd.Visit, result crowd.Result) {
 	defer t.mu.Unlock()
 	f, served := &t.sofar, result.Status == http.StatusOK
 	f.took = append(f.took, result.Took)
+	if visit.Review != "" {
+		deferred := result.Status == http.StatusAccepted
+		if f.reviews++; served || deferred {
+			f.accepted = append(f.accepted, visit.Review)
+		}
+		if deferred {
+			f.deferred++
+		}
+		return
+	}
 	if visit.Method != http.MethodGet {
 		if f.writes++; served {
 			f.writesServed++
@@ -90,16 +102,23 @@ func printProgress(out io.Writer, contenders []*contender, phase int) {
 
 func printTable(out io.Writer, contenders []*contender) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\nPhase\tShop\tPages served\tStale\tWrites\tp50\tp99\tDatabase load")
+	fmt.Fprintln(table, "\nPhase\tShop\tPages served\tStale\tWrites\tReviews\tp50\tp99\tDatabase load")
 	for i, phase := range phases {
 		for _, c := range contenders {
 			f := c.tallies[i].figures()
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", phase.name, c.name,
-				share(f.pagesServed, f.pages), share(f.pagesStale, f.pages), share(f.writesServed, f.writes),
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", phase.name, c.name,
+				share(f.pagesServed, f.pages), share(f.pagesStale, f.pages), share(f.writesServed, f.writes), share(len(f.accepted), f.reviews),
 				millis(f.latency(50)), millis(f.latency(99)), f.load())
 		}
 	}
 	_ = table.Flush()
-	fmt.Fprintf(out, "\nServed is a 200 within %v, stale copies included. Latency covers all requests, failed ones too.\n"+
+	fmt.Fprintln(table, "\nShop\tReviews sent\tAccepted\tOf those, deferred\tMissing from the database\tStored twice")
+	for _, c := range contenders {
+		a := c.audit
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\n", c.name, a.sent, a.accepted, a.deferred, a.missing, a.doubled)
+	}
+	_ = table.Flush()
+	fmt.Fprintf(out, "\nServed is a 200 within %v, stale copies included; a review is also accepted with a 202.\n"+
+		"Writes are checkouts and changes of price, which cannot wait. Latency covers all requests, failed ones too.\n"+
 		"Database load is the queries asked of it, answered or not. The scraper's requests count only there.\n", crowd.Patience)
 }

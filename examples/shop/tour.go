@@ -19,6 +19,12 @@ An open breaker, after 3 failures of a carrier that is always down:
   curl -si 'SHOP/shipping?try=[1-5]' | grep -E '^(HTTP|Snowshed-Degraded)'
 A write, which the cached page shows at once:
   curl -s -X PUT -H 'X-Api-Key: demo-staff' -d '{"name":"Sale skis","cents":999}' SHOP/products/1 --next -s SHOP/products/1
+A retry that buys nothing more:
+  curl -si -X POST -H 'X-Api-Key: demo-pro' -H 'Idempotency-Key: order-1' 'SHOP/products/3/checkout#[1-2]' | grep -E '^(Idempotent|\{)'
+A review. Send it again after "Database: Fail", and it gets 202 and waits for "Restore":
+  curl -si -H 'X-Api-Key: demo-pro' -d '{"text":"Fast on ice"}' SHOP/products/1/reviews --next -s SHOP/products/1/reviews
+A quota of 2,000 rows a day:
+  curl -si -H 'X-Api-Key: demo-free' 'SHOP/export?rows=30&try=[1-2]' | grep -io '^RateLimit: .*'
 `
 
 const postgresTour = `A change behind the shop's back. Type this in psql, then fetch /products/2:
@@ -26,7 +32,7 @@ const postgresTour = `A change behind the shop's back. Type this in psql, then f
 `
 
 const closing = `
-Dashboard, with buttons that break Redis and the database:
+Dashboard, with buttons that break Redis and the database. Start a flash sale there, find its bot, and block it:
   SHOP/admin/#token=TOKEN
 
 Ctrl-C stops the shop.

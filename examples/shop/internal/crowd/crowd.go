@@ -17,6 +17,9 @@ import (
 // Patience is how long a customer waits for an answer.
 const Patience = 2 * time.Second
 
+// Bot is the customer that scrapes, and that floods a sale.
+const Bot = customers
+
 const (
 	// One customer in impatientEvery gives up after shortPatience and asks again, up to tries times in all.
 	impatientEvery = 4
@@ -25,6 +28,7 @@ const (
 
 	customers = 200
 	listPages = 5
+	reviewed  = 20
 	tick      = 5 * time.Millisecond
 	// After a stall, such as a laptop's sleep, no more than this is made up for.
 	maxCatchUp = 250 * time.Millisecond
@@ -33,6 +37,8 @@ const (
 // A Visit is one request.
 type Visit struct {
 	Method, Path string
+	// Review is the text of a review, which no other has.
+	Review string
 	// Customer picks the address that the request comes from.
 	Customer int
 	// Impatient says that it is sent again if its answer is late or an error.
@@ -55,7 +61,7 @@ type Crowd struct {
 	popular *rand.Zipf
 }
 
-// New returns a crowd that makes the same visits in every run.
+// New returns a crowd that shops in the same way in every run.
 func New(shopURL string, products int) *Crowd {
 	random := rand.New(rand.NewPCG(1, 2))
 	return &Crowd{
@@ -96,22 +102,30 @@ func (c *Crowd) Shop() Visit {
 	return Visit{Method: http.MethodGet, Path: path, Customer: customer, Impatient: customer%impatientEvery == 0}
 }
 
+// Review is a customer's review of one of the first products.
+func Review() Visit {
+	path := fmt.Sprint("/products/", rand.IntN(reviewed)+1, "/reviews")
+	return Visit{Method: http.MethodPost, Path: path, Customer: rand.IntN(customers), Review: fmt.Sprintf("Review %x", rand.Uint64())}
+}
+
 // Scrape is one client's visit to a slow page that no cache holds.
 func Scrape() Visit {
-	return get(fmt.Sprint("/products?page=", store.DeepPage+rand.IntN(1e6)), customers)
+	return get(fmt.Sprint("/products?page=", store.DeepPage+rand.IntN(1e6)), Bot)
 }
 
 func get(path string, customer int) Visit {
 	return Visit{Method: http.MethodGet, Path: path, Customer: customer}
 }
 
-// Roam is Shop with some searches, and some guesses at ids that do not exist.
+// Roam is Shop with some searches and reviews, and some guesses at ids that do not exist.
 func (c *Crowd) Roam() Visit {
 	switch roll := c.random.IntN(100); {
 	case roll < 8:
 		return get("/search?q="+store.Goods[c.random.IntN(len(store.Goods))], c.random.IntN(customers))
 	case roll < 11:
 		return get(fmt.Sprint("/products/", 1e6+c.random.IntN(1e6)), c.random.IntN(customers))
+	case roll < 13:
+		return Review()
 	default:
 		return c.Shop()
 	}
@@ -126,7 +140,7 @@ func (c *Crowd) Rush() Visit {
 	case roll < 35:
 		return get(fmt.Sprint("/search?q=offer+", c.random.IntN(1e4)), c.random.IntN(customers))
 	case roll < 55:
-		return get("/products/7", customers)
+		return get("/products/7", Bot)
 	default:
 		return get("/products/7", c.random.IntN(customers))
 	}
@@ -153,6 +167,8 @@ func (c *Crowd) request(ctx context.Context, v Visit) Result {
 	apiKey, body := "demo-crowd", ""
 	if v.Method == http.MethodPut {
 		apiKey, body = "demo-staff", `{"name": "Reduced", "cents": 999}`
+	} else if v.Review != "" {
+		body = `{"text": "` + v.Review + `"}`
 	}
 	req, err := http.NewRequestWithContext(ctx, v.Method, c.shopURL+v.Path, strings.NewReader(body))
 	if err != nil {
@@ -161,6 +177,9 @@ func (c *Crowd) request(ctx context.Context, v Visit) Result {
 	req.Header.Set("X-Forwarded-For", fmt.Sprint("203.0.113.", v.Customer+1))
 	if v.Method != http.MethodGet {
 		req.Header.Set("X-Api-Key", apiKey)
+	}
+	if strings.HasSuffix(v.Path, "/checkout") {
+		req.Header.Set("Idempotency-Key", fmt.Sprint(rand.Uint64()))
 	}
 	res, err := c.client.Do(req)
 	if err != nil {

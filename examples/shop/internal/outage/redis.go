@@ -96,12 +96,18 @@ func (r *Redis) embed() (err error) {
 	return nil
 }
 
-// Kill breaks every connection and refuses new ones. The embedded server also loses its data.
+// Kill breaks every connection and refuses new ones. The embedded server also loses
+// every key that expires. That leaves the journals, which a real one would keep on disk.
 func (r *Redis) Kill() {
 	r.state.Store(killed)
 	r.disconnect()
-	if r.embedded != nil {
-		r.embedded.FlushAll()
+	if r.embedded == nil {
+		return
+	}
+	for _, key := range r.embedded.Keys() {
+		if r.embedded.TTL(key) != 0 {
+			r.embedded.Del(key)
+		}
 	}
 }
 

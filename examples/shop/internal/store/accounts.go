@@ -8,9 +8,9 @@ import (
 
 // An Account is the owner of an API key.
 type Account struct {
-	Name  string
-	Plan  string
-	Staff bool
+	Name  string `json:"name"`
+	Plan  string `json:"plan"`
+	Staff bool   `json:"staff"`
 }
 
 var demoAccounts = map[string]Account{

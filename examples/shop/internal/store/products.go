@@ -37,6 +37,11 @@ func (s *Store) Page(ctx context.Context, page int) ([]Product, error) {
 	return s.many(ctx, `SELECT `+columns+` FROM snowshed_products ORDER BY id LIMIT $1 OFFSET $2`, pageSize, (page-1)*pageSize)
 }
 
+// Export returns the first products, and is as slow as a deep page.
+func (s *Store) Export(ctx context.Context, rows int) ([]Product, error) {
+	return s.many(withCost(ctx, deepPageTime), `SELECT `+columns+` FROM snowshed_products ORDER BY id LIMIT $1`, rows)
+}
+
 var escapeLike = strings.NewReplacer("!", "!!", "%", "!%", "_", "!_")
 
 // Search returns the first products whose names contain text.
@@ -101,18 +106,23 @@ func (s *Store) one(ctx context.Context, query string, args ...any) (Product, er
 }
 
 func (s *Store) many(ctx context.Context, query string, args ...any) ([]Product, error) {
-	rows, err := s.db.QueryContext(ctx, query, args...)
+	return collect(ctx, s.db, func(p *Product) []any { return []any{&p.ID, &p.Name, &p.Cents, &p.Stock} }, query, args...)
+}
+
+// collect scans each row of a query into the fields of a T.
+func collect[T any](ctx context.Context, db *sql.DB, fields func(*T) []any, query string, args ...any) ([]T, error) {
+	rows, err := db.QueryContext(ctx, query, args...)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = rows.Close() }()
-	found := []Product{}
+	found := []T{}
 	for rows.Next() {
-		var p Product
-		if err := rows.Scan(&p.ID, &p.Name, &p.Cents, &p.Stock); err != nil {
+		var row T
+		if err := rows.Scan(fields(&row)...); err != nil {
 			return nil, err
 		}
-		found = append(found, p)
+		found = append(found, row)
 	}
 	return found, rows.Err()
 }
