@@ -105,6 +105,7 @@ func (a avalanche) play(ctx context.Context, opts options, out io.Writer) (_ []*
 		return nil, err
 	}
 	a.run(ctx, contenders, out)
+	protected.db.SetHealth(store.Healthy) // the faults are over
 	protected.awaitReplays(ctx)
 	for _, c := range contenders {
 		if c.audit, err = c.auditReviews(ctx); err != nil {
