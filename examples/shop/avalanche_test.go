@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"testing"
 	"time"
 )
@@ -15,10 +16,14 @@ func TestAvalanche(t *testing.T) {
 	printTable(t.Output(), contenders)
 	protected, plain := contenders[0], contenders[1]
 
+	var changed []string
 	for i, phase := range phases {
-		// Only a copy that was being replaced when a fault came may be missing.
-		if f := protected.tallies[i].figures(); f.pages == 0 || f.pagesServed < f.pages*95/100 {
-			t.Errorf("%s: the gateway served %d of %d pages", phase.name, f.pagesServed, f.pages)
+		// An old price is never served. Of other pages, only a copy that was being replaced when a fault came may be missing.
+		f := protected.tallies[i].figures()
+		changed = append(changed, f.changed...)
+		missing := slices.DeleteFunc(f.unserved, func(path string) bool { return slices.Contains(changed, path) })
+		if f.pages == 0 || f.pages-len(missing) < f.pages*95/100 {
+			t.Errorf("%s: of %d pages, the gateway did not serve %s", phase.name, f.pages, missing)
 		}
 	}
 	if f := plain.tallies[0].figures(); f.pagesServed < f.pages*95/100 || f.queries > int64(f.pages/2) {

@@ -19,6 +19,7 @@ type figures struct {
 	writes, writesServed           int
 	reviews, deferred              int
 	accepted                       []string        // the texts of the reviews
+	changed, unserved              []string        // the paths of changes of price, and of the pages not served
 	took                           []time.Duration // of every request, served or not
 	queries                        int64
 	elapsed                        time.Duration
@@ -44,6 +45,9 @@ func (t *tally) add(visit crowd.Visit, result crowd.Result) {
 		}
 		return
 	}
+	if visit.Method == http.MethodPut {
+		f.changed = append(f.changed, visit.Path)
+	}
 	if visit.Method != http.MethodGet {
 		if f.writes++; served {
 			f.writesServed++
@@ -54,6 +58,8 @@ func (t *tally) add(visit crowd.Visit, result crowd.Result) {
 		if f.pagesServed++; result.Degraded {
 			f.pagesStale++
 		}
+	} else {
+		f.unserved = append(f.unserved, visit.Path)
 	}
 }
 
