@@ -19,6 +19,21 @@ groups:
         annotations:
           summary: "The breaker of {{ $labels.backend }} is not closed."
 
+      # The backend's breaker stays closed, and a route with stale copies or a fallback shows no errors.
+      - alert: SnowshedRouteResting
+        expr: max by (job, backend, route) (snowshed_route_resting{shadow="false"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.route }} keeps failing while {{ $labels.backend }} answers other routes."
+
+      - alert: SnowshedCallersHeldBack
+        expr: max by (job, backend) (avg_over_time(snowshed_backend_callers_held_back{shadow="false"}[5m])) > 0.5
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "A caller keeps asking for more than its share of {{ $labels.backend }}."
+
       - alert: SnowshedQueueFilling
         expr: avg_over_time(snowshed_backend_waiting[2m]) / snowshed_backend_queue_size > 0.5
         for: 5m
@@ -75,6 +90,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The journal of {{ $labels.journal }} is {{ $value | humanizePercentage }} full."
+
+      - alert: SnowshedWritesRefused
+        expr: sum by (job, journal) (rate(snowshed_journal_writes_total{result="refused"}[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Writes cannot be stored in the journal of {{ $labels.journal }}."
 
       - alert: SnowshedWritesSetAside
         expr: max by (job, journal) (snowshed_journal_set_aside) > 0

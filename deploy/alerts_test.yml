@@ -122,3 +122,39 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, journal: carts}
             exp_annotations: {summary: Redis could lose the journal of carts.}
+
+  - name: a journal that keeps refusing writes, and one that did so once
+    interval: 1m
+    input_series:
+      - {series: 'snowshed_journal_writes_total{instance="a", journal="carts", result="refused"}', values: 0+10x20}
+      - {series: 'snowshed_journal_writes_total{instance="a", journal="views", result="refused"}', values: 0x5 9x15}
+      - {series: 'snowshed_journal_writes_total{instance="a", journal="views", result="stored"}', values: 0+10x20}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SnowshedWritesRefused}
+      - eval_time: 11m
+        alertname: SnowshedWritesRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, journal: carts}
+            exp_annotations: {summary: Writes cannot be stored in the journal of carts.}
+
+  - name: one route fails and one caller is greedy; shadow mode and a short rush do not count
+    interval: 1m
+    input_series:
+      - {series: 'snowshed_route_resting{instance="a", backend="db", route="report", shadow="false"}', values: 1x30}
+      - {series: 'snowshed_route_resting{instance="a", backend="db", route="trial", shadow="true"}', values: 1x30}
+      - {series: 'snowshed_backend_callers_held_back{instance="a", backend="db", shadow="false"}', values: 1x9 0 1x20}
+      - {series: 'snowshed_backend_callers_held_back{instance="a", backend="db", shadow="true"}', values: 5x30}
+      - {series: 'snowshed_backend_callers_held_back{instance="a", backend="pay", shadow="false"}', values: 1x3 0x27}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SnowshedRouteResting}
+      - {eval_time: 10m, alertname: SnowshedCallersHeldBack}
+      - eval_time: 20m
+        alertname: SnowshedRouteResting
+        exp_alerts:
+          - exp_labels: {severity: warning, backend: db, route: report}
+            exp_annotations: {summary: report keeps failing while db answers other routes.}
+      - eval_time: 20m
+        alertname: SnowshedCallersHeldBack
+        exp_alerts:
+          - exp_labels: {severity: info, backend: db}
+            exp_annotations: {summary: A caller keeps asking for more than its share of db.}
