@@ -81,14 +81,15 @@ func (g *Gateway) ServeLimits(w http.ResponseWriter, r *http.Request, a Adapter)
 
 // ServeLimitsAround is ServeLimits with the limits that depend on the answer,
 // such as one that counts failed logins. If the route has any, it runs a.Next
-// itself and returns nil.
-func (g *Gateway) ServeLimitsAround(w http.ResponseWriter, r *http.Request, a Adapter) *http.Request {
+// itself and returns nil. Otherwise the caller goes on with admitted, and then
+// gives ended the status and the error that the rest of the chain came to.
+func (g *Gateway) ServeLimitsAround(w http.ResponseWriter, r *http.Request, a Adapter) (admitted *http.Request, ended func(status int, err error)) {
 	q := g.requestFor(w, r, a)
 	if q == nil || q.outer.whole || q.outer.reported {
-		return r
+		return r, func(int, error) {}
 	}
 	if !slices.ContainsFunc(q.route.anonymous, (*charge.Limit).Settles) {
-		return q.chargeEarly(q.route.anonymous)
+		return q.chargeEarly(q.route.anonymous), q.reportEarlyFailure
 	}
 	answer := &statusWriter{ResponseWriter: w}
 	defer func() {
@@ -96,10 +97,24 @@ func (g *Gateway) ServeLimitsAround(w http.ResponseWriter, r *http.Request, a Ad
 		q.charged.Settle(q, charge.Ending{})
 	}()
 	if admitted := q.chargeEarly(q.route.anonymous); admitted != nil {
-		_, _ = a.Next(answer, admitted) // an error has been rendered
+		_, err := a.Next(answer, admitted) // an error has been rendered
 		answer.note(http.StatusOK)
+		q.reportEarlyFailure(answer.status, err)
 	}
-	return nil
+	return nil, nil
+}
+
+// reportEarlyFailure counts a request that failed between the early limits and
+// the rest of the chain, as when authentication cannot reach the database.
+func (q *request) reportEarlyFailure(status int, err error) {
+	if status < http.StatusInternalServerError || q.reported || q.continued.Load() {
+		return
+	}
+	q.event.Outcome, q.event.Status, q.event.Err = OutcomeFailed, status, err
+	if status == http.StatusServiceUnavailable {
+		q.conclude(OutcomeBusy, reasonOf(err))
+	}
+	q.report()
 }
 
 // chargeEarly returns the request to go on with, or nil if it was refused.

@@ -35,6 +35,8 @@ type record struct {
 	warming bool
 	// reported says that shadow has sent the request's event already.
 	reported bool
+	// continued says that a mount further in has taken the request, and will send its event.
+	continued atomic.Bool
 	// doubtful says that the handler's response may be cut short, and so is not stored.
 	doubtful atomic.Bool
 	// inner is the event of a route that was mounted inside this one.
@@ -113,6 +115,9 @@ func (g *Gateway) newRequest(rt *route, w http.ResponseWriter, r *http.Request, 
 	q.Context, q.route, q.method, q.path = r.Context(), rt, r.Method, r.URL.Path
 	q.client = client.Request{HTTP: r, Proxies: rt.policy.proxies, Match: &rt.match}
 	q.whole, q.cached, q.warming = true, outer.cached || rt.stores, outer.warming
+	if outer.route != nil {
+		outer.continued.Store(true)
+	}
 	q.charged.Inherit(&outer.charged, rt.mode.buckets())
 	q.event = Event{Route: rt.Name, Backend: rt.Backend, Shadow: rt.Mode == Shadow}
 	if outer.reported && q.event.Shadow {

@@ -37,12 +37,14 @@ func Limits(gw *gateway.Gateway) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
 			q := route(c, next)
-			admitted := gw.ServeLimitsAround(&q.client, c.Request(), q)
+			admitted, ended := gw.ServeLimitsAround(&q.client, c.Request(), q)
 			if admitted == nil {
 				return q.finish()
 			}
 			c.SetRequest(admitted)
-			return next(c)
+			err := next(c)
+			ended(q.statusAfter(err), err)
+			return err
 		}
 	}
 }

@@ -94,6 +94,14 @@ func statusOf(err error) int {
 	return http.StatusInternalServerError
 }
 
+// statusAfter is the status that the client has got, or will get for err.
+func (q *request) statusAfter(err error) int {
+	if sent := q.c.Response(); sent.Committed || err == nil {
+		return sent.Status
+	}
+	return statusOf(err)
+}
+
 // finish returns the handler's error. If the client has had its answer, nothing more can be written.
 func (q *request) finish() error {
 	sent := q.c.Response()

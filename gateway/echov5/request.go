@@ -87,6 +87,12 @@ func answeredInside(c *echo.Context) *echoroute.Answered {
 	return answered
 }
 
+// statusAfter is the status that the client has got, or will get for err.
+func (q *request) statusAfter(err error) int {
+	_, status := echo.ResolveResponseStatus(q.c.Response(), err)
+	return status
+}
+
 // finish returns the handler's error. If the client has had its answer, nothing more can be written.
 func (q *request) finish() error {
 	c := q.c

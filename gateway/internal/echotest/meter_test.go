@@ -1,6 +1,8 @@
 package echotest
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,4 +47,25 @@ func TestNestedMountsSettleOnceAtTheInnermostCost(t *testing.T) {
 		a.expect("GET /a", "429")
 		a.expectUsed("tokens", 7+1)
 	})
+}
+
+func TestAFailureBetweenTheMountsIsCountedOnce(t *testing.T) {
+	for _, limit := range []string{"{rate: 9/s}", "{rate: 9/s, count: [401]}"} {
+		onEachVersion(t, `routes: [{match: "/*", limits: [`+limit+`]}]`, func(t *testing.T, a *app) {
+			fails := func(status int) handler { return func(echoContext) error { return a.httpError(status, "no") } }
+			a.use(limits{})
+			a.add("GET", "/busy", fails(503))
+			a.add("GET", "/broken", fails(500))
+			a.add("GET", "/unknown", fails(401))
+			a.add("GET", "/handler", fails(502), protect{})
+			var outcomes []string
+			for _, path := range []string{"/busy", "/broken", "/unknown", "/handler"} {
+				a.expect("GET "+path, "")
+			}
+			for _, e := range a.events {
+				outcomes = append(outcomes, fmt.Sprint(e.Outcome, " ", e.Status))
+			}
+			equal(t, "events", strings.Join(outcomes, ", "), "busy 503, failed 500, failed 502")
+		})
+	}
 }
