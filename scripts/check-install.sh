@@ -1,6 +1,6 @@
 #!/bin/sh
 # Shows that the committed HEAD works from outside the checkout: go install
-# builds the binary, and a new module imports the library and pgxguard. All fetch the
+# builds the binary, and a new module imports the library, pgxguard and oteltrace. All fetch the
 # modules from a local git URL, so it need not be published.
 set -eu
 
@@ -65,23 +65,26 @@ go get "$module/gateway@$commit"
 statuses=$(go run .)
 echo "two requests at 1/h: $statuses"
 test "$statuses" = "200 429 "
-if grep -q jackc/pgx go.mod go.sum; then
-	echo "the library brings in pgx"
+if grep -q -e jackc/pgx -e go.opentelemetry.io/otel/sdk go.mod; then
+	echo "the library brings in pgx or OpenTelemetry"
 	exit 1
 fi
 
-# pgxguard's replace directive has no effect here, so the version that it requires must be real and new enough.
-echo "== a new module that imports $module/gateway/pgxguard"
-mkdir ../pool
-cd ../pool
-cat >main.go <<GO
+# A replace directive has no effect here, so the version that each module requires must be real and new enough.
+for use in pgxguard.Configure oteltrace.Annotate; do
+	package=${use%.*}
+	echo "== a new module that imports $module/gateway/$package"
+	mkdir "../$package"
+	cd "../$package"
+	cat >main.go <<GO
 package main
 
-import "$module/gateway/pgxguard"
+import "$module/gateway/$package"
 
-func main() { _ = pgxguard.Configure }
+func main() { _ = $use }
 GO
-go mod init example.com/pool
-go get "$module/gateway/pgxguard@$commit"
-go run .
+	go mod init "example.com/$package"
+	go get "$module/gateway/$package@$commit"
+	go run .
+done
 echo "ok"
