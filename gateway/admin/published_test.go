@@ -2,11 +2,13 @@ package admin
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"iter"
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,8 +21,9 @@ import (
 )
 
 const (
-	alertsFile = "../../deploy/alerts.yml"
-	metricsDoc = "../../docs/metrics.md"
+	alertsFile  = "../../deploy/alerts.yml"
+	grafanaFile = "../../deploy/grafana.json"
+	metricsDoc  = "../../docs/metrics.md"
 )
 
 var metricName = regexp.MustCompile(`snowshed_[a-z_]+`)
@@ -87,15 +90,65 @@ func TestTheManualAndTheAlertsMatchTheMetrics(t *testing.T) {
 	}
 }
 
-func TestPromtoolAcceptsTheMetricsAndTheAlerts(t *testing.T) {
+// grafanaQueries returns the dashboard's queries, with values in place of its variables.
+func grafanaQueries(t *testing.T) (queries []string) {
+	t.Helper()
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	if err := json.Unmarshal([]byte(readFile(t, grafanaFile)), &dashboard); err != nil {
+		t.Fatal(err)
+	}
+	variables := strings.NewReplacer("$__rate_interval", "1m", "$job", ".*", "$route", ".*")
+	for _, panel := range dashboard.Panels {
+		for _, target := range panel.Targets {
+			queries = append(queries, variables.Replace(target.Expr))
+		}
+	}
+	if len(queries) == 0 {
+		t.Fatal("the dashboard has no queries")
+	}
+	return queries
+}
+
+func TestGrafanaAsksForRealMetricsAndLabels(t *testing.T) {
+	rows := gatherRows(t)
+	suffix, matcher, grouping := regexp.MustCompile(`_(bucket|count)$`), regexp.MustCompile(`(\w+)(?:=~?|!=)"`), regexp.MustCompile(`by \(([^)]+)\)`)
+	for _, query := range grafanaQueries(t) {
+		var known []string
+		for _, name := range metricName.FindAllString(query, -1) {
+			row := rows[suffix.ReplaceAllString(name, "")]
+			if row == "" {
+				t.Fatalf("there is no metric %s", name)
+			}
+			known = append(strings.Split(strings.TrimSpace(strings.Split(row, "|")[3]), ", "), "job", "le")
+		}
+		for _, found := range slices.Concat(matcher.FindAllStringSubmatch(query, -1), grouping.FindAllStringSubmatch(query, -1)) {
+			for label := range strings.SplitSeq(found[1], ", ") {
+				if !slices.Contains(known, label) {
+					t.Errorf("there is no label %s in %s", label, query)
+				}
+			}
+		}
+	}
+}
+
+func TestPromtoolAcceptsWhatWePublish(t *testing.T) {
 	if _, err := exec.LookPath("promtool"); err != nil {
 		if os.Getenv("SNOWSHED_REQUIRE_REDIS") == "1" {
 			t.Fatal(err)
 		}
 		t.Skip(err)
 	}
+	rules, rulesFile := "groups:\n- name: grafana\n  rules:\n", filepath.Join(t.TempDir(), "grafana.yml")
+	for i, query := range grafanaQueries(t) {
+		rules += fmt.Sprintf("  - {record: query%d, expr: %q}\n", i, query)
+	}
+	if err := os.WriteFile(rulesFile, []byte(rules), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	scraped := fullRig(t).ask("GET /metrics", "").Body.String()
-	for _, args := range [][]string{{"check", "metrics"}, {"check", "rules", alertsFile}, {"test", "rules", "../../deploy/alerts_test.yml"}} {
+	for _, args := range [][]string{{"check", "metrics"}, {"check", "rules", alertsFile, rulesFile}, {"test", "rules", "../../deploy/alerts_test.yml"}} {
 		cmd := exec.CommandContext(t.Context(), "promtool", args...)
 		cmd.Stdin = strings.NewReader(scraped)
 		if out, err := cmd.CombinedOutput(); err != nil {
