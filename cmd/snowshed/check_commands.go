@@ -17,7 +17,7 @@ var commandSets = []commandSet{
 	}},
 	{feature: "sorted sets", tries: []string{
 		"ZADD KEY 1 a", "ZCARD KEY", "ZSCORE KEY a", "ZCOUNT KEY 0 1", "ZRANGE KEY 0 -1", "ZRANGEBYSCORE KEY 0 1",
-		"ZREM KEY b", "ZREMRANGEBYRANK KEY 1 1", "ZREMRANGEBYSCORE KEY 0 1",
+		"ZREVRANGEBYSCORE KEY 1 0", "ZREM KEY b", "ZREMRANGEBYRANK KEY 1 1", "ZREMRANGEBYSCORE KEY 0 1",
 	}},
 	{feature: "hashes", tries: []string{
 		"HSET KEY a 1", "HGET KEY a", "HMGET KEY a", "HGETALL KEY", "HEXISTS KEY a", "HLEN KEY", "HINCRBY KEY a 1", "HDEL KEY a",
