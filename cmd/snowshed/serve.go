@@ -113,8 +113,9 @@ func (p *proxy) serve(field, address string, handler http.Handler) (*http.Server
 		return nil, fmt.Errorf("%s: %w", field, err)
 	}
 	server := newServer(handler, p.log)
+	server.Addr = listener.Addr().String()
 	go func() { p.failed <- server.Serve(patientListener{listener, writePatience}) }()
-	p.log.Info("serving", field, listener.Addr().String())
+	p.log.Info("serving", field, server.Addr)
 	return server, nil
 }
 
@@ -131,10 +132,19 @@ func (p *proxy) serveAdmin() (stop func(), err error) {
 		handler.Close()
 		return nil, err
 	}
+	p.log.Info("dashboard", "url", "http://"+browsable(server.Addr)+"/")
 	return func() {
 		_ = server.Close() // it has nothing to finish
 		handler.Close()
 	}, nil
+}
+
+// browsable replaces the address that stands for all interfaces, which browsers refuse.
+func browsable(address string) string {
+	if host, port, _ := net.SplitHostPort(address); net.ParseIP(host).IsUnspecified() {
+		return net.JoinHostPort("localhost", port)
+	}
+	return address
 }
 
 func (p *proxy) warm(ctx context.Context, chain http.Handler, begin func()) {

@@ -57,10 +57,12 @@ type Handler struct {
 	access    access
 	collector *Collector
 	history   *history
+	fleet     *fleet
 	mux       *http.ServeMux
 }
 
-// New starts to count the requests of gw, and to keep the last two minutes for the charts.
+// New starts to count the requests of gw, to keep the last two minutes for the
+// charts, and to share a summary with the other instances through Redis.
 func New(gw *gateway.Gateway, cfg Config) (*Handler, error) {
 	if gw == nil {
 		return nil, errors.New("admin: the gateway is nil")
@@ -70,6 +72,7 @@ func New(gw *gateway.Gateway, cfg Config) (*Handler, error) {
 	}
 	h := &Handler{gateway: gw, actions: slices.Clone(cfg.Actions), access: newAccess(cfg.Token), collector: NewCollector(gw), mux: http.NewServeMux()}
 	h.history = startHistory(h.collector.tally)
+	h.fleet = joinFleet(gw.Link(), h.summary, h.sharedDetails)
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(h.collector)
 
@@ -85,6 +88,7 @@ func New(gw *gateway.Gateway, cfg Config) (*Handler, error) {
 	h.mux.Handle("DELETE /api/controls", endpoint(h.access.mayChange, h.clearControl))
 	h.handleClients()
 	h.mux.Handle("POST /api/purge", endpoint(h.access.mayChange, h.purge))
+	h.mux.Handle("POST /api/purge/check", endpoint(h.access.mayChange, h.checkPurge))
 	h.mux.Handle("POST /api/actions/{index}", endpoint(h.access.mayChange, h.runAction))
 	h.routeJournals()
 	return h, nil
@@ -102,8 +106,9 @@ func (c Config) check() error {
 	return nil
 }
 
-// Close stops the counting. It leaves the gateway running.
+// Close stops the counting and the sharing. It leaves the gateway running.
 func (h *Handler) Close() {
+	h.fleet.leave()
 	h.history.close()
 	h.collector.Close()
 }

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway"
@@ -41,8 +41,9 @@ func (h *Handler) setControl(r *http.Request) (applied, error) {
 	if err != nil {
 		return applied{}, err
 	}
+	asked.Target = strings.TrimSpace(asked.Target)
 	if asked.For != "" {
-		lasting, err := time.ParseDuration(asked.For)
+		lasting, err := time.ParseDuration(strings.TrimSpace(asked.For))
 		if err != nil || lasting <= 0 {
 			return applied{}, fmt.Errorf("for: %q is not a positive duration such as 90s, 15m or 2h", asked.For)
 		}
@@ -55,25 +56,14 @@ func (h *Handler) setControl(r *http.Request) (applied, error) {
 }
 
 func (h *Handler) clearControl(r *http.Request) (applied, error) {
-	kind, target := gateway.ControlKind(r.URL.Query().Get("kind")), r.URL.Query().Get("target")
+	kind, target := gateway.ControlKind(r.URL.Query().Get("kind")), strings.TrimSpace(r.URL.Query().Get("target"))
 	if kind == "" || target == "" {
 		return applied{}, errors.New("name the control in the query, as ?kind=route-off&target=search")
 	}
-	if !slices.ContainsFunc(h.gateway.Status().Controls, func(c gateway.Control) bool { return c.Kind == kind && c.Target == target }) {
+	if !hasControl(h.gateway.Status().Controls, kind, target) {
 		return applied{}, problemf(http.StatusNotFound, "no %q control is in force for %q", kind, target)
 	}
 	return reach(h.gateway.ClearControl(r.Context(), kind, target))
-}
-
-func (h *Handler) purge(r *http.Request) (applied, error) {
-	what, err := decode[gateway.Purge](r)
-	if err != nil {
-		return applied{}, err
-	}
-	if names := slices.Concat(what.Tags, what.URLs, what.Routes); len(names) == 0 || slices.Contains(names, "") {
-		return applied{}, errors.New("list what to purge in tags, urls or routes, with no empty name")
-	}
-	return reach(h.gateway.Purge(r.Context(), what))
 }
 
 type actionResult struct {

@@ -12,7 +12,11 @@ import (
 	"github.com/snowshed/snowshed/gateway"
 )
 
-const historyLength = 120 // samples, one a second
+const (
+	historyLength = 120 // samples, one a second
+	// recentLength is how many samples make up "now", so that a figure can be read while it moves.
+	recentLength = 5
+)
 
 var outcomes = [...]gateway.Outcome{
 	gateway.OutcomeFresh, gateway.OutcomeServed, gateway.OutcomeStale, gateway.OutcomeFallback, gateway.OutcomeLimited,
@@ -29,10 +33,35 @@ func (t traffic) total() (sum float32) {
 	return sum
 }
 
+func (t traffic) of(wanted ...gateway.Outcome) (sum float32) {
+	for _, outcome := range wanted {
+		sum += t[slices.Index(outcomes[:], outcome)]
+	}
+	return sum
+}
+
+func (t traffic) plus(other traffic, weight float32) traffic {
+	for i, rate := range other {
+		t[i] += weight * rate
+	}
+	return t
+}
+
+// degraded are the outcomes of a request that its backend may have let down.
+var degraded = []gateway.Outcome{gateway.OutcomeStale, gateway.OutcomeFallback, gateway.OutcomeDeferred, gateway.OutcomeBusy, gateway.OutcomeFailed}
+
+// origin says where degraded requests come from.
+type origin struct {
+	route, backend string
+	reason         gateway.Reason
+}
+
 // sample is one second. It does not change once it is in the history.
 type sample struct {
 	all      traffic            // what clients really got: a shadowed request counts as served
 	routes   map[string]traffic // only those that had a request
+	degraded map[origin]traffic
+	limited  map[string]float32 // by limit
 	backends map[string]backendSample
 	redis    redisSample
 }
@@ -40,6 +69,7 @@ type sample struct {
 type backendSample struct {
 	Calls    float32 `json:"calls"`
 	Failures float32 `json:"failures"`
+	Timeouts float32 `json:"-"`
 	InFlight int     `json:"in_flight"`
 	Waiting  int     `json:"waiting"`
 	MeanMS   float32 `json:"mean_ms"`
@@ -123,19 +153,11 @@ func (i interval) rate(now, before uint64) float32 {
 
 func (r reading) since(last reading) *sample {
 	over := interval(r.at.Sub(last.at))
-	s := &sample{routes: map[string]traffic{}, backends: map[string]backendSample{}}
+	s := &sample{routes: map[string]traffic{}, degraded: map[origin]traffic{}, limited: map[string]float32{}, backends: map[string]backendSample{}}
 	for one, now := range r.counts {
-		rate, i := over.rate(now.count, last.counts[one].count), slices.Index(outcomes[:], one.outcome)
-		if rate == 0 || i < 0 {
-			continue
+		if rate := over.rate(now.count, last.counts[one].count); rate > 0 && slices.Contains(outcomes[:], one.outcome) {
+			s.add(now.route, one.labels, rate)
 		}
-		route := s.routes[now.route]
-		route[i] += rate
-		s.routes[now.route] = route
-		if one.shadow && one.outcome != gateway.OutcomeFailed && one.outcome != gateway.OutcomeGone {
-			i = slices.Index(outcomes[:], gateway.OutcomeServed)
-		}
-		s.all[i] += rate
 	}
 	before := map[string]gateway.BackendStatus{}
 	for _, b := range last.status.Backends {
@@ -150,9 +172,28 @@ func (r reading) since(last reading) *sample {
 	return s
 }
 
+func (s *sample) add(route string, l labels, rate float32) {
+	only := func(outcome gateway.Outcome) (t traffic) {
+		t[slices.Index(outcomes[:], outcome)] = 1
+		return t
+	}
+	s.routes[route] = s.routes[route].plus(only(l.outcome), rate)
+	got := l.outcome
+	if l.shadow && got != gateway.OutcomeFailed && got != gateway.OutcomeGone {
+		got = gateway.OutcomeServed
+	}
+	s.all = s.all.plus(only(got), rate)
+	if got == gateway.OutcomeLimited {
+		s.limited[l.limit] += rate
+	} else if slices.Contains(degraded, got) {
+		from := origin{route, l.backend, l.reason}
+		s.degraded[from] = s.degraded[from].plus(only(got), rate)
+	}
+}
+
 func sampleBackend(now, before gateway.BackendStatus, over interval) backendSample {
 	s := backendSample{
-		Calls: over.rate(now.Calls, before.Calls), Failures: over.rate(now.Failures, before.Failures),
+		Calls: over.rate(now.Calls, before.Calls), Failures: over.rate(now.Failures, before.Failures), Timeouts: over.rate(now.Timeouts, before.Timeouts),
 		InFlight: now.InFlight, Waiting: now.Waiting, Breaker: now.Breaker,
 	}
 	if now.Calls > before.Calls {

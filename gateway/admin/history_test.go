@@ -34,13 +34,13 @@ func TestHistoryHoldsEachSecondForTwoMinutes(t *testing.T) {
 
 		v := r.live("routes=1")
 		wouldBe := trafficOf(map[gateway.Outcome]float32{gateway.OutcomeServed: 1, gateway.OutcomeLimited: 2})
-		if v.Routes[0].Name != "trial" || !slices.Equal(v.RouteTraffic[0], []traffic{wouldBe, {}}) {
-			t.Errorf("the busiest route is %s, with %v", v.Routes[0].Name, v.RouteTraffic)
+		if v.Routes[0].Name != "trial" || !slices.Equal(v.Routes[0].Traffic, []traffic{wouldBe, {}}) {
+			t.Errorf("the busiest route is %s, with %v", v.Routes[0].Name, v.Routes[0].Traffic)
 		}
 		if got := trafficOf(map[gateway.Outcome]float32{gateway.OutcomeServed: 4}); v.Traffic[0] != got {
 			t.Errorf("shadowed requests were served, yet all traffic is %v", v.Traffic[0])
 		}
-		if load := v.BackendLoad["db"]; load[0].Calls != 1 || load[1].Calls != 0 || load[1].Breaker != "closed" {
+		if load := v.Backends[0].Load; load[0].Calls != 1 || load[1].Calls != 0 || load[1].Breaker != "closed" {
 			t.Errorf("the backend's load is %+v", load)
 		}
 
@@ -65,8 +65,8 @@ func TestManyRoutesAreRankedFilteredAndCut(t *testing.T) {
 		}
 		nextSample()
 		v := r.live("routes=100000")
-		if len(v.Routes) != maxRouteCharts || v.MatchingRoutes != 1000 || v.Routes[0].Name != "GET /r/990" {
-			t.Errorf("%d of %d routes, led by %s", len(v.Routes), v.MatchingRoutes, v.Routes[0].Name)
+		if len(v.Routes) != maxRouteCharts || v.AllRoutes != 1000 || v.Routes[0].Name != "GET /r/990" {
+			t.Errorf("%d of %d routes, led by %s", len(v.Routes), v.AllRoutes, v.Routes[0].Name)
 		}
 		if v = r.live("routes=20&filter=/R/99"); len(v.Routes) != 11 {
 			t.Errorf("%d routes pass the filter, want 11", len(v.Routes))

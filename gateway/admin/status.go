@@ -2,19 +2,17 @@ package admin
 
 import (
 	"cmp"
+	"maps"
 	"net/http"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/responsecache"
 )
 
 const (
-	maxHotKeys     = 10
-	maxHotRoutes   = 50 // the busiest cached routes are asked for their hot keys
-	maxRouteCharts = 96
+	maxHotKeys   = 10
+	maxHotRoutes = 50 // the busiest cached routes are asked for their hot keys
 )
 
 type statusView struct {
@@ -57,51 +55,6 @@ func (h *Handler) hotKeys(routes []gateway.RouteStatus) []hotKey {
 	return firstOf(keys, maxHotKeys)
 }
 
-// liveView is all that the dashboard draws. Its Routes are only those on show.
-type liveView struct {
-	statusView
-	MatchingRoutes int                        `json:"matching_routes"`
-	MaxRoutes      int                        `json:"max_routes"`
-	CanChange      bool                       `json:"can_change"`
-	Actions        []actionView               `json:"actions"`
-	Seconds        int                        `json:"seconds"`
-	Outcomes       []gateway.Outcome          `json:"outcomes"`
-	Traffic        []traffic                  `json:"traffic"`
-	RouteTraffic   [][]traffic                `json:"route_traffic"` // in the order of Routes
-	BackendLoad    map[string][]backendSample `json:"backend_load"`
-	RedisLoad      []redisSample              `json:"redis_load"`
-}
-
-type actionView struct {
-	Group string `json:"group"`
-	Label string `json:"label"`
-}
-
-func (h *Handler) live(r *http.Request) (liveView, error) {
-	samples := h.history.all()
-	v := liveView{
-		statusView: h.statusAfter(samples), MaxRoutes: maxRouteCharts, CanChange: h.access.hasToken, Seconds: historyLength, Outcomes: outcomes[:],
-		Traffic:     project(samples, func(s *sample) traffic { return s.all }),
-		RedisLoad:   project(samples, func(s *sample) redisSample { return s.redis }),
-		Actions:     project(h.actions, func(a Action) actionView { return actionView{a.Group, a.Label} }),
-		BackendLoad: map[string][]backendSample{},
-	}
-	filter := strings.ToLower(r.URL.Query().Get("filter"))
-	v.Routes = slices.DeleteFunc(v.Routes, func(r gateway.RouteStatus) bool {
-		return !strings.Contains(strings.ToLower(r.Name+"\n"+r.Match+"\n"+r.Backend), filter)
-	})
-	v.MatchingRoutes = len(v.Routes)
-	wanted, _ := strconv.Atoi(r.URL.Query().Get("routes"))
-	v.Routes = firstOf(v.Routes, min(max(wanted, 0), maxRouteCharts))
-	v.RouteTraffic = project(v.Routes, func(r gateway.RouteStatus) []traffic {
-		return project(samples, func(s *sample) traffic { return s.routes[r.Name] })
-	})
-	for _, b := range v.Backends {
-		v.BackendLoad[b.Name] = project(samples, func(s *sample) backendSample { return s.backends[b.Name] })
-	}
-	return v, nil
-}
-
 func project[From, To any](all []From, pick func(From) To) []To {
 	picked := make([]To, len(all))
 	for i, one := range all {
@@ -111,6 +64,19 @@ func project[From, To any](all []From, pick func(From) To) []To {
 }
 
 func firstOf[T any](all []T, n int) []T { return all[:min(n, len(all))] }
+
+func lastOf[T any](all []T, n int) []T { return all[max(0, len(all)-n):] }
+
+// heaviest returns the n names with the largest weights, largest first.
+func heaviest(weights map[string]float32, n int) []string {
+	return firstOf(slices.SortedFunc(maps.Keys(weights), func(a, b string) int {
+		return cmp.Or(cmp.Compare(weights[b], weights[a]), cmp.Compare(a, b))
+	}), n)
+}
+
+func hasControl(controls []gateway.Control, kind gateway.ControlKind, target string) bool {
+	return slices.ContainsFunc(controls, func(c gateway.Control) bool { return c.Kind == kind && c.Target == target })
+}
 
 // orEmpty makes JSON say [] and not null.
 func orEmpty[T any](all []T) []T {

@@ -2,18 +2,61 @@ package browsertest
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/chromedp"
+	"github.com/redis/go-redis/v9/logging"
 )
 
-// tab is a browser with one page, and a record of what that page did.
+func TestMain(m *testing.M) {
+	logging.Disable() // go-redis prints every failed dial
+	m.Run()
+}
+
+// TestDashboard runs each scenario in a window of one browser. They mostly
+// wait, so all run at once, which t.Parallel would bound by the cores.
+func TestDashboard(t *testing.T) {
+	browser := startBrowser(t)
+	var running sync.WaitGroup
+	for name, scenario := range map[string]func(*tab){
+		"steering": steering, "signing in": signingIn, "outage": outage, "sparse failures": sparseFailures, "fleet": fleet,
+	} {
+		running.Go(func() { t.Run(name, func(t *testing.T) { scenario(openTab(t, browser)) }) })
+	}
+	running.Wait()
+}
+
+func startBrowser(t *testing.T) context.Context {
+	t.Helper()
+	binary, err := exec.LookPath("chromium")
+	if err != nil {
+		if binary, err = exec.LookPath("google-chrome"); err != nil {
+			t.Skip("neither chromium nor google-chrome is on PATH")
+		}
+	}
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(binary), chromedp.DisableGPU, chromedp.WindowSize(1200, 800),
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
+	ctx, timeUp := context.WithTimeout(context.Background(), 5*time.Minute)
+	t.Cleanup(timeUp)
+	ctx, stop := chromedp.NewExecAllocator(ctx, options...)
+	t.Cleanup(stop)
+	ctx, closeFirstTab := chromedp.NewContext(ctx)
+	t.Cleanup(closeFirstTab)
+	if err := chromedp.Do(ctx); err != nil {
+		t.Fatal(err)
+	}
+	return ctx
+}
+
+// tab is one page, and a record of what it did.
 type tab struct {
 	t   *testing.T
 	ctx context.Context
@@ -23,26 +66,13 @@ type tab struct {
 	requests []string
 }
 
-func openTab(t *testing.T) *tab {
+func openTab(t *testing.T, browser context.Context) *tab {
 	t.Helper()
-	binary, err := exec.LookPath("chromium")
-	if err != nil {
-		if binary, err = exec.LookPath("google-chrome"); err != nil {
-			t.Skip("neither chromium nor google-chrome is on PATH")
-		}
-	}
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(binary), chromedp.DisableGPU, chromedp.WindowSize(1400, 1000),
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
-	ctx, timeUp := context.WithTimeout(context.Background(), 2*time.Minute)
-	ctx, stopBrowser := chromedp.NewExecAllocator(ctx, options...)
-	ctx, closeTab := chromedp.NewContext(ctx)
-
+	ctx, closeTab := chromedp.NewContext(browser)
 	b := &tab{t: t, ctx: ctx}
 	var listeners sync.WaitGroup
 	t.Cleanup(func() {
 		closeTab()
-		stopBrowser()
-		timeUp()
 		listeners.Wait()
 	})
 	messages, requests := chromedp.Console(ctx), chromedp.Events(ctx, network.RequestWillBeSent)
@@ -51,7 +81,9 @@ func openTab(t *testing.T) *tab {
 			if err != nil {
 				return
 			}
-			b.note(&b.console, m.Text)
+			if b.note(&b.console, m.Text); m.Type == chromedp.ConsoleException {
+				t.Errorf("the page threw %s", m.Text)
+			}
 		}
 	})
 	listeners.Go(func() {
@@ -84,20 +116,76 @@ func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	}
 }
 
-func (b *tab) click(selector string) {
+func (b *tab) open(s *site) {
 	b.t.Helper()
-	b.do(chromedp.Click(chromedp.CSS(selector)))
+	b.do(chromedp.Navigate(s.URL + "/ops#token=" + token))
+	b.see("#connection", "Live")
 }
 
+// afterDoubleClick is a little longer than the page takes two clicks for one.
+const afterDoubleClick = 550 * time.Millisecond
+
+// click finds its element and clicks it in one step, since the page moves as the news changes.
+func (b *tab) click(selector string) {
+	b.t.Helper()
+	b.waitFor(fmt.Sprintf("(node => node.checkVisibility() && !node.click())(document.querySelector(%q))", selector))
+}
+
+// doubleClick sends its second click, when the first has had its effect, to what then matches the selector.
+func (b *tab) doubleClick(selector string, effect func()) {
+	b.t.Helper()
+	time.Sleep(afterDoubleClick)
+	const send = `(document.querySelector(%q)?.dispatchEvent(new MouseEvent("click", {bubbles: true, cancelable: true, detail: %d})), true)`
+	b.waitFor(fmt.Sprintf("document.querySelector(%q) && "+send, selector, selector, 1))
+	effect()
+	b.waitFor(fmt.Sprintf(send, selector, 2))
+}
+
+func (b *tab) choose(selector, value string) {
+	b.t.Helper()
+	b.waitFor(fmt.Sprintf(`Object.assign(document.querySelector(%q), {value: %q}).dispatchEvent(new Event("change"))`, selector, value))
+}
+
+// typeIn replaces a field's text. "\r" is the Enter key.
 func (b *tab) typeIn(selector, text string) {
 	b.t.Helper()
+	b.waitFor(fmt.Sprintf(`Object.assign(document.querySelector(%q), {value: ""})`, selector))
 	b.do(chromedp.SendKeys(chromedp.CSS(selector), text))
+}
+
+// shows is the condition that one visible element has all the texts.
+func shows(selector string, texts ...string) string {
+	condition := "node.checkVisibility()"
+	for _, text := range texts {
+		condition += " && node.textContent.includes(" + strconv.Quote(text) + ")"
+	}
+	return fmt.Sprintf("[...document.querySelectorAll(%q)].some(node => %s)", selector, condition)
+}
+
+func (b *tab) see(selector string, texts ...string) {
+	b.t.Helper()
+	b.waitFor(shows(selector, texts...))
+}
+
+func (b *tab) seeNo(selector string, texts ...string) {
+	b.t.Helper()
+	b.waitFor("!" + shows(selector, texts...))
+}
+
+// text is that of the first match, at once.
+func (b *tab) text(selector string) string {
+	b.t.Helper()
+	text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](fmt.Sprintf("document.querySelector(%q).textContent", selector)))
+	if err != nil {
+		b.t.Fatal(err)
+	}
+	return text
 }
 
 // waitFor polls a JavaScript condition.
 func (b *tab) waitFor(condition string) {
 	b.t.Helper()
-	for deadline := time.Now().Add(20 * time.Second); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(45 * time.Second); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
 		if holds, _ := chromedp.Run(b.ctx, chromedp.Evaluate[bool]("Boolean("+condition+")")); holds {
 			return
 		}

@@ -1,9 +1,20 @@
-import { clearControl, inForce, setControl } from "./api.js";
+import { changeButton } from "./changes.js";
 import { legendItem, stackedChart } from "./chart.js";
-import { byId, changeButton, el, keyedList, pill, setText } from "./dom.js";
-import { count, millis, sum } from "./numbers.js";
+import { clearControl, inForce, lasting, setControl } from "./controls.js";
+import { byId, el, fold, keyedList, name, pill, setText } from "./dom.js";
+import { between, count, millis } from "./numbers.js";
 
-const BREAKER_TONES = { closed: "good", "half-open": "warn", open: "bad" };
+export const BREAKER_TONES = { closed: "good", "half-open": "warn", open: "bad", "held open": "note" };
+
+const CONDITIONS = {
+  healthy: ["healthy", "good"],
+  untried: ["failed when last called", ""],
+  flaky: ["some calls fail", "warn"],
+  recovering: ["recovering", "warn"],
+  slow: ["slow", "bad"],
+  failing: ["failing", "bad"],
+  held: ["held open by an operator", "note"],
+};
 
 const GAUGES = [
   {
@@ -38,32 +49,49 @@ function gauge(kind, backend, seconds) {
   return { node: el("div", "", el("h4", "", kind.title), legend, chart.node), update };
 }
 
-function backendCard({ backend: { name }, live: first }) {
-  const control = { kind: "breaker-open", target: name };
-  let held = false;
-  const toggle = changeButton("", "small", () => (held ? clearControl(control) : setControl(control)));
-  const state = pill(""), about = el("span", "muted clip grow");
-  const gauges = GAUGES.map((kind) => gauge(kind, name, first.seconds));
-  const node = el("article", "card stack backend",
-    el("div", "row", el("h3", "", name), state, about, toggle),
-    el("div", "gauges", ...gauges.map((g) => g.node)));
+function bounds(b, live) {
+  const override = inForce(live, { kind: "backend-rate", target: b.name });
+  const tuned = b.adaptive && b.limit > 0 && `tuned to ${b.limit} at once${b.concurrency ? `, of at most ${b.concurrency}` : ""}`;
+  const fixed = b.limit > 0 && `${b.limit} at once${b.limit < b.concurrency ? `, rising to ${b.concurrency}` : ""}`;
+  return [
+    b.condition !== "held" && (b.breaker ? `breaker ${b.breaker}` : "no breaker"),
+    b.rate && (override ? `up to ${override.rate} in place of ${b.rate}` : `up to ${b.rate}`),
+    tuned || fixed,
+    b.queue_size && `queue of ${b.queue_size}`,
+  ].filter(Boolean).join(" · ");
+}
+
+function remarks(b, live) {
+  return [
+    b.resting && `Resting, since their calls fail: ${b.resting.join(", ")}`,
+    b.held_back && `Held back, so that others get their share: ${b.held_back.map((c) => c.caller).join(", ")}`,
+    b.last_error && `Last error, ${between(b.last_error_at, live.at)} ago: ${b.last_error}`,
+  ].filter(Boolean).join("\n");
+}
+
+function backendCard({ backend: first, live: { seconds } }) {
+  const control = { kind: "breaker-open", target: first.name };
+  let held;
+  const toggle = changeButton("", () => (held ? clearControl(control) : setControl(control)));
+  const state = pill(""), about = el("span", "muted grow"), notes = el("p", "remarks");
+  const gauges = GAUGES.map((kind) => gauge(kind, first.name, seconds));
+  const charts = el("details", "", el("summary", "muted", "Charts"), el("div", "gauges", ...gauges.map((g) => g.node)));
+  const foldCharts = fold(charts);
+  const node = el("article", "card stack backend", el("div", "row", el("h3", "", name(first.name)), state, about, toggle), notes, charts);
 
   function update({ backend: b, live }) {
+    const [condition, tone] = CONDITIONS[b.condition] ?? [b.condition, ""];
     held = inForce(live, control);
-    setText(toggle, held ? "Release breaker" : "Hold breaker open");
-    setText(state, b.breaker ? `breaker ${held ? "held open" : b.breaker}` : "no breaker", BREAKER_TONES[b.breaker] ?? "");
-    const override = live.controls.find((c) => c.kind === "backend-rate" && c.target === name);
-    const bounds = ["backend", b.rate && `up to ${override ? `${override.rate} (overridden)` : b.rate}`, b.concurrency && `${b.concurrency} at once`, b.queue_size && `queue of ${b.queue_size}`];
-    setText(about, bounds.filter(Boolean).join(" · "));
-    node.classList.toggle("idle", live.backend_load[name].every((s) => s.calls + s.in_flight + s.waiting === 0));
-    for (const g of gauges) g.update(live.backend_load[name]);
+    setText(toggle, held ? "Release breaker" : `Hold breaker open${lasting().words}`);
+    setText(state, b.condition === "healthy" && !b.calls ? "not called yet" : condition, b.calls || held ? tone : "");
+    setText(about, bounds(b, live));
+    setText(notes, remarks(b, live));
+    foldCharts(tone === "warn" || tone === "bad" || (b === live.backends[0] && b.calls > 0));
+    for (const g of gauges) g.update(b.load);
   }
   return { node, update };
 }
 
 const showCards = keyedList(byId("backends"), ({ backend }) => backend.name, backendCard);
 
-export function showBackends(live) {
-  const calls = (backend) => sum(live.backend_load[backend.name].map((s) => s.calls));
-  showCards(live.backends.toSorted((a, b) => calls(b) - calls(a)).map((backend) => ({ backend, live })));
-}
+export const showBackends = (live) => showCards(live.backends.map((backend) => ({ backend, live })));

@@ -1,7 +1,8 @@
 import { legendItem, stackedChart } from "./chart.js";
-import { byId, el, keyedList, setText, terms } from "./dom.js";
-import { bytes, count } from "./numbers.js";
+import { byId, el, fold, keyedList, setText, terms } from "./dom.js";
+import { bytes, count, plural } from "./numbers.js";
 
+const foldRedis = fold(byId("redis"));
 let chart;
 
 function redisState(redis) {
@@ -12,6 +13,7 @@ function redisState(redis) {
 
 function showRedis({ redis, redis_load: load, cache, filters, seconds }) {
   setText(byId("redis-state"), ...redisState(redis));
+  foldRedis(Boolean(redis) && !(redis.healthy && redis.hearing));
   byId("redis-chart").hidden = !redis;
   if (!chart) {
     chart = stackedChart({ title: "Redis calls", series: ["calls"], seconds, describe: ([calls]) => [legendItem("calls", "calls", `${count(calls)}/s`)] });
@@ -31,7 +33,7 @@ function hotKey({ url, route }) {
   const node = el("li", "row", el("code", "grow", url.slice(Math.max(0, url.indexOf("/")))), requests);
   node.title = `${url} (${route})`;
   function update(key) {
-    setText(requests, count(key.requests));
+    setText(requests, plural(key.requests, "request"));
     node.style.setProperty("--share", `${100 * key.share}%`);
   }
   return { node, update };

@@ -78,16 +78,16 @@ const MEANINGS = {
   deferred: "202: a write that is stored, and will be replayed",
   repeated: "The stored answer to a repeated write",
   limited: "429: over a rate limit",
-  rejected: "400 or 404 from a parameter check or a filter",
+  rejected: "400, 403 or 404: a bad parameter, a blocked client or an id that does not exist",
   busy: "503: system busy",
   failed: "The handler's own 5xx, or a cut-off body",
   gone: "The client hung up first",
 };
 
-export function outcomeLegend(rates, { all = false } = {}) {
+export function outcomeLegend(rates) {
   return Object.entries(rates)
-    .filter(([, rate]) => all || rate > 0)
-    .map(([name, rate]) => Object.assign(legendItem(name, name, count(rate)), { title: MEANINGS[name] }));
+    .filter(([, rate]) => rate > 0)
+    .map(([name, rate]) => Object.assign(legendItem(name, name, `${count(rate)}/s`), { title: MEANINGS[name] }));
 }
 
 export function outcomeChart(title, { outcomes, seconds }, axis) {

@@ -1,22 +1,50 @@
-import { call, change, clearControl, setControl } from "./api.js";
-import { byId, changeButton, el, keyedList, setText } from "./dom.js";
+import { call, refreshSoon } from "./api.js";
+import { change, changeButton, oneAtATime, saying } from "./changes.js";
+import { byId, el, keyedList, name, setText } from "./dom.js";
 import { timeLeft } from "./numbers.js";
 
 const names = (all) => all.map((one) => one.name);
 const limits = (status) => [...new Set(status.routes.flatMap((route) => Object.keys(route.limits)))];
 
+// set and cleared stand before the target's name.
 const KINDS = {
-  "route-off": { label: "Switch off a route", hint: "Route", says: "Switched off:", targets: (s) => names(s.routes) },
-  "shed-below": { label: "Shed below a priority", hint: "Priority", says: "Shedding below", targets: () => ["normal", "high", "critical"] },
-  "breaker-open": { label: "Hold a breaker open", hint: "Backend", says: "Breaker held open:", targets: (s) => names(s.backends) },
-  "backend-rate": { label: "Set a backend’s rate", hint: "Backend", says: "Backend rate:", rate: true, targets: (s) => names(s.backends.filter((b) => b.rate)) },
-  limit: { label: "Override a limit", hint: "Limit", says: "Limit:", rate: true, targets: limits },
-  "limit-shut": { label: "Shut a limit", hint: "Limit", says: "Limit shut:", targets: limits },
+  "route-off": { label: "Switch off a route", hint: "Route", set: "Switched off", cleared: "Switched on", targets: (s) => names(s.routes) },
+  "shed-below": { label: "Shed below a priority", hint: "Priority", set: "Shedding below", cleared: "No longer shedding below", targets: () => ["normal", "high", "critical"] },
+  "breaker-open": { label: "Hold a breaker open", hint: "Backend", set: "Holding the breaker of", cleared: "Released the breaker of", targets: (s) => names(s.backends) },
+  "backend-rate": { label: "Set a backend’s rate", hint: "Backend", set: "Set the rate of", cleared: "Restored the rate of", rate: true, targets: (s) => names(s.backends.filter((b) => b.rate)) },
+  limit: { label: "Override a limit", hint: "Limit", set: "Overrode the limit", cleared: "Restored the limit", rate: true, targets: limits },
+  "limit-shut": { label: "Shut a limit", hint: "Limit", set: "Shut the limit", cleared: "Reopened the limit", targets: limits },
+  block: { label: "Block a client", hint: "ip:203.0.113.7", targets: (s) => s.top_clients.requests.map((c) => c.client) },
 };
 
-const kind = byId("control-kind"), target = byId("control-target"), rate = byId("control-rate");
+const kind = byId("control-kind"), target = byId("control-target"), rate = byId("control-rate"), duration = byId("control-for");
 
-function fitFormToKind() {
+// lasting is the duration chosen for the next change, whether the form makes it or a card's button.
+export function lasting(otherwise = "") {
+  const { value, text } = [...duration.options].find((option) => option.value === (duration.value || otherwise));
+  return { value, words: value && ` for ${text}` };
+}
+
+// A block must end.
+export const blockLasting = () => lasting("15m");
+
+async function changeFor({ value, words }, what, path, body) {
+  const accepted = await change(saying(what + words), "POST", path, { ...body, for: value });
+  if (accepted) duration.value = "";
+  return accepted;
+}
+
+export const setControl = (c) => changeFor(lasting(), `${KINDS[c.kind].set} ${c.target}${c.rate ? ` to ${c.rate}` : ""}`, "controls", c);
+
+export const block = (client) => changeFor(blockLasting(), `Blocked ${client}`, "blocks", { client });
+
+export function clearControl({ kind, target }) {
+  return change(saying(`${KINDS[kind]?.cleared ?? `Cleared ${kind} of`} ${target}`), "DELETE", `controls?${new URLSearchParams({ kind, target })}`);
+}
+
+export const inForce = (live, { kind, target }) => live.controls.find((c) => c.kind === kind && c.target === target);
+
+function resetForm() {
   target.value = rate.value = "";
   target.placeholder = KINDS[kind.value].hint;
   rate.required = Boolean(KINDS[kind.value].rate);
@@ -26,49 +54,44 @@ function fitFormToKind() {
 // The live view holds only the routes on show. Without suggestions a name can still be typed.
 async function suggestTargets() {
   const status = await call("GET", "status").catch(() => null);
-  if (status) byId("control-targets").replaceChildren(...KINDS[kind.value].targets(status).map((name) => new Option(name, name)));
+  if (status) byId("control-targets").replaceChildren(...KINDS[kind.value].targets(status).map((one) => new Option(one, one)));
 }
 
 kind.append(...Object.entries(KINDS).map(([value, { label }]) => new Option(label, value)));
-kind.addEventListener("change", fitFormToKind);
+kind.addEventListener("change", resetForm);
+duration.addEventListener("change", refreshSoon); // the cards' buttons say how long
 target.addEventListener("focus", suggestTargets);
-fitFormToKind();
+resetForm();
 
-byId("control-form").addEventListener("submit", (event) => {
-  event.preventDefault();
-  setControl({ kind: kind.value, target: target.value, rate: rate.value || undefined, for: byId("control-for").value });
-});
+byId("control-form").addEventListener("submit", oneAtATime(async () => {
+  const control = { kind: kind.value, target: target.value.trim(), rate: rate.value.trim() || undefined };
+  if (await (control.kind === "block" ? block(control.target) : setControl(control))) resetForm();
+}));
 
-byId("purge-kind").addEventListener("change", (event) => (byId("purge-name").placeholder = event.target.selectedOptions[0].dataset.hint));
-byId("purge-form").addEventListener("submit", (event) => {
-  event.preventDefault();
-  change("POST", "purge", { [byId("purge-kind").value]: [byId("purge-name").value.trim()] });
-});
-
-function controlRow(control) {
+function controlRow({ control }) {
   const detail = el("span", "muted");
-  const what = el("span", "grow", `${KINDS[control.kind]?.says ?? control.kind} `, el("b", "", control.target));
+  const what = el("div", "grow", el("div", "", `${KINDS[control.kind]?.set ?? control.kind} `, name(control.target)), detail);
   return {
-    node: el("li", "row", what, detail, changeButton("Clear", "small", () => clearControl(control))),
-    update: (c) => setText(detail, [c.rate, c.reason, c.until && timeLeft(c.until)].filter(Boolean).join(" · ")),
+    node: el("li", "row", what, changeButton("Clear", () => clearControl(control))),
+    update: ({ control: c, live }) => setText(detail, [c.rate, c.reason, c.until ? timeLeft(c.until, live) : "until cleared"].filter(Boolean).join(" · ")),
   };
 }
 
-const showRows = keyedList(byId("controls"), (c) => `${c.kind} ${c.target}`, controlRow);
+const showRows = keyedList(byId("controls"), ({ control }) => `${control.kind} ${control.target}`, controlRow);
 
 let actionsShown = "[]";
 
 function showActions(actions) {
   if (JSON.stringify(actions) === actionsShown) return;
   actionsShown = JSON.stringify(actions);
-  const button = (action) => changeButton(action.label, "", () => change("POST", `actions/${actions.indexOf(action)}`));
+  const run = (action) => change(({ message }) => [action.group, message].filter(Boolean).join(" · "), "POST", `actions/${actions.indexOf(action)}`);
+  const button = (action) => changeButton(action.label, () => run(action), "");
   const groups = [...Map.groupBy(actions, (action) => action.group)];
   byId("actions").replaceChildren(...groups.map(([group, members]) => el("div", "row", el("span", "muted", group), ...members.map(button))));
   byId("actions").hidden = !actions.length;
 }
 
 export function showControls(live) {
-  showRows(live.controls);
+  showRows(live.controls.map((control) => ({ control, live })));
   showActions(live.actions);
-  for (const button of document.querySelectorAll("[data-changes]")) button.disabled = !live.can_change;
 }

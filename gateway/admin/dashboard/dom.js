@@ -20,11 +20,15 @@ export const pill = (text, tone) => setText(el("span", "pill"), text, tone);
 
 export const terms = (pairs) => pairs.map(([name, value]) => el("div", "", el("dt", "", name), el("dd", "", value)));
 
-export function changeButton(label, className, act) {
-  const button = el("button", className, label);
-  button.dataset.changes = "";
-  button.addEventListener("click", act);
-  return button;
+// name isolates a user's text, so that right-to-left letters in it cannot reorder the line.
+export const name = (text) => el("bdi", "name", text);
+
+// fold opens a <details> when something goes wrong, and closes it afterwards. In between, it is the reader's.
+export function fold(details) {
+  let was = false;
+  return (wrong) => {
+    if (wrong !== was) details.open = was = wrong;
+  };
 }
 
 // keyedList keeps one view for each key, so that a refresh never replaces a

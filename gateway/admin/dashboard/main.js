@@ -1,10 +1,14 @@
 import { call, hasToken, keepToken, takeTokenFromAddress } from "./api.js";
 import { showBackends } from "./backends.js";
 import { showCache } from "./cache.js";
+import { showClients } from "./clients.js";
 import { showControls } from "./controls.js";
 import { byId, setText } from "./dom.js";
+import { chosenInstance, showFleet } from "./fleet.js";
 import { showOverview } from "./overview.js";
+import "./purge.js";
 import { routeQuery, showRoutes } from "./routes.js";
+import { showWrites } from "./writes.js";
 
 const REFRESH_EVERY = 1000;
 let lastHeard, timer, newest = 0;
@@ -14,9 +18,9 @@ function show(live) {
   byId("sign-in").hidden = byId("trouble").hidden = true;
   byId("board").hidden = false;
   byId("board").classList.remove("lost");
-  setText(byId("connection"), "Live", "good");
-  setText(byId("scope"), live.can_change ? "this instance" : "this instance, read-only: no admin token is configured");
-  for (const part of [showOverview, showBackends, showRoutes, showCache, showControls]) part(live);
+  setText(byId("connection"), live.can_change ? "Live" : "Live, read-only: no token is configured", "good");
+  for (const part of [showOverview, showFleet, showWrites, showBackends, showRoutes, showControls, showClients, showCache]) part(live);
+  for (const button of document.querySelectorAll("[data-changes]")) button.disabled = !live.can_change;
 }
 
 function askForToken() {
@@ -39,8 +43,8 @@ function showTrouble(error) {
 // A refresh supersedes any that is under way. A hidden tab asks for nothing.
 async function refresh() {
   clearTimeout(timer);
-  const turn = ++newest;
-  const { live, error } = await call("GET", `live?${routeQuery()}`).then((live) => ({ live }), (error) => ({ error }));
+  const turn = ++newest, query = new URLSearchParams({ ...routeQuery(), instance: chosenInstance() });
+  const { live, error } = await call("GET", `live?${query}`).then((live) => ({ live }), (error) => ({ error }));
   if (turn !== newest) return;
   if (error?.status === 401) return askForToken();
   if (!document.hidden) timer = setTimeout(refresh, REFRESH_EVERY);
@@ -55,7 +59,7 @@ function start() {
 
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
-  keepToken(byId("token").value.trim());
+  keepToken(byId("token").value);
   byId("token").value = "";
   refresh();
 });

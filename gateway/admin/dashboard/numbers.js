@@ -20,14 +20,16 @@ export function percent(part, whole) {
   return `${share > 99 ? Math.floor(share * 10 + 1e-6) / 10 : count(share)}%`;
 }
 
-export function timeLeft(until) {
-  const seconds = Math.max(0, Math.round((Date.parse(until) - Date.now()) / 1000));
-  if (seconds < 120) return `${seconds} s left`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min left` : `${Math.round(seconds / 3600)} h left`;
+export function span(seconds) {
+  if (seconds < 120) return `${Math.max(0, Math.round(seconds))} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
 }
 
-// recent averages the last few samples of each series, so that figures can be read while they move.
-export function recent(rows, names) {
-  const last = rows.slice(-3);
-  return Object.fromEntries(names.map((name, i) => [name, sum(last.map((row) => row[i])) / (last.length || 1)]));
-}
+// Both times must be by one server's clock. The browser's may be wrong.
+export const between = (from, to) => span((Date.parse(to) - Date.parse(from)) / 1000);
+
+export const timeLeft = (until, live) => `${between(live.now, until)} left`;
+
+// byOutcome averages rows of traffic, and names each column.
+export const byOutcome = (rows, live) =>
+  Object.fromEntries(live.outcomes.map((outcome, i) => [outcome, sum(rows.map((row) => row[i])) / (rows.length || 1)]));

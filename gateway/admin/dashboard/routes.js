@@ -1,12 +1,14 @@
-import { clearControl, inForce, refreshSoon, setControl } from "./api.js";
+import { refreshSoon } from "./api.js";
+import { changeButton } from "./changes.js";
 import { outcomeChart, outcomeLegend } from "./chart.js";
-import { byId, changeButton, el, keyedList, pill, setText } from "./dom.js";
-import { count, plural, recent, sum } from "./numbers.js";
+import { clearControl, inForce, lasting, setControl } from "./controls.js";
+import { byId, el, keyedList, pill, setText } from "./dom.js";
+import { byOutcome, count, plural, sum } from "./numbers.js";
 
-const PAGE = 12;
-let wanted = PAGE;
+const FIRST = 6, PAGE = 18;
+let wanted = FIRST;
 
-export const routeQuery = () => new URLSearchParams({ routes: wanted, filter: byId("filter").value.trim() });
+export const routeQuery = () => ({ routes: wanted, filter: byId("filter").value.trim() });
 
 byId("filter").addEventListener("input", refreshSoon);
 byId("more").addEventListener("click", () => {
@@ -14,32 +16,41 @@ byId("more").addEventListener("click", () => {
   refreshSoon();
 });
 
-function stateOf(route, switchedOff) {
+function stateOf(route, switchedOff, live) {
   if (route.mode === "shadow") return ["shadow", "note"];
   if (route.mode === "off") return ["mode off", ""];
-  return route.off ? [switchedOff ? "off" : "shed", "warn"] : ["", ""];
+  if (route.off) return [switchedOff ? "off" : "shed", "warn"];
+  return live.backends.some((b) => b.resting?.includes(route.name)) ? ["resting", "warn"] : ["", ""];
+}
+
+// A quota or a bound on concurrency has no rate.
+function limitNote([target, rate], live) {
+  const change = inForce(live, { kind: "limit-shut", target }) ? "shut" : inForce(live, { kind: "limit", target })?.rate;
+  if (change) return pill(`limit ${target}: ${change}${rate && `, configured ${rate}`}`, "warn");
+  return el("span", "", `limit ${target}${rate && `: ${rate}`}`);
 }
 
 function routeCard({ route: { name }, live: first }) {
   const control = { kind: "route-off", target: name };
-  let switchedOff = false;
-  const toggle = changeButton("", "small", () => (switchedOff ? clearControl(control) : setControl(control)));
-  const state = pill(""), rate = el("b"), about = el("span", "muted clip grow"), legend = el("div", "legend");
+  let switchedOff;
+  const toggle = changeButton("", () => (switchedOff ? clearControl(control) : setControl(control)));
+  const state = pill(""), rate = el("b"), about = el("span", "muted clip grow"), legend = el("div", "legend"), limits = el("div", "row muted limits");
   const chart = outcomeChart(`Requests to ${name} by outcome`, first);
   const heading = Object.assign(el("h3", "", name), { title: name });
-  const node = el("article", "card stack route", el("div", "row", heading, state, el("span", "grow"), toggle), el("div", "row", about, rate), chart.node, legend);
+  const node = el("article", "card stack route", el("div", "row", heading, state, el("span", "grow"), toggle), el("div", "row", about, rate), limits, chart.node, legend);
 
-  function update({ route, traffic, live }) {
-    const now = recent(traffic, live.outcomes), shadow = route.mode === "shadow";
+  function update({ route, live }) {
+    const now = byOutcome(route.traffic.slice(-live.recent), live), shadow = route.mode === "shadow";
     switchedOff = inForce(live, control);
-    setText(toggle, switchedOff ? "Switch on" : "Switch off");
-    setText(state, ...stateOf(route, switchedOff));
+    setText(toggle, switchedOff ? "Switch on" : `Switch off${lasting().words}`);
+    setText(state, ...stateOf(route, switchedOff, live));
     setText(rate, `${count(sum(Object.values(now)))}/s`);
     const notes = [route.match !== name && route.match, route.priority !== "normal" && route.priority, route.backend];
     about.title = setText(about, notes.filter(Boolean).join(" · ")).textContent;
+    limits.replaceChildren(...Object.entries(route.limits).map((limit) => limitNote(limit, live)));
     node.classList.toggle("shadow", shadow);
-    node.classList.toggle("idle", traffic.every((row) => sum(row) === 0));
-    chart.draw(traffic);
+    node.classList.toggle("idle", route.traffic.every((row) => sum(row) === 0));
+    chart.draw(route.traffic);
     legend.replaceChildren(...(shadow ? [el("span", "", "would be:")] : []), ...outcomeLegend(now));
   }
   return { node, update };
@@ -48,8 +59,8 @@ function routeCard({ route: { name }, live: first }) {
 const showCards = keyedList(byId("routes"), ({ route }) => route.name, routeCard);
 
 export function showRoutes(live) {
-  const shown = live.routes.length, matching = live.matching_routes;
-  showCards(live.routes.map((route, i) => ({ route, traffic: live.route_traffic[i], live })));
-  setText(byId("route-count"), shown < matching ? `the busiest ${shown} of ${matching.toLocaleString("en")}` : `${plural(matching, "route")}, busiest first`);
-  byId("more").hidden = shown >= Math.min(matching, live.max_routes);
+  const shown = live.routes.length, all = live.all_routes;
+  showCards(live.routes.map((route) => ({ route, live })));
+  setText(byId("route-count"), `${shown < all ? `${shown} of ${all.toLocaleString("en")}` : plural(all, "route")}, troubled and busiest first`);
+  byId("more").hidden = shown >= Math.min(all, live.max_routes);
 }

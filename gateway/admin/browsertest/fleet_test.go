@@ -1,0 +1,111 @@
+package browsertest
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/snowshed/snowshed/internal/redistest"
+	"github.com/snowshed/snowshed/writebehind"
+)
+
+const fleetYAML = `
+redis: {timeout: 5s}
+backends: {db: {breaker: {min_requests: 3, open_for: 1h}}}
+routes:
+  - {name: product, match: GET /product, backend: db}
+  - {name: login, match: GET /login, limits: [{name: attempts, rate: 1/h, ban: 1h}]}`
+
+func fleet(b *tab) {
+	server := redistest.Mini(b.t)
+	instance := func() *site { return newSite(b.t, redistest.Client(b.t, server.Addr()), parse(b.t, fleetYAML)) }
+	here, there := instance(), instance()
+	newGateway(b.t, redistest.Client(b.t, server.Addr()), parse(b.t, fleetYAML)) // like an earlier release, it shares nothing
+	there.status.Store(http.StatusBadGateway)
+	here.every(200*time.Millisecond, func() { here.send(shopper, "GET /product") })
+	there.every(100*time.Millisecond, func() { there.send(bot, "GET /product") })
+	b.open(here)
+
+	b.t.Log("trouble on another instance shows here, and so does an instance that says nothing")
+	b.see("#scope", "The fleet: 2 of 3 instances")
+	b.see("#headline", "db is failing on 1 of 2 instances")
+	b.see("#findings", "leave out 1 instance")
+	b.see(".instance:first-child", "db is failing", "db: breaker open")
+	b.see(".instance", "(this one)", "All clear", "breakers closed")
+	b.see(".instance", "shares no summary")
+	b.see(".backend", "healthy")
+
+	b.t.Log("there is a way into that instance, and back")
+	b.click(".instance:first-child a")
+	b.see("#scope", "Instance ")
+	b.see(".backend", "failing", "breaker open", "status 502")
+	b.click("#to-fleet")
+	b.see("#scope", "The fleet")
+
+	b.t.Log("the heaviest client, on whichever instance, is blocked alone")
+	b.see("#clients li:first-child", bot)
+	b.click("#clients button")
+	b.see("#toast", "Blocked ip:"+bot+" for 15 min")
+	b.see("#blocks li", bot, "15 min left")
+	redistest.Eventually(b.t, "the block reaches the other instance", func() bool { return there.send(bot, "GET /product") == http.StatusForbidden })
+	here.expect(shopper, "GET /product", http.StatusOK)
+
+	b.t.Log("a ban is listed and lifted")
+	here.send(shopper, "GET /login")
+	here.expect(shopper, "GET /login", http.StatusTooManyRequests)
+	b.see("#bans li", shopper, "banned by attempts")
+	b.click("#bans button")
+	b.see("#toast", "Lifted the ban")
+	b.seeNo("#bans li")
+	b.click("#blocks button")
+	b.see("#toast", "Unblocked ip:"+bot)
+
+	deferredWrites(b, here)
+
+	b.t.Log("without Redis the page says that it shows this instance alone")
+	server.Kill()
+	b.see("#scope", "This instance alone", "without Redis")
+	b.see(".verdict", "Redis is away")
+	b.seeNo("#fleet")
+}
+
+func deferredWrites(b *tab, s *site) {
+	b.t.Log("writes that were set aside are listed, dropped and retried")
+	var mended atomic.Bool
+	resume := make(chan struct{})
+	views, err := writebehind.New(writebehind.Config[int]{Link: s.gw.Link(), Name: "views", Every: 50 * time.Millisecond,
+		Apply: func(ctx context.Context, _ []writebehind.Write[int]) error {
+			if !mended.Load() {
+				return writebehind.ErrRejected
+			}
+			select {
+			case <-resume:
+			case <-ctx.Done():
+			}
+			return ctx.Err()
+		}})
+	if err != nil || s.gw.AddJournal(views) != nil {
+		b.t.Fatalf("no journal: %v", err)
+	}
+	defer func() { _ = views.Shutdown(b.t.Context()) }()
+	for i := range 3 {
+		if _, err := views.Submit(b.t.Context(), fmt.Sprint(hostile, i), 1); err != nil {
+			b.t.Fatal(err)
+		}
+	}
+	b.see(".verdict", "3 writes of views set aside")
+	b.see(".journal li:nth-child(3)", hostile, "refused")
+	b.click(".journal li button:last-child")
+	b.see("#warning", "cannot be undone")
+	b.click("#go-on")
+	b.see(".journal summary", "2 writes set aside")
+	mended.Store(true)
+	b.click(".journal details > .row button")
+	b.see("#toast", "Retrying 2 writes of views")
+	b.see(".journal", "2 waiting", "the oldest for")
+	close(resume)
+	b.see(".journal", "none waiting")
+	b.seeNo(".journal summary")
+}

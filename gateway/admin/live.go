@@ -1,0 +1,179 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/writebehind"
+)
+
+const maxClientsShown, maxBlocksShown = 5, 50
+
+// liveView is all that the dashboard draws.
+type liveView struct {
+	Now       time.Time         `json:"now"` // the browser's own clock may be wrong
+	Seconds   int               `json:"seconds"`
+	Recent    int               `json:"recent"`
+	Outcomes  []gateway.Outcome `json:"outcomes"`
+	CanChange bool              `json:"can_change"`
+	Actions   []actionView      `json:"actions"`
+
+	overview
+	// Alone says why the other instances are not shown, if they are not.
+	Alone     string         `json:"alone"`
+	Instances []instanceView `json:"instances"`
+
+	Controls  []gateway.Control     `json:"controls"`
+	Journals  []writebehind.Backlog `json:"journals"`
+	Blocks    []gateway.Block       `json:"blocks"`
+	AllBlocks int                   `json:"all_blocks"`
+	Bans      []gateway.Ban         `json:"bans"`
+	AllBans   int                   `json:"all_bans"`
+
+	// Chosen is the id of the instance that the overview is of, or empty for the fleet.
+	Chosen string `json:"chosen"`
+	// Instance is the id of the one that the details are of: the chosen one once it has shared them, and else this one.
+	Instance string `json:"instance"`
+	details
+	MaxRoutes int `json:"max_routes"`
+}
+
+// overview is of the whole fleet, or of one instance.
+type overview struct {
+	Headline news         `json:"headline"`
+	Findings []news       `json:"findings"`
+	Traffic  []traffic    `json:"traffic"`
+	Rates    traffic      `json:"rates"`
+	Calls    float32      `json:"calls"`
+	Clients  []clientView `json:"clients"`
+}
+
+type instanceView struct {
+	ID       string            `json:"id"`
+	Name     string            `json:"name"`
+	Self     bool              `json:"self"`
+	Reports  bool              `json:"reports"`
+	Health   news              `json:"health"`
+	Rate     float32           `json:"rate"`
+	Breakers map[string]string `json:"breakers"`
+}
+
+type clientView struct {
+	Name string `json:"name"`
+	client
+}
+
+type actionView struct {
+	Group string `json:"group"`
+	Label string `json:"label"`
+}
+
+// live shows the fleet, or the instance whose id is in the query if that one reports.
+func (h *Handler) live(r *http.Request) (liveView, error) {
+	query, samples := r.URL.Query(), h.history.all()
+	status, blocks := h.statusAfter(samples), h.gateway.Blocks()
+	bans, allBans := h.gateway.Bans(maxBlocksShown)
+	members, whole := h.fleet.members(r.Context(), summarize(status.Status, samples))
+	v := liveView{
+		Now: time.Now(), Seconds: historyLength, Recent: recentLength, Outcomes: outcomes[:], CanChange: h.access.hasToken,
+		Actions:   project(h.actions, func(a Action) actionView { return actionView{a.Group, a.Label} }),
+		Instances: viewInstances(members, status.Controls),
+		Controls:  status.Controls, Journals: orEmpty(status.Journals),
+		Blocks: orEmpty(firstOf(blocks, maxBlocksShown)), AllBlocks: len(blocks), Bans: orEmpty(bans), AllBans: allBans,
+	}
+	if !whole && status.Redis == nil {
+		v.Alone = "no Redis is configured"
+	} else if !whole {
+		v.Alone = "the others cannot be seen without Redis"
+	}
+	if i := slices.IndexFunc(members, func(m member) bool { return m.ID != "" && m.ID == query.Get("instance") && reporting(m) }); i >= 0 {
+		v.Chosen, members = members[i].ID, members[i:i+1]
+	}
+	v.overview = viewOverview(members, status.Status)
+	count, _ := strconv.Atoi(query.Get("routes"))
+	h.addDetails(r.Context(), &v, members[0].ID, routeQuery{query.Get("filter"), min(max(count, 0), maxRouteCharts)}, status, samples)
+	return v, nil
+}
+
+func (h *Handler) addDetails(ctx context.Context, v *liveView, id string, q routeQuery, status statusView, samples []*sample) {
+	if id != h.fleet.id {
+		if shared, ok := h.fleet.board.Details(ctx, id); ok {
+			v.Instance, v.details, v.MaxRoutes = id, shared.pick(q), maxShared
+			return
+		}
+	}
+	v.Instance, v.details, v.MaxRoutes = h.fleet.id, describe(status, samples, q), maxRouteCharts
+}
+
+func viewOverview(members []member, status gateway.Status) overview {
+	total := sum(members)
+	first, rest := headline(total, slices.Concat(total.news(status.Controls), fleetNews(members), sharedNews(status)))
+	return overview{Headline: first, Findings: orEmpty(rest), Traffic: orEmpty(total.History), Rates: total.Now, Calls: total.Calls, Clients: viewClients(total.Clients)}
+}
+
+// fleetNews is of the instances that the figures leave out.
+func fleetNews(members []member) (all []news) {
+	var silent, unknown int
+	for _, m := range members {
+		if m.Summary == nil {
+			unknown++
+		} else if !reporting(m) {
+			silent++
+		}
+	}
+	if silent > 0 {
+		all = append(all, news{Text: plural(silent, "instance") + " fell silent: stopped, or cut off from Redis", Tone: warn})
+	}
+	if unknown > 0 {
+		all = append(all, news{Text: "The figures leave out " + plural(unknown, "instance") + " with no summary", Detail: "An earlier release shares none.", Tone: note})
+	}
+	return all
+}
+
+// viewInstances puts the worst first.
+func viewInstances(members []member, controls []gateway.Control) []instanceView {
+	views := project(members, func(m member) instanceView {
+		v := instanceView{ID: m.ID, Name: nameOf(m), Self: m.ID == members[0].ID, Reports: reporting(m), Breakers: map[string]string{}}
+		switch {
+		case m.Summary == nil:
+			v.Health = news{Text: "Running, but shares no summary: an earlier release, or no admin handler", Tone: note}
+		case !v.Reports:
+			v.Health = news{Text: fmt.Sprintf("Silent for %.0f s: stopped, or cut off from Redis", m.Age.Seconds()), Tone: bad}
+		default:
+			v.Health, _ = headline(*m.Summary, m.Summary.news(controls))
+			v.Rate = m.Summary.Now.total()
+			for name, b := range m.Summary.Backends {
+				if b.Condition == held {
+					v.Breakers[name] = "held open"
+				} else if b.Breaker != "" {
+					v.Breakers[name] = b.Breaker
+				}
+			}
+		}
+		return v
+	})
+	slices.SortFunc(views, func(a, b instanceView) int {
+		return cmp.Or(cmp.Compare(a.Health.Tone.rank(), b.Health.Tone.rank()), cmp.Compare(a.Name, b.Name))
+	})
+	return views
+}
+
+// viewClients ranks each client by the measure in which it stands out most.
+func viewClients(clients map[string]client) []clientView {
+	var total client
+	for _, c := range clients {
+		total = total.plus(c)
+	}
+	weights := map[string]float32{}
+	for name, c := range clients {
+		// Refusals are weighed against requests, or a client that was refused once could come first.
+		weights[name] = max(float32(c.Requests+c.Refused)/float32(max(total.Requests, 1)), float32(c.BackendTime)/float32(max(total.BackendTime, time.Second)))
+	}
+	return project(heaviest(weights, maxClientsShown), func(name string) clientView { return clientView{name, clients[name]} })
+}
