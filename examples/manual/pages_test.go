@@ -93,7 +93,7 @@ func TestGuidesShowThisCode(t *testing.T) {
 }
 
 func TestConfigsLoad(t *testing.T) {
-	for _, page := range []string{gettingStarted, recipes} {
+	for _, page := range glob(t, root+"/docs/*.md") {
 		t.Run(filepath.Base(page), func(t *testing.T) {
 			for _, block := range blocks(read(t, page), "yaml") {
 				parse(t, block)
