@@ -16,9 +16,10 @@ func BenchmarkChain(b *testing.B) {
 		server http.Handler
 	}{
 		{"bare", newEcho(0)},
-		{"cached", protectedEcho(b, addr, cachedRoute, 0)},
-		{"uncached", protectedEcho(b, addr, uncachedRoute, 0)},
-		{"refused", protectedEcho(b, addr, floodedRoute, 0)},
+		{"cached", protectedEcho(b, addr, setup{route: cachedRoute})},
+		{"minimal", protectedEcho(b, addr, setup{route: cachedRoute, minimalHeaders: true})},
+		{"uncached", protectedEcho(b, addr, setup{route: uncachedRoute})},
+		{"refused", protectedEcho(b, addr, setup{route: floodedRoute})},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			w, r := sink{}, httptest.NewRequestWithContext(b.Context(), http.MethodGet, "/items/1", nil)

@@ -56,17 +56,25 @@ func fieldsOnlyEcho() *echo.Echo {
 	return e
 }
 
-func configYAML(redisAddr, originAddr, route string, otherRoutes int) string {
+// setup is what differs between the configs that are measured.
+type setup struct {
+	route          string
+	otherRoutes    int
+	minimalHeaders bool
+}
+
+func (s setup) yaml(redisAddr, originAddr string) string {
 	var yaml strings.Builder
 	fmt.Fprintf(&yaml, `
+minimal_headers: %t
 redis: {url: "redis://%s", prefix: %s}
 backends:
   db: {url: "http://%s", concurrency: 64, queue: {}, breaker: {}}
 routes:
   - {match: "GET /items/:id", %s}
-`, redisAddr, rand.Text(), originAddr, route)
-	for i := range otherRoutes {
-		fmt.Fprintf(&yaml, "  - {match: \"GET %s\", %s}\n", otherPath(i), route)
+`, s.minimalHeaders, redisAddr, rand.Text(), originAddr, s.route)
+	for i := range s.otherRoutes {
+		fmt.Fprintf(&yaml, "  - {match: \"GET %s\", %s}\n", otherPath(i), s.route)
 	}
 	return yaml.String()
 }
@@ -77,9 +85,9 @@ func startGateway(b *testing.B, yaml string) *gateway.Gateway {
 	return gw
 }
 
-func protectedEcho(b *testing.B, redisAddr, route string, otherRoutes int) *echo.Echo {
-	e := newEcho(otherRoutes)
-	e.Use(echov4.Middleware(startGateway(b, configYAML(redisAddr, "127.0.0.1", route, otherRoutes))))
+func protectedEcho(b *testing.B, redisAddr string, s setup) *echo.Echo {
+	e := newEcho(s.otherRoutes)
+	e.Use(echov4.Middleware(startGateway(b, s.yaml(redisAddr, "127.0.0.1"))))
 	return e
 }
 

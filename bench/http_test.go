@@ -22,23 +22,27 @@ func BenchmarkHTTP(b *testing.B) {
 	}
 	redis, doomed := redistest.Real(b), redistest.Real(b)
 	bare := serve(b, newEcho(0))
-	cached := serve(b, protectedEcho(b, redis.Addr(), cachedRoute, 0))
+	cached := serve(b, protectedEcho(b, redis.Addr(), setup{route: cachedRoute}))
 
-	frozen := loading(b, "cached, Redis frozen", serve(b, protectedEcho(b, doomed.Addr(), cachedRoute, 0)), http.StatusOK, true)
+	frozen := loading(b, "cached, Redis frozen", serve(b, protectedEcho(b, doomed.Addr(), setup{route: cachedRoute})), http.StatusOK, true)
 	doomed.Freeze()
 	defer doomed.Thaw()
 
+	minimal := setup{route: cachedRoute, minimalHeaders: true}
 	contenders := []contender{
-		loading(b, "uncached", serve(b, protectedEcho(b, redis.Addr(), uncachedRoute, 0)), http.StatusOK, true),
+		loading(b, "uncached", serve(b, protectedEcho(b, redis.Addr(), setup{route: uncachedRoute})), http.StatusOK, true),
 		loading(b, "bare Echo", bare, http.StatusOK, true),
 		loading(b, "RateLimit fields only", serve(b, fieldsOnlyEcho()), http.StatusOK, true),
 		loading(b, "cached", cached, http.StatusOK, true),
 		frozen,
-		loading(b, "refused", serve(b, protectedEcho(b, redis.Addr(), floodedRoute, 0)), http.StatusTooManyRequests, true),
-		loading(b, "cached, 10 routes", serve(b, protectedEcho(b, redis.Addr(), cachedRoute, 9)), http.StatusOK, true),
-		loading(b, "cached, 1000 routes", serve(b, protectedEcho(b, redis.Addr(), cachedRoute, 999)), http.StatusOK, true),
+		loading(b, "refused", serve(b, protectedEcho(b, redis.Addr(), setup{route: floodedRoute})), http.StatusTooManyRequests, true),
+		loading(b, "cached, 10 routes", serve(b, protectedEcho(b, redis.Addr(), setup{route: cachedRoute, otherRoutes: 9})), http.StatusOK, true),
+		loading(b, "cached, 1000 routes", serve(b, protectedEcho(b, redis.Addr(), setup{route: cachedRoute, otherRoutes: 999})), http.StatusOK, true),
 		loading(b, "by hand", serve(b, handWiredEcho(b, redis.Addr())), http.StatusOK, true),
-		loading(b, "binary", startBinary(b, redis.Addr(), bare), http.StatusOK, false),
+		loading(b, "binary", startBinary(b, setup{route: cachedRoute}.yaml(redis.Addr(), bare)), http.StatusOK, false),
+		loading(b, "minimal, cached", serve(b, protectedEcho(b, redis.Addr(), minimal)), http.StatusOK, true),
+		loading(b, "minimal, uncached", serve(b, protectedEcho(b, redis.Addr(), setup{route: uncachedRoute, minimalHeaders: true})), http.StatusOK, true),
+		loading(b, "minimal, binary", startBinary(b, minimal.yaml(redis.Addr(), bare)), http.StatusOK, false),
 	}
 	for _, p := range peers {
 		if program, err := exec.LookPath(p.program); err != nil {
@@ -49,7 +53,7 @@ func BenchmarkHTTP(b *testing.B) {
 	}
 
 	all := contest(contenders)
-	for _, ours := range []string{"cached", "binary"} {
+	for _, ours := range []string{"cached", "binary", "minimal, cached", "minimal, binary"} {
 		all.compare(ours, "bare Echo")
 		all.compare(ours, "by hand")
 		all.compare(ours, "Varnish")
@@ -57,6 +61,7 @@ func BenchmarkHTTP(b *testing.B) {
 	}
 	all.compare("bare Echo", "by hand")
 	all.compare("uncached", "bare Echo")
+	all.compare("minimal, uncached", "bare Echo")
 	all.compare("RateLimit fields only", "bare Echo")
 	all.compare("refused", "cached")
 	all.compare("cached, Redis frozen", "cached")

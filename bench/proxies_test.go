@@ -20,13 +20,13 @@ var peers = []struct {
 	{"nginx", "nginx", startNginx},
 }
 
-func startBinary(b *testing.B, redisAddr, origin string) string {
+func startBinary(b *testing.B, yaml string) string {
 	dir, addr := scratch(b), redistest.FreeAddr(b)
 	program := filepath.Join(dir, "snowshed")
 	if out, err := exec.CommandContext(b.Context(), "go", "build", "-o", program, "../cmd/snowshed").CombinedOutput(); err != nil {
 		b.Fatalf("building the binary: %v\n%s", err, out)
 	}
-	config := write(b, dir, "gateway.yaml", "listen: "+addr+configYAML(redisAddr, origin, cachedRoute, 0))
+	config := write(b, dir, "gateway.yaml", "listen: "+addr+yaml)
 	run(b, program, "serve", "--config", config)
 	return addr
 }

@@ -20,7 +20,7 @@ func (b builder) cache(rt, old *route) (*responsecache.Route, error) {
 		return nil, nil
 	}
 	if reflect.DeepEqual(cfg, old.Cache) && rt.patience() == old.patience() && reflect.DeepEqual(credentials, old.policy.cfg.Credentials) &&
-		rt.Match == old.Match && reflect.DeepEqual(rt.Exists, old.Exists) {
+		rt.Match == old.Match && reflect.DeepEqual(rt.Exists, old.Exists) && rt.informs() == old.informs() {
 		return old.cache, nil // for its hot keys: the entries would be found anyway
 	}
 	g := b.policy.gateway
@@ -37,7 +37,7 @@ func (b builder) cache(rt, old *route) (*responsecache.Route, error) {
 		Public:   cfg.Public, CredentialHeaders: credentials.Headers, CredentialCookies: credentials.Cookies,
 		Identified: func(r *http.Request) bool { return client.IdentityOf(r.Context()).ID != "" },
 		Revision:   fmt.Sprintf("%q", cfg.Per), TagRevision: fmt.Sprintf("%q", cfg.Tags),
-		ShareAnonymous: cfg.ShareAnonymous, CDNCacheControl: cfg.CDNCacheControl,
+		ShareAnonymous: cfg.ShareAnonymous, CDNCacheControl: cfg.CDNCacheControl, MinimalHeaders: !rt.informs(),
 		IsWarmUp:     func(r *http.Request) bool { return g.recordOf(r).warming },
 		NotFoundTags: notFoundTags(rt.Exists, rt.match),
 	}
@@ -101,7 +101,7 @@ func (q *request) tagValue(name string) string {
 // Tags implements responsecache.Origin.
 func (q *request) Tags() []string { return q.expand(q.route.tags) }
 
-// Caller tells the cache whose slow downloads to cut first.
+// Caller implements responsecache.Gate.
 func (q *request) Caller() string { return q.client.Caller() }
 
 // Storable implements responsecache.Gate.

@@ -47,7 +47,7 @@ var cacheKeyScenarios = []scenario{{
 }, {
 	name: "anonymous visitors share a copy", config: `routes: [{match: /a, cache: {ttl: 1m, per: "header:X-Token", share_anonymous: true}}]`,
 	run: func(s *site) {
-		s.handle(func(w http.ResponseWriter, r *http.Request) { io.WriteString(w, "for "+r.Header.Get("X-Token")) })
+		s.handle(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, "for "+r.Header.Get("X-Token")) })
 		twice := newRequest(s.Context(), "/a")
 		twice.Header["X-Token"] = []string{"ann", "ann"}
 		response, err := s.transport.RoundTrip(twice)
@@ -161,7 +161,7 @@ func TestAPerThatNamesNoCredentialIsWarnedOf(t *testing.T) {
 func TestARangeUnderEchosGzipGetsTheWholeBody(t *testing.T) {
 	gw, err := gateway.New(nil, parse(t, `routes: [{match: /a, cache: {ttl: 1m}}]`))
 	must(t, err)
-	defer gw.Shutdown(context.Background())
+	defer func() { _ = gw.Shutdown(context.Background()) }()
 	page, e := strings.Repeat("snow ", 100), echo.New()
 	e.Use(middleware.Gzip(), echov4.Middleware(gw))
 	e.GET("/a", func(c echo.Context) error { return c.String(http.StatusOK, page) })

@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/snowshed/snowshed/gateway/internal/respond"
+	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/responsecache"
 )
 
@@ -57,6 +58,7 @@ func (q *request) checkParams() bool {
 // lookUp goes through the cache, if this mount has one, and else straight on.
 func (q *request) lookUp() (responsecache.Answer, error) {
 	if q.usesCache() {
+		q.event.CacheAsked = httpx.IsSafe(q.method) && q.route.stores
 		return q.route.mode.cache(q)
 	}
 	if len(q.route.tags) > 0 {

@@ -52,6 +52,10 @@ type Config struct {
 	Memory Memory `yaml:"memory"`
 	// Busy sets the message of the "system busy" answer.
 	Busy Busy `yaml:"busy"`
+	// MinimalHeaders leaves out the headers that only inform, which makes a hit
+	// cheaper: Cache-Status, the RateLimit fields except on a 429, and Age where
+	// no cache downstream could use it. Default: they are sent.
+	MinimalHeaders bool `yaml:"minimal_headers"`
 	// CORS lets pages of other origins read the gateway's own answers. Default: off.
 	CORS *CORS `yaml:"cors"`
 	// Backends are what routes share and can overload, by name.

@@ -67,7 +67,7 @@ var meterScenarios = []scenario{{
 		for _, path := range []string{"/b", "/c", "/a", "/a", "/b", "/c"} {
 			s.do(path, "X-Key: secret", "User: ann")
 		}
-		in := func(hours time.Duration) time.Time { return time.Now().Add(hours * time.Hour) }
+		in := func(hours int) time.Time { return time.Now().Add(time.Duration(hours) * time.Hour) }
 		bans, _ := s.gw.Bans(9)
 		equal(s, "bans", fmt.Sprint(bans), fmt.Sprint([]gateway.Ban{
 			{Client: s.gw.Status().TopClients.Requests[1].Client, Limit: "a b", Until: in(3)},
@@ -257,6 +257,15 @@ var meterScenarios = []scenario{{
 		s.do("POST /a").is(200)
 		s.do("OPTIONS /a", append(preflight, "Cookie: a=1")...).is(200)
 		s.do("POST /a").is(429)
+	},
+}, {
+	name: "minimal headers", config: `{minimal_headers: true, routes: [{match: /a, cache: {ttl: 1h}, limits: [{name: l, rate: 2/h}]}]}`,
+	run: func(s *site) {
+		for range 2 {
+			s.do("/a").is(200).has("Ratelimit", "").has("Cache-Status", "").has("Age", "")
+		}
+		s.outcome("fresh 200")
+		s.do("/a").is(429).has("Ratelimit", `"l";r=0;t=1800`).has("Retry-After", "1800").has("Cache-Status", "")
 	},
 }, {
 	name: "no two policies have one name", config: `routes: [{match: /a, limits: [{rate: 1/h}, {name: ip, rate: 2/h}]}]`,

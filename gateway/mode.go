@@ -39,13 +39,18 @@ var modes = map[Mode]mode{Enforce: enforce{}, Shadow: shadow{}, Off: off{}}
 
 type enforce struct{}
 
-func (enforce) buckets() charge.Set    { return charge.Real }
-func (enforce) stateLimits(q *request) { q.charged.SetFields(q.w.Header()) }
+func (enforce) buckets() charge.Set { return charge.Real }
+
+func (enforce) stateLimits(q *request) {
+	if q.route.informs() || q.event.Limit != "" {
+		q.charged.SetFields(q.w.Header())
+	}
+}
 
 var refusedStatus = []string{"snowshed; detail=refused"}
 
 func (enforce) refuse(q *request, outcome Outcome, refusal respond.Refusal) bool {
-	if h := q.w.Header(); q.route.cache != nil && len(h["Cache-Status"]) == 0 {
+	if h := q.w.Header(); q.route.cache != nil && q.route.informs() && len(h["Cache-Status"]) == 0 {
 		h["Cache-Status"] = refusedStatus
 	}
 	q.conclude(outcome, "")

@@ -180,4 +180,7 @@ func (rt *route) patience() time.Duration {
 	return rt.backend.enforced.Wait() + rt.Timeout
 }
 
+// informs reports whether responses carry the headers that only inform.
+func (rt *route) informs() bool { return !rt.policy.cfg.MinimalHeaders }
+
 func (rt *route) catchesAll() bool { return slices.Contains(rt.match.Params, pattern.Wildcard) }

@@ -71,12 +71,12 @@ func (t *tuner) advanceDip() {
 
 func (t *tuner) beginDipIfDue(wall time.Duration) {
 	// The latency at the target, not the one now: instances must agree on the scale.
-	scale, latency := time.Duration(1), duration(t.cost.value*math.Exp(t.baseline.value+0.25))
-	for scale < maxDipScale && scale*dipLength < 2*latency {
+	scale, latency := 1, duration(t.cost.value*math.Exp(t.baseline.value+0.25))
+	for scale < maxDipScale && time.Duration(scale)*dipLength < 2*latency {
 		scale *= 2
 	}
-	late, length := wall%(scale*checkEvery), scale*dipLength
-	regular, needed := wall%(scale*dipEvery) == late, t.needsDip()
+	late, length := wall%(time.Duration(scale)*checkEvery), time.Duration(scale)*dipLength
+	regular, needed := wall%(time.Duration(scale)*dipEvery) == late, t.needsDip()
 	check := needed && !t.baseline.checked
 	d := &t.dip
 	if late >= length || !regular && (!check || d.windowsSince < 2) {

@@ -40,9 +40,10 @@ func (v *lookup) clientFor(size int) string {
 	if v.client != "" || size <= bodies.Uncounted {
 		return v.client
 	}
-	if gate, ok := v.gate.(interface{ Caller() string }); ok {
-		v.client = gate.Caller()
-	} else {
+	if v.gate != nil {
+		v.client = v.gate.Caller()
+	}
+	if v.client == "" {
 		v.client, _, _ = net.SplitHostPort(v.r.RemoteAddr)
 	}
 	return v.client

@@ -7,8 +7,7 @@ import (
 )
 
 // Gate is an Origin that can refuse before Redis is asked. It is for package
-// gateway; applications need only Origin. If it also has a method Caller() string,
-// that tells clients apart, in place of their addresses, when slow ones must be cut.
+// gateway; applications need only Origin.
 type Gate interface {
 	Origin
 	// Screen is called when memory has no copy. Its error is ServeGated's.
@@ -19,6 +18,8 @@ type Gate interface {
 	// Outranks reports whether this request should try for itself after the
 	// request that it waited for was refused with err.
 	Outranks(err error) bool
+	// Caller tells clients apart when slow ones must be cut. With "", their addresses do.
+	Caller() string
 	// Storable can veto storing a whole response, and must not change it. The
 	// client gets the response, and an older copy stays. A background refresh
 	// asks the Origin from Detach, if that is a Gate too.
@@ -35,6 +36,7 @@ func (g openGate) Screen(ctx context.Context) error {
 	return nil
 }
 
+func (openGate) Caller() string                         { return "" }
 func (openGate) Refusal() error                         { return nil }
 func (openGate) Outranks(error) bool                    { return false }
 func (openGate) Storable(int, http.Header, []byte) bool { return true }

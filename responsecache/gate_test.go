@@ -28,6 +28,7 @@ type gate struct {
 func (gate) Screen(context.Context) error { return nil }
 func (g gate) Refusal() error             { return g.refusal }
 func (g gate) Outranks(error) bool        { return g.outranks }
+func (gate) Caller() string               { return "" }
 
 func (g gate) Storable(_ int, _ http.Header, body []byte) bool { return string(body) != g.veto }
 

@@ -35,7 +35,7 @@ func TestMinimalHeadersKeepAgeOnlyForCachesDownstream(t *testing.T) {
 func TestAHitHasItsLengthOnTheWire(t *testing.T) {
 	s := newSite(t, forAMinute, func(w http.ResponseWriter, r *http.Request, _ int) {
 		size, _ := strconv.Atoi(r.URL.Path[1:])
-		w.Write(make([]byte, size))
+		_, _ = w.Write(make([]byte, size))
 	})
 	for _, http2 := range []bool{false, true} {
 		server := httptest.NewUnstartedServer(s)
@@ -49,7 +49,7 @@ func TestAHitHasItsLengthOnTheWire(t *testing.T) {
 				if err != nil {
 					t.Fatal(err)
 				}
-				io.Copy(io.Discard, got.Body)
+				_, _ = io.Copy(io.Discard, got.Body)
 				got.Body.Close()
 				wantHeaders(t, got.Header, "Content-Length: "+strconv.Itoa(size))
 			}

@@ -35,7 +35,7 @@ func TestCopiesOfTheFirstReleaseAreHits(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer cache.Shutdown(context.Background())
+	defer func() { _ = cache.Shutdown(context.Background()) }()
 	rt, err := cache.Route("a", Policy{Lifetime: Lifetime{TTL: time.Hour}})
 	if err != nil {
 		t.Fatal(err)

@@ -41,9 +41,9 @@ func TestSlowReadersHoldBoundedMemoryAndTakeNoHits(t *testing.T) {
 		inBubble(t, name, func(t *testing.T) {
 			cache := newCache(t, responsecache.Config{MaxBytes: 8 * mib})
 			s := siteOn(t, cache, forAMinute, &source{handle: func(w http.ResponseWriter, r *http.Request, _ int) {
-				w.Write(bigPage)
+				_, _ = w.Write(bigPage)
 				if r.URL.Path != "/fast" {
-					w.Write(extra)
+					_, _ = w.Write(extra)
 				}
 			}})
 			before, resume := liveHeap(), make(chan struct{})
@@ -89,7 +89,7 @@ func TestSlowReadersHoldBoundedMemoryAndTakeNoHits(t *testing.T) {
 func TestAGreedyClientCutsOnlyItsOwnDownloads(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := siteOn(t, newCache(t, responsecache.Config{MaxBytes: 1 << 10}), forAMinute, &source{handle: func(w http.ResponseWriter, _ *http.Request, _ int) {
-			w.Write(bigPage)
+			_, _ = w.Write(bigPage)
 		}})
 		resume, cut := make(chan struct{}), [2]atomic.Int64{}
 		var all sync.WaitGroup
@@ -118,7 +118,7 @@ func TestFillsPastTheBudgetAreSentAndNotStored(t *testing.T) {
 		finish := make(chan struct{})
 		s := siteOn(t, newCache(t, responsecache.Config{MaxBytes: 32 * mib}), forAMinute, &source{handle: func(w http.ResponseWriter, r *http.Request, _ int) {
 			if r.URL.Path != "/small" {
-				w.Write(bigPage)
+				_, _ = w.Write(bigPage)
 				<-finish
 			}
 		}})

@@ -155,9 +155,9 @@ func TestAFailedWriteIsASoftInvalidationToTheFirstRelease(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		fmt.Sscan(message.Payload, &sender, &kind, &stamp)
+		_, _ = fmt.Sscan(message.Payload, &sender, &kind, &stamp)
 		version := f.redis.Get(t.Context(), f.onlyKey("v")).Val()
-		fmt.Sscanf(version, "%d:%d:%d", &born, &hard, &soft)
+		_, _ = fmt.Sscanf(version, "%d:%d:%d", &born, &hard, &soft)
 		if kind != "soft" || version != fmt.Sprintf("%d:0:%d", born, stamp) {
 			t.Errorf("the broadcast is %q and the version %q", message.Payload, version)
 		}

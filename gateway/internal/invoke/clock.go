@@ -144,7 +144,7 @@ func (c *Call) expireIfDue(now time.Duration) bool {
 	}
 	c.timedOut, c.left = true, c.ctx.Err()
 	c.hooks.TimedOut(c.resultAt(now))
-	c.ctx.end(context.DeadlineExceeded)
+	_ = c.ctx.end(context.DeadlineExceeded)
 	c.breakOff()
 	if c.plan.Replaceable {
 		c.deadline = now + returnGrace

@@ -87,7 +87,7 @@ func (c *callContext) Value(key any) any {
 
 // parentErr needs c.mu.
 func (c *callContext) parentErr() error {
-	if err := c.parent.Err(); err != context.Canceled || !c.detached { //nolint:errorlint // a context's error is never wrapped
+	if err := c.parent.Err(); err != context.Canceled || !c.detached {
 		return err
 	}
 	return nil

@@ -91,7 +91,7 @@ func TestEachEffectIsTheSameByEveryWay(t *testing.T) {
 		for want, inv := range invalidations {
 			writer, hearer := newStore(t, server), newStore(t, server)
 			keyed := func(load Loader) *Query { q := query(load); q.Key = want; return q }
-			writer.Fetch(t.Context(), keyed(gives("1")))
+			_, _ = writer.Fetch(t.Context(), keyed(gives("1")))
 			wantState(t, hearer, keyed(nil), "fresh 1")
 			if !writer.Invalidate(t.Context(), inv) {
 				t.Error("Redis was not told")
@@ -114,7 +114,7 @@ func TestAnInvalidationDuringALoadAppliesToItsValue(t *testing.T) {
 			if late {
 				q.Tags = nil
 			}
-			s.Fetch(t.Context(), q)
+			_, _ = s.Fetch(t.Context(), q)
 			wantState(t, s, q, want)
 		}
 	}
@@ -129,11 +129,11 @@ func TestFallbacksAreReadButNotWritten(t *testing.T) {
 			q.Key, q.Fallbacks, q.Tags = "new", []string{"none", "k"}, []Tag{tagA, tagB}
 			return q
 		}
-		old.Fetch(t.Context(), query(gives("1")))
+		_, _ = old.Fetch(t.Context(), query(gives("1")))
 		wantState(t, s, moved(nil), "fresh 1")
 		s.Invalidate(t.Context(), Invalidation{Hard: []Tag{tagB}})
 		wantState(t, s, moved(nil), "gone")
-		s.Fetch(t.Context(), moved(gives("2")))
+		_, _ = s.Fetch(t.Context(), moved(gives("2")))
 
 		later := newStore(t, server)
 		wantState(t, later, moved(nil), "fresh 2")
@@ -143,7 +143,7 @@ func TestFallbacksAreReadButNotWritten(t *testing.T) {
 
 func TestAFallbackInMemoryIsFoundDirectlyNextTime(t *testing.T) {
 	s := newStore(t, nil)
-	s.Fetch(t.Context(), query(gives("1")))
+	_, _ = s.Fetch(t.Context(), query(gives("1")))
 	moved := query(nil)
 	moved.Key, moved.Fallbacks = "new", []string{"k"}
 	wantState(t, s, moved, "fresh 1")
@@ -340,7 +340,7 @@ func TestARecentEntryLeavesWithItsPlaceInMemory(t *testing.T) {
 		for _, body := range []string{"1", "2"} {
 			q := query(gives(body))
 			q.Reload = true
-			s.Fetch(t.Context(), q)
+			_, _ = s.Fetch(t.Context(), q)
 			wantState(t, s, query(nil), "fresh "+body)
 		}
 		if s.memory.Invalidate("k"); s.recent.slot("k").Load() != nil {
@@ -366,7 +366,7 @@ func TestTheRosterTellsACrashFromALossInAnOutage(t *testing.T) {
 			s := newStore(t, server)
 			s.stopUpkeep()
 			s.upkeepDone.Wait()
-			s.Fetch(t.Context(), query(gives("1")))
+			_, _ = s.Fetch(t.Context(), query(gives("1")))
 			client.ZAdd(t.Context(), s.rosterKey()[0], redis.Z{Member: "other", Score: float64(time.Now().Add(-c.silentFor).UnixMilli())})
 			s.roster.reachedSince, s.roster.signed = time.Now().Add(-c.reachedFor), time.Now().Add(-signEvery)
 			s.sign(t.Context())
