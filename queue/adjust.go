@@ -1,6 +1,9 @@
 package queue
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 // gain is the part of the level's error that one window corrects. A window's
 // calls began under the last limit, so a whole correction would swing.
@@ -42,6 +45,7 @@ func (t *tuner) adjust() {
 	}
 	seen := t.addLevels(w)
 	t.learnFromWindow(seen)
+	t.learnFromReopening(seen)
 	if above := func(e estimate) bool { return e.value > t.target()+e.doubt()/2 }; t.starting && (above(seen) || above(t.level)) {
 		t.starting, t.baseline.safeLimit = false, t.limit
 	}
@@ -91,7 +95,7 @@ func (t *tuner) restartIfMisled() {
 
 // raise multiplies the limit, up to some headroom above the slots in use.
 func (t *tuner) raise(factor float64) {
-	t.setLimit(max(t.limit, min(t.limit*factor, 3*float64(t.window.peak)+8)))
+	t.setLimit(max(t.limit, min(t.limit*factor, 3*float64(t.window.peak)+8, t.coldCeiling())))
 }
 
 // grow raises the limit by step, and faster while the backend shows no load.
@@ -118,6 +122,7 @@ func (t *tuner) cut(step, sure float64) {
 	if sure > 0.3 || sure > 0 && t.pressure > 0.1 || t.pressure > 0.5 {
 		t.dropHeadroom()
 	}
+	t.warming.limit = cmp.Or(t.warming.limit, t.limit)
 	size := min(step+sure/4, 1.2)
 	t.setLimit(t.limit * math.Exp(-size))
 	t.level.variance += size * size / 2 // the level is meant to change

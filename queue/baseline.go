@@ -125,7 +125,8 @@ type cuts struct {
 	at      time.Time
 	level   estimate
 	usage   float64
-	windows int // since then
+	windows int    // since then
+	calls   sample // the levels since then, of calls that ran among half as many or fewer
 }
 
 // cutsDoNotHelp comes before each cut. It reports whether the level has stayed
@@ -137,15 +138,20 @@ func (t *tuner) cutsDoNotHelp() bool {
 	}
 	quicker, fewer := c.level.minus(t.level), math.Log(c.usage/max(t.usage, minLimit))
 	helped := c.windows > 0 && quicker.value > max(0.35*fewer, 0.5)+quicker.doubt()
-	if c.windows == 0 || helped || quicker.value < -quicker.doubt() {
-		c.at, c.level, c.usage, c.windows = t.now, t.level, max(t.usage, min(t.limit, 1)), 0
+	// With few slots a window has few calls, and a rise is likely to be noise.
+	if c.windows == 0 || helped || quicker.value < -quicker.doubt() && t.usage >= min(3, c.usage/2) {
+		c.at, c.level, c.usage, c.windows, c.calls = t.now, t.level, max(t.usage, min(t.limit, 1)), 0, sample{}
 		c.helped = c.helped || helped
+	} else if fewer >= math.Ln2 {
+		c.calls.merge(t.window.levels)
 	}
 	c.windows++
 	excess := t.level.value - t.target() - quicker.doubt()
 	switch {
-	case !c.checked, c.from < 1.5:
+	case c.from < 1.5:
 		return false // it may be one of many, whose own cuts cannot help
+	case !c.checked && (fewer < 2*math.Ln2 || c.from < 4 || excess < 1):
+		return false // against a baseline that is a guess, only a plain case counts
 	case c.windows < 4, t.now.Sub(c.at).Seconds() < max(0.5, 5*t.holding.value):
 		return false // other instances need time to make their cuts too
 	case excess < 0.1, c.helped && excess < 0.3:
@@ -159,6 +165,10 @@ func (t *tuner) acceptSlowerCalls() {
 	b := &t.baseline
 	b.variance = max(b.variance, 0.01)
 	t.setLimit(max(t.limit, t.cuts.from))
+	if t.cuts.calls.n > 0 {
+		t.level = t.levelOf(&t.cuts.calls) // the last window alone may have had one call
+		t.level.blend(t.cuts.level)
+	}
 	b.value = t.level.value - 0.7*t.margin()
 	b.proven, b.checked, t.cuts = b.value, false, cuts{}
 }

@@ -17,7 +17,7 @@ func (q *Queue) lock() (now time.Time) {
 	now = time.Now()
 	q.fair.advance(now)
 	if q.tuner != nil {
-		q.tuner.cap = float64(q.cap)
+		q.tuner.setCap(q.cap)
 		q.tuner.advance(now, q.active)
 	}
 	return now
@@ -34,12 +34,14 @@ func (q *Queue) lockFor(r Request) (now time.Time) {
 
 // The methods below need q.mu.
 
+// ceiling is the bound that holds whatever the tuner finds.
+func (q *Queue) ceiling() int { return min(cmp.Or(q.cfg.Slots, maxLimit), cmp.Or(q.cap, math.MaxInt)) }
+
 func (q *Queue) limit() int {
-	limit := q.cfg.Slots
-	if q.tuner != nil {
-		limit = int(math.Ceil(q.tuner.limit))
+	if q.tuner == nil {
+		return q.ceiling()
 	}
-	return min(limit, cmp.Or(q.cap, limit))
+	return min(int(math.Ceil(q.tuner.limit)), q.ceiling())
 }
 
 func (q *Queue) hasFreeSlot() bool {
@@ -52,6 +54,9 @@ func (q *Queue) fits(c call) bool {
 	}
 	limit := q.limit()
 	if q.tuner != nil {
+		if q.active < q.ceiling() && q.fair.isOwed(c, q.active, limit, q.cfg.Size > 0) {
+			return true // after a cut or in a dip, a heavy caller's slow calls may hold every slot
+		}
 		limit = min(limit, int(math.Ceil(q.tuner.inForce())))
 	}
 	return q.hasFreeSlot() && q.fair.allows(c, limit, q.cfg.Size > 0)

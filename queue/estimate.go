@@ -26,6 +26,10 @@ func (s *sample) add(x float64) {
 	s.squares += x * x
 }
 
+func (s *sample) merge(other sample) {
+	s.n, s.sum, s.squares = s.n+other.n, s.sum+other.sum, s.squares+other.squares
+}
+
 func (s *sample) mean() float64     { return s.sum / s.n }
 func (s *sample) variance() float64 { return (s.squares - s.sum*s.mean()) / (s.n - 1) }
 

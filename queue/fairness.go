@@ -116,6 +116,11 @@ func (f *fairness) reserve(c call, limit int, canWait bool) int {
 	return min(int(math.Ceil(slots+3*math.Sqrt(slots)+min(float64(limit)/16, 1))), limit*3/4)
 }
 
+// isOwed reports whether c's caller is light, and light ones hold fewer slots than heavy ones must leave them.
+func (f *fairness) isOwed(c call, active, limit int, canWait bool) bool {
+	return f.heavyHeld > 0 && f.outweighed(c) && active-f.heavyHeld < f.reserve(c, limit, canWait)
+}
+
 // outweighed reports whether c's caller is light while another is heavy.
 func (f *fairness) outweighed(c call) bool {
 	return c.caller != nil && !f.isHeavy(c.caller) && f.isHeavy(f.heaviest)

@@ -49,6 +49,7 @@ type tuner struct {
 	baseline baseline
 	cuts     cuts
 	dip      dip
+	warming  warming
 }
 
 // ticket is what the tuner notes when a call begins.
@@ -79,6 +80,12 @@ func newTuner(now time.Time, active int, cfg Config) *tuner {
 func (t *tuner) setCeiling(slots int) {
 	t.ceiling = float64(cmp.Or(slots, maxLimit))
 	t.setLimit(t.limit)
+}
+
+// setCap takes a new cap for the end of an outage, since that is when a breaker sets one.
+func (t *tuner) setCap(limit int) {
+	t.warming.due = t.warming.due || limit > 0 && t.cap == 0
+	t.cap = float64(limit)
 }
 
 func (t *tuner) setLimit(limit float64) { t.limit = min(max(limit, minLimit), t.ceiling) }

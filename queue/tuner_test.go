@@ -153,6 +153,8 @@ var longTrials = []trial{
 
 	{"room, 64 calls at once", scenario{instances: 1, cores: 128, rate: 800, cost: around(0.08)}, []span{served(0, 2, 0.85), served(2, 20, 0.999)}},
 	{"room, a heavy tail", scenario{instances: 3, cores: 64, rate: 600, cost: tail}, []span{served(0, 40, 0.99)}},
+	{"room, much slower queries soon after the start", scenario{instances: 3, cores: 128, rate: 150, cost: around(0.04), script: during(3, 99, slower, 10, 1)}, []span{served(3, 13, 0.4), served(13, 23, 0.85), served(23, 40, 0.93)}},
+	{"room, much slower queries", scenario{instances: 3, cores: 128, rate: 150, cost: around(0.04), script: during(10, 99, slower, 10, 1)}, []span{served(10, 20, 0.4), served(20, 30, 0.85), served(30, 40, 0.93)}},
 	{"room, slower queries", scenario{instances: 3, cores: 128, rate: 300, cost: around(0.04), script: during(10, 99, slower, 4, 1)}, []span{served(10, 15, 0.7), served(15, 40, 0.99)}},
 }
 

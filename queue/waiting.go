@@ -115,7 +115,7 @@ func (q *Queue) serve(now time.Time) {
 		w.resumes.takeBack(now)
 		q.decide(w, nil)
 	}
-	for priority := Critical; priority >= Low && q.waiting > 0 && q.hasFreeSlot(); {
+	for priority := Critical; priority >= Low && q.waiting > 0 && q.active < q.ceiling(); {
 		l := q.line(priority)
 		next := l.first(now, q.fits)
 		if next == nil {
