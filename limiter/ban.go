@@ -36,7 +36,7 @@ func (l *Limiter) Bans(n int) (bans []Ban, total int) {
 // credential. It is cut to 256 bytes.
 func (r *Rule) NameClients(name func(key string) string) *Rule {
 	named := *r
-	named.clientName = name
+	named.clientName = &name
 	return &named
 }
 
@@ -57,8 +57,8 @@ func (r *Rule) ban(key string, untilTokens time.Duration) time.Duration {
 	}
 	d := max(r.limit.Ban, untilTokens)
 	var client string
-	if r.clientName != nil {
-		client = r.clientName(key)
+	if r.clientName != nil && *r.clientName != nil {
+		client = (*r.clientName)(key)
 	}
 	label := url.QueryEscape(r.limit.Name) + " " + client[:min(len(client), maxBlockText)]
 	_ = r.limiter.bans.Add(r.banID(key), label, d) // a full list evicts

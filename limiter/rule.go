@@ -50,7 +50,8 @@ type Rule struct {
 	usual  *Rule // for a rate of one caller's own: the rule that the others have
 	// longestWait is the longest Wait of the rules that share the buckets.
 	longestWait *atomic.Int64
-	clientName  func(key string) string // nil unless NameClients has set it
+	// clientName is nil unless NameClients has set it. A pointer keeps Rule comparable.
+	clientName *func(key string) string
 }
 
 // Rule checks limit and returns the means to apply it. Buckets belong to the
