@@ -31,10 +31,11 @@ type circuit struct {
 	// mayOpen has the last word before a route's circuit opens. It is nil for the backend's.
 	mayOpen func(now time.Duration) bool
 
-	history  history
-	culprits culprits
-	opening  opening // zero while closed
-	recount  bool    // machine holds failures that have since been blamed on culprits
+	successes successes
+	history   history
+	culprits  culprits
+	opening   opening // zero while closed
+	recount   bool    // machine holds failures that have since been blamed on culprits
 }
 
 func newCircuit(b *Breaker, changed func(from, to State)) *circuit {
@@ -55,6 +56,7 @@ func (c *circuit) forgetFailures() {
 		ReadyToTrip:   c.shouldOpen,
 		OnStateChange: func(_ string, _, to gobreaker.State) { c.enter(State(to)) },
 	})
+	c.successes = successes{since: c.breaker.now()}
 	c.phase.failures, c.history.failed, c.recount = streak{}, 0, false
 }
 
@@ -69,7 +71,7 @@ func (c *circuit) enter(to State) {
 	b.calm.Store(false) // first, or Admit could let a call of the new generation through
 	c.phase = phase{state: to, began: b.now(), generation: b.generation.Add(1)}
 	if to == Closed {
-		c.opening, c.history.failed = opening{}, 0
+		c.opening, c.history.failed, c.successes = opening{}, 0, successes{since: c.phase.began}
 	}
 	c.changed(from, to)
 }
@@ -143,7 +145,7 @@ func (c *circuit) recordOrdinary(r result) {
 		c.history.addSuccess(r.event)
 		c.culprits.noteSuccess(r.event)
 		c.phase.failures = streak{}
-		c.count(nil)
+		c.successes.add(r.end, cfg.Window)
 	case Failure:
 		wasSound := c.history.withdrawSuccess(r.source)
 		if c.culprits.excuse(r.event, cfg.Window) {
@@ -220,7 +222,7 @@ func (c *circuit) shouldOpen(counts gobreaker.Counts) bool {
 func (c *circuit) tooManyFail(counts gobreaker.Counts) bool {
 	cfg := &c.breaker.cfg
 	failures := float64(counts.TotalFailures)
-	calls := failures + float64(counts.TotalSuccesses)
+	calls := failures + float64(c.successes.total(c.breaker.now(), cfg.Window))
 	if calls >= float64(cfg.MinRequests) {
 		return failures/calls >= cfg.FailureRatio
 	}

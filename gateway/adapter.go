@@ -36,6 +36,7 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, a Adapter) bool 
 		return false
 	}
 	q.run()
+	q.release()
 	return true
 }
 

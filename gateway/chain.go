@@ -27,7 +27,7 @@ func (q *request) run() {
 	if !q.checkParams() || !q.charge(q.route.charged) {
 		return
 	}
-	if q.protectsWrite() {
+	if q.retained = true; q.protectsWrite() {
 		q.runWrite()
 	} else {
 		q.answer(nil)

@@ -45,20 +45,20 @@ type Event struct {
 	Route   string
 	Backend string
 	// Shadow says that the handler answered, and Outcome is what Enforce would have done.
-	Shadow  bool
-	Outcome Outcome
-	Reason  Reason // empty unless the request was degraded
-	Limit   string // the limit that refused it
-	Status  int    // 0 if nothing was sent
+	Shadow bool
+	// CacheAsked says that it was a read, and came as far as its route's cache.
+	// Unless Outcome is fresh or stale, the cache did not answer it.
+	CacheAsked bool
+	Outcome    Outcome
+	Reason     Reason // empty unless the request was degraded
+	Limit      string // the limit that refused it
+	Status     int    // 0 if nothing was sent
 	// Waited is the time in the lines of limits and backend.
 	Waited   time.Duration
 	Duration time.Duration
 	// Err is what an Echo handler returned. It has been rendered already. In the proxy, it is
 	// why the backend could not be reached.
 	Err error
-	// CacheAsked says that it was a read, and came as far as its route's cache.
-	// Unless Outcome is fresh or stale, the cache did not answer it.
-	CacheAsked bool
 }
 
 // Refusal is an answer of the gateway's own, for Config.Render. Retry-After

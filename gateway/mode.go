@@ -60,7 +60,9 @@ func (enforce) refuse(q *request, outcome Outcome, refusal respond.Refusal) bool
 }
 
 func (enforce) cache(q *request) (responsecache.Answer, error) {
-	return q.route.cache.ServeGated(q, q.w, q.client.HTTP, q)
+	answer, err := q.route.cache.ServeGated(q, q.w, q.client.HTTP, q)
+	q.retained = !answer.Hit
+	return answer, err
 }
 
 func (enforce) screen(ctx context.Context, q *request) error {

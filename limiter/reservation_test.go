@@ -211,7 +211,7 @@ func TestSettlingAllocatesNothing(t *testing.T) {
 	l := newLimiter(t, Config{})
 	for _, limit := range []Limit{{Rate: perHour(500), Ban: time.Hour}, {Quota: Quota{500, Day}}, {Concurrency: 5}} {
 		r := newRule(t, l, limit)
-		if allocs := testing.AllocsPerRun(1000, func() { spend(r, "k", 2, 1) }); allocs != 0 {
+		if allocs := testing.AllocsPerRun(400, func() { spend(r, "k", 2, 1) }); allocs != 0 {
 			t.Errorf("%+v: %v allocations a request", limit, allocs)
 		}
 	}

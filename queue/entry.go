@@ -14,7 +14,11 @@ func (q *Queue) lock() (now time.Time) {
 	if q.tuner == nil && !q.fair.inUse() && q.waiting == 0 {
 		return now
 	}
-	now = time.Now()
+	if last := q.fair.now; q.tuner == nil && !last.IsZero() {
+		now = last.Add(time.Since(last)) // only the tuner needs the wall clock, which costs as much again
+	} else {
+		now = time.Now()
+	}
 	q.fair.advance(now)
 	if q.tuner != nil {
 		q.tuner.setCap(q.cap)
@@ -55,7 +59,7 @@ func (q *Queue) fits(c call) bool {
 	limit := q.limit()
 	if q.tuner != nil {
 		if q.active < q.ceiling() && q.fair.isOwed(c, q.active, limit, q.cfg.Size > 0) {
-			return true // after a cut or in a dip, a heavy caller's slow calls may hold every slot
+			return true // it is for the heavy caller to bear a cut or a dip
 		}
 		limit = min(limit, int(math.Ceil(q.tuner.inForce())))
 	}

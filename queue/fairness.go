@@ -118,7 +118,7 @@ func (f *fairness) reserve(c call, limit int, canWait bool) int {
 
 // isOwed reports whether c's caller is light, and light ones hold fewer slots than heavy ones must leave them.
 func (f *fairness) isOwed(c call, active, limit int, canWait bool) bool {
-	return f.heavyHeld > 0 && f.outweighed(c) && active-f.heavyHeld < f.reserve(c, limit, canWait)
+	return f.outweighed(c) && active-f.heavyHeld < f.reserve(c, limit, canWait)
 }
 
 // outweighed reports whether c's caller is light while another is heavy.

@@ -4,6 +4,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"testing"
 )
@@ -59,6 +61,9 @@ func TestAHitHasItsLengthOnTheWire(t *testing.T) {
 }
 
 func TestAHitAllocatesNothing(t *testing.T) {
+	if info, _ := debug.ReadBuildInfo(); slices.ContainsFunc(info.Settings, func(s debug.BuildSetting) bool { return s.Key == "-gcflags" }) {
+		t.Skip("iterators allocate without inlining; internal/released has the figures for such a build")
+	}
 	s := newSite(t, forAMinute, numbered)
 	h, r, w := s.route.Middleware(s.source), request(http.MethodGet, "/a", "X-Forwarded-Proto: https"), discard{}
 	h.ServeHTTP(w, r)

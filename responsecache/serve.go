@@ -18,6 +18,9 @@ type Answer struct {
 	// Sent, with an error from ServeGated or ShadowGated, says that part of the
 	// response has reached the client, so the caller must abort the connection.
 	Sent bool
+	// Hit says that a copy in memory answered at once, and that the cache has kept
+	// neither the context nor the Origin. It is for package gateway.
+	Hit bool
 }
 
 // Source is where an answer came from.
@@ -61,7 +64,9 @@ func (rt *Route) serve(ctx context.Context, v *lookup) (Answer, error) {
 	var found store.Copy
 	if bypass == "" {
 		if found = v.peek(ctx); v.directives.accept(found) {
-			return v.hit(found)
+			answer, err := v.hit(found)
+			answer.Hit = v.gate != nil
+			return answer, err
 		}
 	} else if httpx.IsSafe(r.Method) && v.directives.OnlyIfCached {
 		return rt.sendNotCached(v.w), nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"iter"
 	"net/http"
+	"sync"
 
 	"github.com/labstack/echo/v4"
 
@@ -23,10 +24,15 @@ type request struct {
 	cutOff bool
 	// unrendered says that outer middleware is to answer for err.
 	unrendered bool
+	ran        bool // Next was called, so the handler may have left references to this request
 }
 
+var spareRequests = sync.Pool{New: func() any { return new(request) }}
+
 func newRequest(c echo.Context, next echo.HandlerFunc) *request {
-	return &request{c: c, routed: c, next: next, client: echoroute.Client{To: c.Response()}}
+	q := spareRequests.Get().(*request)
+	q.c, q.routed, q.next, q.client.To = c, c, next, c.Response()
+	return q
 }
 
 // route asks Echo's router itself if that has not run yet, as under e.Pre.
@@ -55,6 +61,7 @@ func (q *request) Param(name string) string {
 // middleware holds records only what the client gets.
 func (q *request) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error) {
 	c := q.c
+	q.ran = true
 	defer c.SetRequest(c.Request())
 	defer c.SetResponse(c.Response())
 	own := newResponse(c, w)
@@ -104,6 +111,11 @@ func (q *request) statusAfter(err error) int {
 
 // finish returns the handler's error. If the client has had its answer, nothing more can be written.
 func (q *request) finish() error {
+	if !q.ran {
+		*q = request{}
+		spareRequests.Put(q)
+		return nil
+	}
 	sent := q.c.Response()
 	if q.client.Status != 0 {
 		sent.Status, sent.Size, sent.Committed = q.client.Status, q.client.Size, true

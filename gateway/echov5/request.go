@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"net/http"
+	"sync"
 
 	"github.com/labstack/echo/v5"
 
@@ -24,10 +25,15 @@ type request struct {
 	cutOff  bool
 	// unrendered says that outer middleware is to answer for err.
 	unrendered bool
+	ran        bool // Next was called, so the handler may have left references to this request
 }
 
+var spareRequests = sync.Pool{New: func() any { return new(request) }}
+
 func newRequest(c *echo.Context, next echo.HandlerFunc) *request {
-	return &request{c: c, routed: c, next: next, client: echoroute.Client{To: c.Response()}}
+	q := spareRequests.Get().(*request)
+	q.c, q.routed, q.next, q.client.To = c, c, next, c.Response()
+	return q
 }
 
 // route asks Echo's router itself if that has not run yet, as under e.Pre.
@@ -51,6 +57,7 @@ func (q *request) Param(name string) string {
 // middleware holds records only what the client gets.
 func (q *request) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error) {
 	c := q.c
+	q.ran = true
 	defer c.SetRequest(c.Request())
 	defer c.SetResponse(c.Response())
 	own := echo.NewResponse(w, c.Logger())
@@ -95,6 +102,11 @@ func (q *request) statusAfter(err error) int {
 
 // finish returns the handler's error. If the client has had its answer, nothing more can be written.
 func (q *request) finish() error {
+	if !q.ran {
+		*q = request{}
+		spareRequests.Put(q)
+		return nil
+	}
 	c := q.c
 	if q.client.Status != 0 {
 		if sent, err := echo.UnwrapResponse(c.Response()); err == nil {

@@ -68,8 +68,7 @@ func TestTheJudge(t *testing.T) {
 			r := newRoute(t, Config{}, RouteConfig{Timeout: time.Second, Slow: 500 * ms})
 			r.usual.add(40 * ms)
 			p := mustAdmit(t, r, Request{})
-			time.Sleep(tc.took)
-			if got := p.judge(tc.res, dependencies{}).outcome; got != tc.want {
+			if got := p.judge(tc.res, tc.took, dependencies{}).outcome; got != tc.want {
 				t.Errorf("%s: got %v, want %v", name, got, tc.want)
 			}
 		})

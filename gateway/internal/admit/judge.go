@@ -45,8 +45,8 @@ type verdict struct {
 }
 
 // judge is the one place that decides whether a call counts against its backend.
-func (p *Permit) judge(res Result, deps dependencies) verdict {
-	took, cfg := time.Since(p.began), p.route.cfg
+func (p *Permit) judge(res Result, took time.Duration, deps dependencies) verdict {
+	cfg := &p.route.cfg
 	away := min(res.Away+deps.total(), took)
 	busy := took - away
 	failure := func(reason Reason, timing queue.Outcome) verdict {

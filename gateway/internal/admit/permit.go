@@ -86,10 +86,10 @@ func (p *Permit) Borrowed() bool { return p.backend != p.route.cfg.Backend }
 
 // Report tells the breaker how the call ended, and keeps its slots: the call
 // has missed its deadline, and may still be at work. Only the first Report or Done is judged.
-func (p *Permit) Report(res Result) { p.judged.Do(func() { p.report(res) }) }
+func (p *Permit) Report(res Result) { p.judged.Do(func() { p.report(res, time.Since(p.began)) }) }
 
-func (p *Permit) report(res Result) {
-	v := p.judge(res, p.dependenciesSoFar())
+func (p *Permit) report(res Result, took time.Duration) {
+	v := p.judge(res, took, p.dependenciesSoFar())
 	p.timing = v.timing
 	if v.outcome == breaker.Success {
 		p.backend.abandoned.succeeded()
@@ -111,11 +111,12 @@ func (p *Permit) report(res Result) {
 
 // Done is Report, and gives the slots back. Further calls do nothing.
 func (p *Permit) Done(res Result) {
-	defer p.release() // even if the application's Failed panics
-	p.Report(res)
+	took := time.Since(p.began)
+	defer p.release(took) // even if the application's Failed panics
+	p.judged.Do(func() { p.report(res, took) })
 }
 
-func (p *Permit) release() {
+func (p *Permit) release(took time.Duration) {
 	if p.done.Swap(true) {
 		return
 	}
@@ -128,7 +129,7 @@ func (p *Permit) release() {
 	}
 	if load := p.backend.cfg.Load; load != nil {
 		load.inFlight.Add(-1)
-		load.latency.Add(time.Since(p.began))
+		load.latency.Add(took)
 	}
 	p.routeSlot.Finish(p.timing)
 	if p.hold > 0 {

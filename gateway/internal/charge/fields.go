@@ -19,8 +19,9 @@ const (
 func (rc *Receipt) SetFields(h http.Header) {
 	if rc.earlier == nil && len(rc.tokens) == 1 { // the usual case needs no lists
 		t := &rc.tokens[0]
-		rc.fieldRoom[0] = string(t.appendState(make([]byte, 0, 64), t.tier.label))
-		h[policyField], h[stateField] = t.tier.policy, rc.fieldRoom[:]
+		var room [64]byte
+		rc.state = string(t.appendState(room[:0], t.tier.label))
+		h[policyField], h[stateField] = t.tier.policy, []string{rc.state}
 		return
 	}
 	var tokenRoom [8]*token
@@ -50,8 +51,8 @@ func (rc *Receipt) SetFields(h http.Header) {
 		}
 		policy, state = append(append(policy, label...), t.tier.terms...), t.appendState(state, label)
 	}
-	rc.fieldRoom[0] = string(state)
-	h[policyField], h[stateField] = []string{string(policy)}, rc.fieldRoom[:]
+	rc.state = string(state)
+	h[policyField], h[stateField] = []string{string(policy)}, []string{rc.state}
 }
 
 func (t *token) appendState(to []byte, label string) []byte {
@@ -64,7 +65,7 @@ func (t *token) appendState(to []byte, label string) []byte {
 
 // DropClashes removes, from the fields that a backend has added to ours, the policies that have one of our names.
 func (rc *Receipt) DropClashes(h http.Header) {
-	if rc.fieldRoom[0] == "" {
+	if rc.state == "" {
 		return
 	}
 	for _, field := range []string{policyField, stateField} {
@@ -72,7 +73,7 @@ func (rc *Receipt) DropClashes(h http.Header) {
 		if len(lines) < 2 {
 			continue
 		}
-		ours := listItems(rc.fieldRoom[0])
+		ours := listItems(rc.state)
 		theirs := slices.DeleteFunc(listItems(strings.Join(lines[1:], ",")), func(item string) bool {
 			return slices.ContainsFunc(ours, func(own string) bool { return itemName(own) == itemName(item) })
 		})

@@ -24,9 +24,9 @@ type Receipt struct {
 
 	// mu, of the outermost receipt, guards what changes in tokens after Take.
 	mu sync.Mutex
-	// These save a request with one limit two allocations.
+	// tokenRoom saves a request with one limit an allocation.
 	tokenRoom [1]token
-	fieldRoom [1]string
+	state     string // the RateLimit field, once it is set
 }
 
 // token is one limit's answer to a request.

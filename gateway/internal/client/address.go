@@ -60,7 +60,7 @@ func NewProxies(ranges []string, header string, log *slog.Logger) (*Proxies, err
 // origin is where a request comes from.
 type origin struct {
 	addr netip.Addr // not valid if there is none
-	text string     // as it was written, perhaps with a port
+	text string     // the address, if it was written as IPv4
 	// unsure says that addr is a trusted proxy's own, because what it said of the client cannot be read.
 	unsure bool
 }
@@ -71,25 +71,23 @@ func (p *Proxies) Address(r *http.Request) netip.Addr { return p.resolve(r).addr
 // resolve reads the header from the right, where trusted proxies wrote, and
 // stops at the first address that is not one of them.
 func (p *Proxies) resolve(r *http.Request) origin {
-	o := origin{text: r.RemoteAddr}
-	o.addr, _ = parseHop(r.RemoteAddr)
+	o := parseHop(r.RemoteAddr)
 	if len(p.trusted) == 0 && !p.unix {
 		return o
 	}
-	hops := 0
-	for _, line := range slices.Backward(r.Header[p.header]) {
-		for line != "" {
+	hops, lines := 0, r.Header[p.header]
+	for i := len(lines) - 1; i >= 0; i-- {
+		for line := lines[i]; line != ""; {
 			if trusted := p.trusted.contain(o.addr) || !o.addr.IsValid() && p.unix && overUnixSocket(r); !trusted {
 				return o
 			}
 			comma := strings.LastIndexByte(line, ',')
-			written := strings.TrimSpace(line[comma+1:])
-			hop, ok := parseHop(written)
-			if hops++; hops > maxProxyHops || !ok {
+			hop := parseHop(strings.TrimSpace(line[comma+1:]))
+			if hops++; hops > maxProxyHops || !hop.addr.IsValid() {
 				o.unsure = true
 				return o
 			}
-			o.addr, o.text, line = hop, written, line[:max(comma, 0)]
+			o, line = hop, line[:max(comma, 0)]
 		}
 	}
 	return o
@@ -102,8 +100,8 @@ func overUnixSocket(r *http.Request) bool {
 
 // key is what the client is counted under.
 func (o origin) key() string {
-	if host, _, _ := strings.Cut(o.text, ":"); o.addr.Is4() && host != "" && host[0] != '[' && strings.Count(host, ".") == 3 {
-		return host // an IPv4 address has one spelling, so this saves an allocation
+	if o.text != "" {
+		return o.text // an IPv4 address has one spelling, so this saves an allocation
 	}
 	return addressKey(o.addr)
 }
@@ -120,18 +118,22 @@ func appendAddressKey(to []byte, addr netip.Addr) []byte {
 	return netip.PrefixFrom(addr, ipv6ClientBits).Masked().AppendTo(to)
 }
 
-// parseHop takes an address with or without a port.
-func parseHop(text string) (netip.Addr, bool) {
-	// Trying the wrong form first would allocate an error.
-	switch {
-	case len(text) < len("::"):
-		return netip.Addr{}, false
-	case strings.Count(text, ":") == 1 || strings.Contains(text, "]:"):
-		withPort, err := netip.ParseAddrPort(text)
-		return withPort.Addr().Unmap().WithZone(""), err == nil
+// parseHop takes an address with or without a port, which it does not look at.
+func parseHop(text string) origin {
+	if port := strings.LastIndexByte(text, ':'); port > 0 && (text[port-1] == ']' || strings.IndexByte(text, ':') == port) {
+		text = text[:port]
 	}
-	addr, err := netip.ParseAddr(strings.Trim(text, "[]"))
-	return addr.Unmap().WithZone(""), err == nil
+	if len(text) < len("::") { // the error would allocate
+		return origin{}
+	}
+	if text[0] == '[' {
+		text = strings.TrimSuffix(text[1:], "]")
+	}
+	addr, _ := netip.ParseAddr(text)
+	if addr.Is4() {
+		return origin{addr: addr, text: text}
+	}
+	return origin{addr: addr.Unmap().WithZone("")}
 }
 
 // AddressKey returns the key of an address that a person wrote, which may be an IPv6 /64.
@@ -139,8 +141,8 @@ func AddressKey(text string) (key string, ok bool) {
 	if network, isNetwork := strings.CutSuffix(text, "/64"); isNetwork && strings.Contains(text, ":") {
 		text = network
 	}
-	addr, ok := parseHop(text)
-	return addressKey(addr), ok
+	addr := parseHop(text).addr
+	return addressKey(addr), addr.IsValid()
 }
 
 func (p *Proxies) warnOfProxy(r *http.Request) {

@@ -67,7 +67,7 @@ func (c *Call) stopClock() (res Result, replaced bool) {
 	now := c.now()
 	c.expireIfDue(now) // a driver that set the deadline on its socket can wake before the timer does
 	res = c.resultAt(now)
-	c.stopped = true
+	c.stopped, res.Took = true, now
 	switch {
 	case c.timer == nil:
 		res.Left = c.ctx.parent.Err()

@@ -177,7 +177,6 @@ func asksForStream(r *http.Request) bool {
 func (c *Call) End() Result {
 	res, replaced := c.stopClock()
 	out := &c.out
-	res.Took = time.Since(c.began)
 	res.Status, res.Err, res.Panicked, res.CutOff = out.status, c.err, !c.returned, c.cutOff || !c.returned
 	res.Written, res.Discarded = out.committed, out.disposition == Discard || replaced
 

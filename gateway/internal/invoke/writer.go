@@ -3,9 +3,9 @@ package invoke
 import (
 	"bufio"
 	"errors"
-	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -50,6 +50,7 @@ type writer struct {
 	length      int64 // Content-Length, or -1
 	size        int64 // of the body so far
 	held        []byte
+	copied      int // how many headers were passed on, or -1 if they tell of trailers
 	committed   bool
 	streaming   bool
 	interim     bool // a 1xx has been sent
@@ -180,8 +181,8 @@ func (w *writer) decide(status int) {
 // copyHeader gives the next writer the handler's headers.
 func (w *writer) copyHeader() {
 	to := w.to.Header()
-	if w.call.plan.Replaceable {
-		maps.Copy(to, w.header)
+	if w.call.plan.Replaceable && w.copyChanged(to) == len(w.outer) {
+		return
 	}
 	for _, f := range w.outer {
 		if _, kept := w.header[f.name]; kept {
@@ -193,6 +194,23 @@ func (w *writer) copyHeader() {
 			delete(to, f.name)
 		}
 	}
+}
+
+// copyChanged returns how many of the outer headers it left, since the handler has not touched them.
+func (w *writer) copyChanged(to http.Header) (untouched int) {
+	w.copied = len(w.header)
+	for name, values := range w.header {
+		same := func(f headerField) bool { return f.name == name && slices.Equal(f.values, values) }
+		if !w.interim && slices.ContainsFunc(w.outer, same) {
+			untouched++
+		} else {
+			to[name] = values
+		}
+		if name == "Trailer" || strings.HasPrefix(name, http.TrailerPrefix) {
+			w.copied = -1
+		}
+	}
+	return untouched
 }
 
 func (w *writer) commit() {
@@ -299,7 +317,7 @@ func (w *writer) finish() {
 	case !w.committed:
 		w.commit()
 	}
-	if w.call.plan.Replaceable {
+	if w.call.plan.Replaceable && w.copied != len(w.header) {
 		w.copyTrailers()
 	}
 	// What a handler started may outlive it after a timeout or in a stream, and still use the writer.
