@@ -27,7 +27,7 @@ func (q *request) charge(limits []*charge.Limit) bool {
 		q.readBody() // Fetch deals with one that came too slowly
 	}
 	d := q.charged.Take(q, limits, &q.client, &rt.policy.clients, q.gateway.switches.Load().forLimits())
-	q.event.Waited += d.Waited
+	q.event.Waited, q.event.Limit = q.event.Waited+d.Waited, d.RefusedBy
 	rt.mode.stateLimits(q)
 	switch {
 	case !d.Refused():
@@ -35,7 +35,6 @@ func (q *request) charge(limits []*charge.Limit) bool {
 	case d.Blocked:
 		return !rt.mode.refuse(q, OutcomeRejected, respond.Refusal{Status: http.StatusForbidden, Message: blockedMessage, RetryAfter: d.RetryAfter})
 	}
-	q.event.Limit = d.RefusedBy
 	outcome := OutcomeLimited
 	if d.Waited > 0 && q.clientLeft() {
 		outcome = OutcomeGone
