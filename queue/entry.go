@@ -58,7 +58,7 @@ func (q *Queue) fits(c call) bool {
 	}
 	limit := q.limit()
 	if q.tuner != nil {
-		if q.active < q.ceiling() && q.fair.isOwed(c, q.active, limit, q.cfg.Size > 0) {
+		if q.tuner.limit >= 0.5 && q.active < q.ceiling() && q.fair.isOwed(c, q.active, limit, q.cfg.Size > 0) {
 			return true // it is for the heavy caller to bear a cut or a dip
 		}
 		limit = min(limit, int(math.Ceil(q.tuner.inForce())))

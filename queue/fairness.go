@@ -116,9 +116,10 @@ func (f *fairness) reserve(c call, limit int, canWait bool) int {
 	return min(int(math.Ceil(slots+3*math.Sqrt(slots)+min(float64(limit)/16, 1))), limit*3/4)
 }
 
-// isOwed reports whether c's caller is light, and light ones hold fewer slots than heavy ones must leave them.
+// isOwed reports whether c's caller is light, and light ones hold fewer slots than
+// they need. That may be one more than half of the limit, since a small limit leaves too few.
 func (f *fairness) isOwed(c call, active, limit int, canWait bool) bool {
-	return f.outweighed(c) && active-f.heavyHeld < f.reserve(c, limit, canWait)
+	return f.outweighed(c) && active-f.heavyHeld < f.reserve(c, limit+2, canWait)
 }
 
 // outweighed reports whether c's caller is light while another is heavy.
