@@ -25,6 +25,7 @@ type sample struct {
 	perSecond float64
 	p99       time.Duration
 	allocs    float64 // for each operation, or unknown
+	redis     float64 // seconds of Redis's CPU for each operation, or 0
 }
 
 type contender struct {
@@ -49,7 +50,7 @@ func contest(contenders []contender) results {
 	}
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "\n\ta second\teach\tp99\tallocations")
+	_, _ = fmt.Fprintln(table, "\n\ta second\teach\tp99\tallocations\tRedis's CPU")
 	for _, c := range contenders {
 		rate := all.median(c.name, func(s sample) float64 { return s.perSecond })
 		p99 := all.median(c.name, func(s sample) float64 { return float64(s.p99) })
@@ -57,7 +58,11 @@ func contest(contenders []contender) results {
 		if n := all.median(c.name, func(s sample) float64 { return s.allocs }); n != unknown {
 			allocs = fmt.Sprintf("%.1f", n)
 		}
-		_, _ = fmt.Fprintf(table, "%s\t%.0f\t%.2f µs\t%v\t%s\n", c.name, rate, 1e6/rate, time.Duration(p99), allocs)
+		redis := "-"
+		if seconds := all.median(c.name, func(s sample) float64 { return s.redis }); seconds > 0 {
+			redis = fmt.Sprintf("%.2f µs", 1e6*seconds)
+		}
+		_, _ = fmt.Fprintf(table, "%s\t%.0f\t%.2f µs\t%v\t%s\t%s\n", c.name, rate, 1e6/rate, time.Duration(p99), allocs, redis)
 	}
 	_ = table.Flush()
 	fmt.Println()

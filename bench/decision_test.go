@@ -27,12 +27,23 @@ const (
 )
 
 func BenchmarkLimitDecision(b *testing.B) {
-	b.Run("single", func(b *testing.B) { compareDecisions(b, redistest.Client(b, redistest.Real(b).Addr())) })
-	b.Run("cluster", func(b *testing.B) { compareDecisions(b, redistest.Cluster(b).Client()) })
+	b.Run("single", func(b *testing.B) {
+		addr := redistest.Real(b).Addr()
+		compareDecisions(b, redistest.Client(b, addr), addr)
+	})
+	b.Run("cluster", func(b *testing.B) {
+		cluster := redistest.Cluster(b)
+		compareDecisions(b, cluster.Client(), cluster.Addrs()...)
+	})
 }
 
-func compareDecisions(b *testing.B, client redis.UniversalClient) {
+func compareDecisions(b *testing.B, client redis.UniversalClient, masters ...string) {
 	ctx := context.Background()
+	var servers []*redis.Client
+	for _, addr := range masters {
+		servers = append(servers, redistest.Client(b, addr))
+	}
+	deciding := func(name string, allow func() bool) contender { return decider(b, name, servers, allow) }
 	// A timeout would pass a decision made in memory off as one made by Redis.
 	link := must(redislink.New(client, redislink.Config{Timeout: 5 * time.Second}))
 	defer link.Close()
@@ -52,12 +63,12 @@ func compareDecisions(b *testing.B, client redis.UniversalClient) {
 	newKey := func() string { return strconv.FormatInt(keys.Add(1), 10) }
 
 	all := contest([]contender{
-		deciding(b, "busy key: snowshed", func() bool { return busy.Allow(ctx, "one").Allowed }),
-		deciding(b, "busy key: redis_rate", func() bool { return allowDirect("one", 1_000_000) }),
-		deciding(b, "busy key: ulule", func() bool { return !must(counter.Get(ctx, "one")).Reached }),
-		deciding(b, "busy key: x/time/rate", floor.Allow),
-		deciding(b, "new keys: snowshed", func() bool { return small.Allow(ctx, newKey()).Allowed }),
-		deciding(b, "new keys: redis_rate", func() bool { return allowDirect(newKey(), 100) }),
+		deciding("busy key: snowshed", func() bool { return busy.Allow(ctx, "one").Allowed }),
+		deciding("busy key: redis_rate", func() bool { return allowDirect("one", 1_000_000) }),
+		deciding("busy key: ulule", func() bool { return !must(counter.Get(ctx, "one")).Reached }),
+		deciding("busy key: x/time/rate", floor.Allow),
+		deciding("new keys: snowshed", func() bool { return small.Allow(ctx, newKey()).Allowed }),
+		deciding("new keys: redis_rate", func() bool { return allowDirect(newKey(), 100) }),
 	})
 	all.compare("busy key: snowshed", "busy key: redis_rate")
 	all.compare("busy key: snowshed", "busy key: ulule")
@@ -68,8 +79,8 @@ func compareDecisions(b *testing.B, client redis.UniversalClient) {
 	}
 }
 
-// deciding calls allow from many goroutines, and times one call in 64.
-func deciding(b *testing.B, name string, allow func() bool) contender {
+// decider calls allow from many goroutines, and times one call in 64.
+func decider(b *testing.B, name string, servers []*redis.Client, allow func() bool) contender {
 	const timeEvery, maxTimed = 64, 1 << 15
 	return contender{name, func() sample {
 		var (
@@ -81,7 +92,7 @@ func deciding(b *testing.B, name string, allow func() bool) contender {
 		for i := range timed {
 			timed[i] = make([]time.Duration, 0, maxTimed)
 		}
-		allocated, began := mallocs(), time.Now()
+		cpu, allocated, began := redisCPU(servers...), mallocs(), time.Now()
 		for i := range timed {
 			running.Go(func() {
 				n := int64(0)
@@ -111,6 +122,6 @@ func deciding(b *testing.B, name string, allow func() bool) contender {
 		}
 		sorted := slices.Concat(timed[:]...)
 		slices.Sort(sorted)
-		return sample{perSecond: n / took.Seconds(), p99: sorted[len(sorted)*99/100], allocs: allocated / n}
+		return sample{perSecond: n / took.Seconds(), p99: sorted[len(sorted)*99/100], allocs: allocated / n, redis: (redisCPU(servers...) - cpu) / n}
 	}}
 }

@@ -88,10 +88,12 @@ routes:
 	}))
 }
 
-func redisCPU(client *redis.Client) (seconds float64) {
-	for name, value := range must(client.InfoMap(context.Background(), "cpu").Result())["CPU"] {
-		if strings.HasSuffix(name, "_main_thread") {
-			seconds += must(strconv.ParseFloat(value, 64))
+func redisCPU(servers ...*redis.Client) (seconds float64) {
+	for _, server := range servers {
+		for name, value := range must(server.InfoMap(context.Background(), "cpu").Result())["CPU"] {
+			if strings.HasSuffix(name, "_main_thread") {
+				seconds += must(strconv.ParseFloat(value, 64))
+			}
 		}
 	}
 	return seconds
