@@ -1,9 +1,6 @@
 package queue
 
-import (
-	"cmp"
-	"math"
-)
+import "math"
 
 // gain is the part of the level's error that one window corrects. A window's
 // calls began under the last limit, so a whole correction would swing.
@@ -103,7 +100,7 @@ func (t *tuner) grow(step, trust float64) {
 	if t.level.value < t.target() {
 		t.cuts = cuts{}
 	}
-	if t.streak += trust; t.level.value > t.baseline.value+t.margin()/2 {
+	if t.streak += trust; t.level.value > t.baseline.value+t.margin()/2 || t.limit >= t.coldCeiling() {
 		t.streak = 0
 	}
 	step /= math.Sqrt(min(2*t.limit, 1)) // a small part of a slot has few windows
@@ -122,7 +119,6 @@ func (t *tuner) cut(step, sure float64) {
 	if sure > 0.3 || sure > 0 && t.pressure > 0.1 || t.pressure > 0.5 {
 		t.dropHeadroom()
 	}
-	t.warming.limit = cmp.Or(t.warming.limit, t.limit)
 	size := min(step+sure/4, 1.2)
 	t.setLimit(t.limit * math.Exp(-size))
 	t.level.variance += size * size / 2 // the level is meant to change
