@@ -57,6 +57,9 @@ type ramp struct {
 
 	cuts  int
 	cutAt time.Duration
+	// regrowTo is half of the calls that led to the last cut. Up to it any success
+	// counts, or a backend could be held at one call, and hardly warm up.
+	regrowTo float64
 }
 
 func newRamp(probe result, usual time.Duration) *ramp {
@@ -112,7 +115,7 @@ func (r *ramp) finish(call result, usual time.Duration) (overshot bool) {
 	if call.outcome == Failure {
 		return r.cut(call)
 	}
-	if s <= r.tolerated {
+	if s <= r.tolerated || r.limit < r.regrowTo {
 		r.limit += 0.5
 	}
 	return false
@@ -127,7 +130,8 @@ func (r *ramp) cut(call result) bool {
 		return false
 	}
 	r.cuts++
-	r.limit, r.cutAt = max(min(r.limit, float64(r.peak))/4, 1), call.end
+	r.regrowTo = min(r.limit, float64(r.peak)) / 2
+	r.limit, r.cutAt = max(r.regrowTo/2, 1), call.end
 	r.tolerated *= 0.75
 	return true
 }

@@ -149,6 +149,37 @@ func TestColdBackendIsNotKnockedOverAgain(t *testing.T) {
 	}
 }
 
+func TestAfterCutsAColdBackendGetsHalfOfWhatWasTooMuch(t *testing.T) {
+	play(t, breaker.Config{}, func(s scene) {
+		run := func(took time.Duration, outcome breaker.Outcome) {
+			calls := make([]breaker.Call, max(s.Limit(), 1))
+			for i := range calls {
+				calls[i] = s.admit()
+				calls[i].Start()
+			}
+			time.Sleep(took)
+			for i := range calls {
+				calls[i].Done(outcome)
+			}
+		}
+		run(10*ms, breaker.Success)
+		s.openAndRest()
+		run(100*ms, breaker.Success) // the probe
+		for range 2 {
+			for s.Limit() < 8 {
+				run(100*ms, breaker.Success)
+			}
+			run(120*ms, breaker.Failure)
+		}
+		for range 10 {
+			run(100*ms, breaker.Success)
+		}
+		if limit := s.Limit(); limit != 4 {
+			s.t.Errorf("the limit is %d, want 4", limit)
+		}
+	})
+}
+
 func TestLightTrafficIsNotHeldBack(t *testing.T) {
 	for _, d := range []database{
 		{work: 20 * ms, perSecond: 100},
