@@ -5,14 +5,10 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/snowshed/snowshed/internal/httpx"
 )
@@ -26,15 +22,6 @@ const (
 	// net/http buffers this much of a body before it writes to the connection.
 	serverBuffer = 2 << 10
 )
-
-// scratch is the memory that a writer needs until its response has been sent.
-type scratch struct {
-	outer []headerField // the headers from before the handler ran
-	// own is the header map of a replaceable call, which must not share one with whoever may answer for it.
-	own http.Header
-}
-
-var scratches = sync.Pool{New: func() any { return &scratch{own: http.Header{}} }}
 
 // writer is the handler's ResponseWriter.
 type writer struct {
@@ -59,11 +46,6 @@ type writer struct {
 	lateHeader, lateWrite bool
 }
 
-type headerField struct {
-	name   string
-	values []string
-}
-
 func (w *writer) start(c *Call, to http.ResponseWriter) {
 	w.to, w.call, w.header, w.scratch, w.length = to, c, to.Header(), scratches.Get().(*scratch), -1
 	for name, values := range w.header {
@@ -73,20 +55,6 @@ func (w *writer) start(c *Call, to http.ResponseWriter) {
 		w.header = w.own
 		w.restoreOuter(w.header)
 	}
-}
-
-func (w *writer) restoreOuter(h http.Header) {
-	clear(h)
-	for _, f := range w.outer {
-		h[f.name] = f.values
-	}
-}
-
-func (w *writer) Header() http.Header {
-	if w.passing.Load() { // an outer writer's hook is reaching for the headers through this one
-		return w.to.Header()
-	}
-	return w.header
 }
 
 func (w *writer) Unwrap() http.ResponseWriter { return w.to }
@@ -176,41 +144,6 @@ func (w *writer) decide(status int) {
 	sofar.Status = status
 	c.hooks.Streaming(sofar)
 	c.hooks.Sending(status, w.header)
-}
-
-// copyHeader gives the next writer the handler's headers.
-func (w *writer) copyHeader() {
-	to := w.to.Header()
-	if w.call.plan.Replaceable && w.copyChanged(to) == len(w.outer) {
-		return
-	}
-	for _, f := range w.outer {
-		if _, kept := w.header[f.name]; kept {
-			continue
-		}
-		if w.interim { // httputil.ReverseProxy clears the headers after a 1xx
-			to[f.name] = f.values
-		} else {
-			delete(to, f.name)
-		}
-	}
-}
-
-// copyChanged returns how many of the outer headers it left, since the handler has not touched them.
-func (w *writer) copyChanged(to http.Header) (untouched int) {
-	w.copied = len(w.header)
-	for name, values := range w.header {
-		same := func(f headerField) bool { return f.name == name && slices.Equal(f.values, values) }
-		if !w.interim && slices.ContainsFunc(w.outer, same) {
-			untouched++
-		} else {
-			to[name] = values
-		}
-		if name == "Trailer" || strings.HasPrefix(name, http.TrailerPrefix) {
-			w.copied = -1
-		}
-	}
-	return untouched
 }
 
 func (w *writer) commit() {
@@ -327,18 +260,6 @@ func (w *writer) finish() {
 		w.outer = w.outer[:0]
 		scratches.Put(w.scratch)
 		w.header, w.scratch = w.to.Header(), &spent
-	}
-}
-
-// spent is the scratch of a writer that has given its own back. It is only read.
-var spent scratch
-
-func (w *writer) copyTrailers() {
-	announced := w.header["Trailer"]
-	for name, values := range w.header {
-		if strings.HasPrefix(name, http.TrailerPrefix) || httpguts.HeaderValuesContainsToken(announced, name) {
-			w.to.Header()[name] = values
-		}
 	}
 }
 
