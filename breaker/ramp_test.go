@@ -152,7 +152,7 @@ func TestColdBackendIsNotKnockedOverAgain(t *testing.T) {
 func TestAfterCutsAColdBackendGetsHalfOfWhatWasTooMuch(t *testing.T) {
 	play(t, breaker.Config{}, func(s scene) {
 		run := func(took time.Duration, outcome breaker.Outcome) {
-			calls := make([]breaker.Call, max(s.Limit(), 1))
+			calls := make([]*breaker.Call, max(s.Limit(), 1))
 			for i := range calls {
 				calls[i] = s.admit()
 				calls[i].Start()

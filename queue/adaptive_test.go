@@ -157,3 +157,14 @@ func TestStallStopsNewCallsButNotForGood(t *testing.T) {
 		}
 	})
 }
+
+func TestAHeavyCallerOfHigherPriorityStillGoesFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		urgent := group{callers: 1, perSecond: 80, cost: 40 * ms, priority: queue.Critical}
+		crowd := group{callers: 200, perSecond: 400, cost: 40 * ms, priority: queue.Low}
+		compete(newPool().behind(newQueue(t, queue.Config{Adaptive: true, Size: 64}), completed), &urgent, &crowd)
+		if urgent.served() < 1 {
+			t.Errorf("%.3f of its calls were served, want all", urgent.served())
+		}
+	})
+}

@@ -58,12 +58,22 @@ func (q *Queue) fits(c call) bool {
 	}
 	limit := q.limit()
 	if q.tuner != nil {
-		if q.tuner.limit >= 0.5 && q.active < q.ceiling() && q.fair.isOwed(c, q.active, limit, q.cfg.Size > 0) {
+		if q.tuner.limit >= 0.5 && q.active < q.ceiling() && !q.isOutranked(c) && q.fair.isOwed(c, q.active, limit, q.cfg.Size > 0) {
 			return true // it is for the heavy caller to bear a cut or a dip
 		}
 		limit = min(limit, int(math.Ceil(q.tuner.inForce())))
 	}
 	return q.hasFreeSlot() && q.fair.allows(c, limit, q.cfg.Size > 0)
+}
+
+// isOutranked reports whether a call of a higher priority waits.
+func (q *Queue) isOutranked(c call) bool {
+	for p := c.priority + 1; p <= Critical; p++ {
+		if q.line(p).length > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 func (q *Queue) describe(r Request, now time.Time) call {

@@ -218,12 +218,7 @@ func (q *Queue) Favors(r Request) bool {
 	now := q.lockFor(r)
 	defer q.mu.Unlock()
 	c := q.describe(r, now)
-	for p := c.priority + 1; p <= Critical; p++ {
-		if q.line(p).length > 0 {
-			return false
-		}
-	}
-	return q.waiting > 0 && q.line(c.priority).length == 0 || q.fair.outweighed(c)
+	return !q.isOutranked(c) && (q.waiting > 0 && q.line(c.priority).length == 0 || q.fair.outweighed(c))
 }
 
 // Acquire is Enter for a call that has only a priority.
