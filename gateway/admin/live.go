@@ -78,13 +78,17 @@ type actionView struct {
 func (h *Handler) live(r *http.Request) (liveView, error) {
 	query, samples := r.URL.Query(), h.history.all()
 	status, blocks := h.statusAfter(samples), h.gateway.Blocks()
+	status.Journals = project(status.Journals, func(j writebehind.Backlog) writebehind.Backlog {
+		j.HeldUp = packagePrefix.ReplaceAllString(j.HeldUp, "")
+		return j
+	})
 	bans, allBans := h.gateway.Bans(maxBlocksShown)
 	members, whole := h.fleet.members(r.Context(), summarize(status.Status, samples))
 	v := liveView{
 		Now: time.Now(), Seconds: historyLength, Recent: recentLength, Outcomes: outcomes[:], CanChange: h.access.hasToken,
 		Actions:   project(h.actions, func(a Action) actionView { return actionView{a.Group, a.Label} }),
 		Instances: viewInstances(members, status.Controls),
-		Controls:  status.Controls, Journals: orEmpty(status.Journals),
+		Controls:  status.Controls, Journals: status.Journals,
 		Blocks: orEmpty(firstOf(blocks, maxBlocksShown)), AllBlocks: len(blocks), Bans: orEmpty(bans), AllBans: allBans,
 	}
 	if !whole && status.Redis == nil {
