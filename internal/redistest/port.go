@@ -38,13 +38,16 @@ func FreeAddr(t testing.TB) string {
 	return ""
 }
 
+// canListen starts no server meanwhile. A child process holds a copy of every
+// socket until a moment after it has executed its program.
 func canListen(port int) bool {
+	starting.Lock()
+	defer starting.Unlock()
 	listener, err := net.Listen("tcp", loopback(port))
-	return err == nil && closeListener(listener) == nil
+	return err == nil && listener.Close() == nil
 }
 
-// closeListener frees the port by the time it returns. A child process that is
-// being started holds a copy of every socket until it has executed its program.
+// closeListener waits for a server that is being started, which holds a copy of the socket.
 func closeListener(listener net.Listener) error {
 	starting.Lock()
 	defer starting.Unlock()

@@ -101,8 +101,9 @@ func (p *Proxy) Mend() {
 	if p.listener != nil {
 		return
 	}
-	listener, err := net.Listen("tcp", p.addr)
-	if err != nil {
+	var listener net.Listener
+	var err error
+	if !poll(func() bool { listener, err = net.Listen("tcp", p.addr); return err == nil }) { // a child may still hold the old socket
 		p.t.Errorf("proxy: %v", err)
 		return
 	}
