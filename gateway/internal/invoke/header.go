@@ -62,16 +62,12 @@ func (w *writer) copyHeader() {
 
 // copyChanged returns how many of the outer headers it left, since the handler has not touched them.
 func (w *writer) copyChanged(to http.Header) (untouched int) {
-	w.copied = len(w.header)
 	for name, values := range w.header {
 		same := func(f headerField) bool { return f.name == name && slices.Equal(f.values, values) }
 		if !w.interim && slices.ContainsFunc(w.outer, same) {
 			untouched++
 		} else {
 			to[name] = values
-		}
-		if name == "Trailer" || strings.HasPrefix(name, http.TrailerPrefix) {
-			w.copied = -1
 		}
 	}
 	return untouched

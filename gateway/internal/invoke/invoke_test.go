@@ -172,3 +172,15 @@ func TestAnEarlyBodyIsWholeWhateverItsLength(t *testing.T) {
 		check(t, "the body", fmt.Sprintf("%T", r.Body), "*invoke.earlyBody")
 	}
 }
+
+func TestATrailerIsSentWhateverElseChangedAfterTheBody(t *testing.T) {
+	w := httptest.NewRecorder()
+	c, _ := run(w, get(t.Context()), Plan{Timeout: time.Minute, Replaceable: true}, &script{}, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-Early", "1")
+		_, _ = io.WriteString(w, "body")
+		w.Header().Del("X-Early")
+		w.Header().Set(http.TrailerPrefix+"Sum", "9")
+	})
+	c.Send()
+	check(t, "trailer", w.Result().Trailer.Get("Sum"), "9")
+}

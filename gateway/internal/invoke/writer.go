@@ -37,7 +37,6 @@ type writer struct {
 	length      int64 // Content-Length, or -1
 	size        int64 // of the body so far
 	held        []byte
-	copied      int // how many headers were passed on, or -1 if they tell of trailers
 	committed   bool
 	streaming   bool
 	interim     bool // a 1xx has been sent
@@ -250,7 +249,7 @@ func (w *writer) finish() {
 	case !w.committed:
 		w.commit()
 	}
-	if w.call.plan.Replaceable && w.copied != len(w.header) {
+	if w.call.plan.Replaceable {
 		w.copyTrailers()
 	}
 	// What a handler started may outlive it after a timeout or in a stream, and still use the writer.
