@@ -68,7 +68,7 @@ func (s *Slot) Finish(result Result) {
 
 	c := s.call
 	q.fair.settle(c, s.held.Seconds())
-	if c.route != nil && result.Outcome != Unknown {
+	if c.route != nil && result.Outcome != Unknown && !now.IsZero() { // Resize may have stopped the clock
 		c.route.cost.add(s.held.Seconds(), 32)
 	}
 	if q.tunes(c) {

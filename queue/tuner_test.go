@@ -197,3 +197,15 @@ func summarize(runs []figures) (mean, worst figures) {
 func (f figures) String() string {
 	return fmt.Sprintf("{goodput %.3f, slowdown %.2f, served %.4f, least %.2f}", f.goodput, f.slowdown, f.served, f.least)
 }
+
+func TestACallThatOutlastsItsTunerLeavesNoFalseCost(t *testing.T) {
+	q, _ := New(Config{Slots: 4, Adaptive: true})
+	slot, _ := q.TryEnter(Request{Route: "r"})
+	if err := q.Resize(Config{Slots: 4}); err != nil {
+		t.Fatal(err)
+	}
+	slot.Finish(Result{Outcome: Completed})
+	if cost := q.routes.find("r").cost.value; cost < 0 {
+		t.Errorf("the route costs %g s", cost)
+	}
+}
