@@ -7,7 +7,6 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -56,19 +55,7 @@ routes:
 		fmt.Printf("%2d instances, %-28s %7.1f calls, %7.1f µs of Redis's CPU\n",
 			size, what+":", float64(calls()-callsBefore)/per, 1e6*(redisCPU(client)-cpuBefore)/per)
 	}
-	each := func(operation func(i int)) func() {
-		return func() {
-			var running sync.WaitGroup
-			for first := range goroutines {
-				running.Go(func() {
-					for i := first; i < operations; i += goroutines {
-						operation(i)
-					}
-				})
-			}
-			running.Wait()
-		}
-	}
+	each := func(operation func(i int)) func() { return spread(operations, goroutines, operation) }
 	get := func(path string, instanceOffset int) func() {
 		return each(func(i int) {
 			r := httptest.NewRequestWithContext(b.Context(), http.MethodGet, path+strconv.Itoa(i), nil)
