@@ -42,6 +42,10 @@ func (c checkCommand) Run() error {
 	}
 	if lacking := located(c.Config, proxyNeeds(cfg)); lacking != nil {
 		out.heading("Note: it suits the Go library as it is, but \"snowshed serve\" needs more:\n" + lacking.Error())
+	} else {
+		for _, warning := range proxyWarnings(cfg) {
+			out.heading("Warning: " + warning)
+		}
 	}
 	var unfit error
 	if c.Connect {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 
@@ -19,12 +20,33 @@ func load(path string) (gateway.Config, error) {
 }
 
 // loadForProxy also refuses a config that only an application could complete.
-func loadForProxy(path string) (gateway.Config, error) {
+func loadForProxy(path string, log *slog.Logger) (gateway.Config, error) {
 	cfg, err := load(path)
 	if err != nil {
 		return cfg, err
 	}
+	for _, warning := range proxyWarnings(cfg) {
+		log.Warn(warning)
+	}
 	return cfg, located(path, proxyNeeds(cfg))
+}
+
+// proxyWarnings lists the settings that do less when no Go code stands behind them.
+func proxyWarnings(cfg gateway.Config) (warnings []string) {
+	for _, route := range cfg.Routes {
+		warn := func(applies bool, text string) {
+			if text = fmt.Sprintf("route %q: in the proxy, %s", route.Name, text); applies && !slices.Contains(warnings, text) {
+				warnings = append(warnings, text)
+			}
+		}
+		for _, l := range route.Limits {
+			warn(l.Key == "identity", `"key: identity" counts by address; use header:NAME or cookie:NAME`)
+			warn(len(l.Plans)+len(l.QuotaPlans)+len(l.ConcurrencyPlans) > 0, `no client has a plan, so "plans" does nothing`)
+			warn(l.CostFrom == "handler", `"cost_from: handler" gets no cost; use header:NAME`)
+		}
+		warn(route.Cache != nil && route.Cache.Per == "identity", `"per: identity" keeps no user's copy; use header:NAME or cookie:NAME`)
+	}
+	return warnings
 }
 
 // proxyNeeds lists what a config lacks when no Go code stands behind it.

@@ -52,6 +52,8 @@ redis: {url: "redis://u:hunter2@127.0.0.1:1", password: hunter2}
 filters: {f: {url: "http://u:hunter2@127.0.0.1:1/hunter2?key=hunter2"}}`)}, false, []string{"token set", "redis://127.0.0.1:1"}},
 		{[]string{"check", "--config", file("mode: of\nlisten: 80\n")}, true, []string{"g.yaml:1: mode:", "g.yaml:2: listen:"}},
 		{[]string{"check", "--config", libraryOnly}, false, []string{"Note:", "g.yaml:3: routes[0].backend:"}},
+		{[]string{"check", "--config", file("backends: {db: {url: 'http://127.0.0.1:1'}}\nroutes: [{match: /a, limits: [{key: identity, rate: 1/s, plans: {pro: 9/s}}]}]")},
+			false, []string{"counts by address", `"plans" does nothing`}},
 		{[]string{"serve", "--config", libraryOnly}, true, []string{`g.yaml:3: routes[0].backend: backend "db" has no url`}},
 	} {
 		out, err := command(t, c.args...).CombinedOutput()

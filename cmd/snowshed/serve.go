@@ -92,7 +92,7 @@ func (c serveCommand) Run() (err error) {
 }
 
 func newProxy(path string, log *slog.Logger) (*proxy, error) {
-	cfg, err := loadForProxy(path)
+	cfg, err := loadForProxy(path, log)
 	if err != nil {
 		return nil, err
 	}
@@ -171,7 +171,7 @@ func (p *proxy) warm(ctx context.Context, chain http.Handler, begin func()) {
 }
 
 func (p *proxy) reload() {
-	cfg, err := loadForProxy(p.path)
+	cfg, err := loadForProxy(p.path, p.log)
 	if err == nil {
 		err = p.apply(cfg)
 	}
