@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway"
@@ -38,6 +39,9 @@ func usageQuery(r *http.Request) (ctx context.Context, limit, key string, err er
 	if limit, key = query.Get("limit"), query.Get("key"); limit == "" || !query.Has("key") {
 		return nil, "", "", errors.New("name the limit and the client in the query, as ?limit=plan&key=acme")
 	}
+	if key, err = keyInName(key); err != nil {
+		return nil, "", "", err
+	}
 	who := gateway.Identity{Plan: query.Get("plan")}
 	var own gateway.Allowance
 	if err := errors.Join(own.Rate.UnmarshalText([]byte(query.Get("rate"))), own.Quota.UnmarshalText([]byte(query.Get("quota")))); err != nil {
@@ -47,6 +51,18 @@ func usageQuery(r *http.Request) (ctx context.Context, limit, key string, err er
 		who.Limits = &map[string]gateway.Allowance{limit: own}
 	}
 	return gateway.WithIdentity(r.Context(), who), limit, key, nil
+}
+
+// keyInName lets an operator give a client as the lists name it.
+func keyInName(text string) (string, error) {
+	switch kind, key, _ := strings.Cut(text, ":"); {
+	case key == "":
+	case kind == "ip", kind == "identity":
+		return key, nil
+	case kind == "key" && key[0] == '#':
+		return "", errors.New("key: a digest does not give the key away; use the value that the client sends")
+	}
+	return text, nil
 }
 
 func (h *Handler) usage(r *http.Request) (usageView, error) {
@@ -106,5 +122,9 @@ func (h *Handler) block(r *http.Request) (applied, error) {
 }
 
 func (h *Handler) unblock(r *http.Request) (applied, error) {
-	return reach(h.gateway.Unblock(r.Context(), r.URL.Query().Get("client")))
+	name := r.URL.Query().Get("client")
+	if name == "key:" {
+		return applied{}, errors.New(`client: it ends at "key:"; in a URL, write "#" as %23`)
+	}
+	return reach(h.gateway.Unblock(r.Context(), name))
 }

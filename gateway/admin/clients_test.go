@@ -15,6 +15,10 @@ func TestUsageIsReadAndReset(t *testing.T) {
 	r.expect(r.ask("DELETE"+usage, ""), http.StatusOK)
 	r.expect(r.visit("/login"), http.StatusOK)
 
+	r.expect(r.ask("DELETE /api/usage?limit=attempts&key=ip:192.0.2.1", ""), http.StatusOK)
+	r.expect(r.visit("/login"), http.StatusOK)
+	r.expect(r.ask("GET /api/usage?limit=attempts&key=key:%23a4bd8120517b", ""), http.StatusBadRequest, "digest")
+
 	r.expect(r.ask("GET /api/bans", ""), http.StatusOK, `{"bans":[],"total":0}`)
 	r.expect(r.ask("GET /api/usage?limit=attempts", ""), http.StatusBadRequest, "key=")
 	r.expect(r.ask("GET /api/usage?limit=other&key=a", ""), http.StatusBadRequest, "no limit is named")
@@ -33,6 +37,7 @@ func TestATopClientIsBlockedAndUnblocked(t *testing.T) {
 	r.expect(r.ask("DELETE /api/blocks?client=192.0.2.1", ""), http.StatusOK)
 	r.expect(r.visit("/products/1"), http.StatusOK)
 
+	r.expect(r.ask("DELETE /api/blocks?client=key:", ""), http.StatusBadRequest, "%23")
 	r.expect(r.ask("POST /api/blocks", `{"client": "ann", "for": "1h"}`), http.StatusBadRequest, "identity:ID")
 	r.expect(r.ask("POST /api/blocks", `{"client": "identity:ann"}`), http.StatusBadRequest, "for:")
 }

@@ -7,9 +7,8 @@ const unblock = (client) => change(saying(`Unblocked ${client}`), "DELETE", `blo
 
 // A reset ends a ban. It needs the key itself, which the name of a credential hides.
 function liftButton({ client, limit }) {
-  const [, key] = client.match(/^(?:ip|identity):(.*)/s) ?? [];
-  const lift = () => change(saying(`Lifted the ban of ${client} under ${limit}`), "DELETE", `usage?${new URLSearchParams({ limit, key })}`);
-  return key ? changeButton("Lift", lift) : "";
+  const lift = () => change(saying(`Lifted the ban of ${client} under ${limit}`), "DELETE", `usage?${new URLSearchParams({ limit, key: client })}`);
+  return client.startsWith("key:") ? "" : changeButton("Lift", lift);
 }
 
 const ONLY_CLIENT = "It is the only client in sight. If it is your load balancer, this refuses everybody; list it in trusted_proxies instead.";
