@@ -6,11 +6,15 @@ import (
 	"net"
 	"net/http"
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/snowshed/snowshed/internal/redistest"
 )
+
+// crowdReview is one that the built-in traffic may have added to a list.
+var crowdReview = regexp.MustCompile(`\{"author":"crowd"[^}]*\},|,\{"author":"crowd"[^}]*\}`)
 
 func TestPrintedLinesDoWhatTheySay(t *testing.T) {
 	for _, program := range []string{"sh", "curl", "grep"} {
@@ -36,7 +40,7 @@ func TestPrintedLinesDoWhatTheySay(t *testing.T) {
 			}
 		}
 		got, err := exec.CommandContext(t.Context(), "sh", "-c", command).CombinedOutput()
-		if err != nil || !strings.Contains(string(got), want) {
+		if got = crowdReview.ReplaceAll(got, nil); err != nil || !strings.Contains(string(got), want) {
 			t.Errorf("%s: %s\nprinted %s (%v), want %q", heading, command, got, err, want)
 		}
 	}
