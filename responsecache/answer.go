@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/snowshed/snowshed/responsecache/internal/bodies"
-	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
-	"github.com/snowshed/snowshed/responsecache/internal/store"
+	"github.com/snowshed/snowshed/internal/httpcache/bodies"
+	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
 
 // maxRanges is the most ranges that a request may ask for. With more it gets the whole body.

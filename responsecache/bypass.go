@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
+	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
 )
 
 // ownerOf returns whose copy r may have, "" meaning everyone's, or else the

@@ -13,9 +13,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/httpcache/bodies"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 	"github.com/snowshed/snowshed/redislink"
-	"github.com/snowshed/snowshed/responsecache/internal/bodies"
-	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
 
 // Config sizes a Cache.

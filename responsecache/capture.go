@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 	"github.com/snowshed/snowshed/internal/httpx"
-	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
-	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
 
 type captureMode int

@@ -4,8 +4,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
-	"github.com/snowshed/snowshed/responsecache/internal/store"
+	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
 
 // requestDirectives are those of a request's cache directives that the route honours.

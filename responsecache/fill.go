@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
-	"github.com/snowshed/snowshed/responsecache/internal/store"
+	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
 
 // errCutOff is a body that is shorter or longer than its Content-Length.

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/snowshed/snowshed/responsecache/internal/store"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
 
 // cacheName is this cache's name in Cache-Status (RFC 9211).

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 	"github.com/snowshed/snowshed/internal/pattern"
-	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
 
 // maxURLInKey is how much of a URL is kept as text; a longer one adds a digest.

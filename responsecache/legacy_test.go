@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
-	"github.com/snowshed/snowshed/responsecache/internal/store"
+	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
 
 // storeLegacy stores a response to r as the first release did, under the plain key or a variant's.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
-	"github.com/snowshed/snowshed/responsecache/internal/store"
+	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
 
 // retainFor keeps a stale response that has a validator, so that a 304 can renew it.

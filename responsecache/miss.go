@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/snowshed/snowshed/responsecache/internal/store"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
 
 var errNotCached = errors.New("not cached")

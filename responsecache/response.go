@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
-	"github.com/snowshed/snowshed/responsecache/internal/store"
+	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
 
 // maxHead bounds the headers of a stored response.

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/snowshed/snowshed/responsecache/internal/hotkeys"
-	"github.com/snowshed/snowshed/responsecache/internal/store"
+	"github.com/snowshed/snowshed/internal/httpcache/hotkeys"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
 
 // The defaults of Config, Policy and Item, and the limit of Policy.MaxSize.

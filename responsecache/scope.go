@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
+	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
 )
 
 // A scope is the part of a key that comes from a request's headers: the site

@@ -4,8 +4,8 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 	"github.com/snowshed/snowshed/internal/httpx"
-	"github.com/snowshed/snowshed/responsecache/internal/store"
 )
 
 // Answer says how a request was answered.

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/snowshed/snowshed/responsecache/internal/store"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
 
 // Shadow sends every request to origin and leaves its response alone, but

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/snowshed/snowshed/responsecache/internal/store"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
 
 // ErrNotFound is what a loader returns, wrapped or not, for a thing that does

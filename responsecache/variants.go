@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/snowshed/snowshed/responsecache/internal/rfc9111"
-	"github.com/snowshed/snowshed/responsecache/internal/store"
+	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
 
 // A URL's first variant is stored under its plain key, where it tells other
