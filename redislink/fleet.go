@@ -5,40 +5,46 @@ import (
 	"crypto/rand"
 	"sync/atomic"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/redislua"
 )
 
+// The fleet is the instances that share one Redis and one prefix. Each of them
+// must know how many they are before Redis fails, because it then enforces its
+// share alone: with 4 instances, 25 a second of a limit of 100.
+//
+// Every heartbeat renews this instance in a list in Redis and counts the list.
+// A larger count is believed at once, since a smaller share is always safe. A
+// smaller count is believed only after it has lasted a while. When Redis restarts
+// empty, the first of the 4 to reconnect counts 1, and without that wait it would
+// take the whole limit for itself.
 const (
 	// memberFor is how long an instance counts after its last heartbeat.
 	memberFor = 3 * time.Second
-	// After an outage the instances rejoin one by one, so a smaller count is
-	// believed only once it has stood for this long.
+	// shrinkAfter is how long a smaller count must last.
 	shrinkAfter = 2 * time.Second
-	// The configured size is only a guess, and gives way sooner.
+	// dropGuessAfter replaces shrinkAfter while the size is still Config.Instances, which is only a guess.
 	dropGuessAfter = 500 * time.Millisecond
 )
 
-// process tells this process's links from all others. It never changes.
+// process is a random name for this process, which all its links share.
 var process = rand.Text()[:16]
 
-// joinScript renews a link's place in the fleet, KEYS[1], and returns the fleet's
-// size and Redis's words against the echo, if any.
+// joinScript is the heartbeat. It renews a link in the fleet and publishes the
+// echo (see bus). It returns the fleet's size, and Redis's error if it refused the echo.
 //
-// KEYS[2] lists the links of one process, as g or l and an id. While a gateway is
-// among them, only gateways are in the fleet.
-var joinScript = NewScript(`
+// A program may open a link for its own use beside its gateway's, and is still
+// one instance. So a second list holds the links of this process, each as its
+// kind (g for a gateway's, l for any other) and its id. While a gateway's link is
+// on that list, the other kind is kept out of the fleet.
+var joinScript = NewScript(redislua.Members + `
 local fleet, links, probe = KEYS[1], KEYS[2], KEYS[3]
 local life, channel, proof, kind, id = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 redis.call('SET', probe, '', 'PX', life) -- first, because a full Redis refuses only a script's first write
 redis.call('GET', probe)
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local function renew(key, member)
-  redis.call('ZADD', key, now, member)
-  redis.call('ZREMRANGEBYSCORE', key, '-inf', now - life)
-  redis.call('PEXPIRE', key, life)
-end
-renew(fleet, id)
-renew(links, kind .. id)
+local now = clock()
+renewMember(fleet, id, now, life)
+renewMember(links, kind .. id, now, life)
 
 local plain, gateway = {}, false
 for _, link in ipairs(redis.call('ZRANGE', links, 0, -1)) do
@@ -81,13 +87,14 @@ func (l *Link) fleetKey() string { return l.Key("{fleet}") }
 
 func (l *Link) processKey() string { return l.Key("{fleet}:v1:process:" + process) }
 
-// join echoes on the channel, unless that is empty.
+// join returns the heartbeat's command. An empty channel leaves out the echo.
 func (l *Link) join(channel string) Command {
 	keys := []string{l.fleetKey(), l.processKey(), l.Key("{fleet}:v1:probe")}
 	return joinScript.Command(keys, memberFor.Milliseconds(), channel, l.proof(), l.kind, l.id)
 }
 
-// leaveFleet also removes the dashboard's summary of this instance (internal/summaries),
+// leaveFleet lets the others count one fewer without waiting for memberFor.
+// It also removes the dashboard's summary of this instance (internal/summaries),
 // which would otherwise show it as silent.
 func (l *Link) leaveFleet() {
 	l.DoAll(context.Background(),

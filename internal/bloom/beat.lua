@@ -32,7 +32,7 @@ redis.call('PEXPIRE', state, lifetime)
 
 local known, stored = tonumber(era) or 0, tonumber(s.era or 0)
 if stored == 0 or s.server ~= serverNow or known > stored or (known == stored and counted < writes) then
-  set('era', string.format('%.0f', math.max(now, known + 1, stored + 1)))
+  set('era', whole(math.max(now, known + 1, stored + 1)))
   set('server', serverNow)
   for member, ends in pairs(leases) do setLease(member, math.min(ends, now)) end
   void = true
@@ -67,7 +67,7 @@ for member, ends in pairs(leases) do
   elseif ends > 0 then
     safe = math.min(safe, ends)
     table.insert(roster, member)
-    table.insert(roster, string.format('%.0f', ends))
+    table.insert(roster, whole(ends))
   end
 end
 set('safe', safe)
@@ -82,6 +82,6 @@ if s.next then
 end
 
 return {
-  string.format('%.0f', now), string.format('%.0f', count), s.era, s.current or '', s.next or '',
-  s.ids or '0', s.built or '0', string.format('%.0f', tonumber(s.rest or 0)), unpack(roster),
+  whole(now), whole(count), s.era, s.current or '', s.next or '',
+  s.ids or '0', s.built or '0', whole(tonumber(s.rest or 0)), unpack(roster),
 }

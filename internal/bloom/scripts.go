@@ -3,12 +3,15 @@ package bloom
 import (
 	_ "embed"
 
+	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
 
 var (
 	//go:embed state.lua
-	stateLua string
+	stateFile string
+	stateLua  = redislua.Clock + stateFile
+
 	//go:embed beat.lua
 	beatLua string
 

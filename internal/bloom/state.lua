@@ -11,11 +11,6 @@
 --   w:ID           how many writes the member has made
 local state, me, era, writes = KEYS[1], ARGV[1], ARGV[2], tonumber(ARGV[3])
 
-local function clock()
-  local time = redis.call('TIME')
-  return tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
-end
-
 -- The replication id changes at every restart and promotion, which is how a
 -- reader learns of another's lost write before the writer does.
 local function server()

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -18,7 +19,7 @@ const (
 // swap stores a ledger, if one is offered and Redis still has the version that
 // it was merged with. It returns the time, the version, and the ledger if that
 // is not the one the caller has.
-var swap = redislink.NewScript(`
+var swap = redislink.NewScript(redislua.Clock + `
 local known, offered, ledger, lifetime, channel = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local version = redis.call('HGET', KEYS[1], 'version') or ''
 if ledger ~= '' and version == known then
@@ -29,8 +30,7 @@ if ledger ~= '' and version == known then
 else
   redis.call('PEXPIRE', KEYS[1], lifetime)
 end
-local time = redis.call('TIME')
-local now = time[1] .. string.format('%06d', tonumber(time[2]))
+local now = whole(micros())
 if version == known then return {now, version, ''} end
 return {now, version, redis.call('HGET', KEYS[1], 'ledger') or ''}
 `)

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -33,7 +34,7 @@ const (
 var (
 	//go:embed exchange.lua
 	exchangeSource string
-	exchangeScript = redislink.NewScript(exchangeSource)
+	exchangeScript = redislink.NewScript(redislua.Clock + exchangeSource)
 )
 
 // position is how far this instance has read Redis's log.

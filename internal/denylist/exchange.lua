@@ -3,9 +3,7 @@
 local records, log, ends = KEYS[1], KEYS[2], KEYS[3]
 local generation, cursor, fresh = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 local size, page, channel, notice = tonumber(ARGV[4]), ARGV[5], ARGV[6], ARGV[7]
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local function whole(n) return string.format('%.0f', n) end
+local now = clock()
 
 local function drop(ids)
   for _, id in ipairs(ids) do

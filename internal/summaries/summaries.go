@@ -10,6 +10,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -37,29 +38,25 @@ const (
 )
 
 // publishScript makes room by dropping the oldest, so that a crash loop cannot crowd out those who live.
-var publishScript = redislink.NewScript(`
+var publishScript = redislink.NewScript(redislua.Members + `
 local summaries, times, watched, wanted = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local id, summary, life, most = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 redis.call('HSET', summaries, id, summary)
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-redis.call('ZADD', times, now, id)
-local extra = math.max(redis.call('ZCOUNT', times, '-inf', now - life), redis.call('ZCARD', times) - most)
+local gone = renewMember(times, id, clock(), life)
+local extra = redis.call('ZCARD', times) - most
 if extra > 0 then
-  local old = redis.call('ZRANGE', times, 0, math.min(extra, 100) - 1)
-  redis.call('HDEL', summaries, unpack(old))
-  redis.call('ZREM', times, unpack(old))
+  for _, oldest in ipairs(redis.call('ZRANGE', times, 0, extra - 1)) do gone[#gone + 1] = oldest end
+  redis.call('ZREMRANGEBYRANK', times, 0, extra - 1)
 end
+for _, instance in ipairs(gone) do redis.call('HDEL', summaries, instance) end
 redis.call('PEXPIRE', summaries, life)
-redis.call('PEXPIRE', times, life)
 return {redis.call('EXISTS', watched), redis.call('EXISTS', wanted)}`)
 
 // readScript returns the members, and then the id, age and text of each summary.
-var readScript = redislink.NewScript(`
+var readScript = redislink.NewScript(redislua.Clock + `
 local members, summaries, times, watched = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 redis.call('SET', watched, '', 'PX', ARGV[1])
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now = clock()
 local reply, listed = {redis.call('ZRANGE', members, 0, ARGV[2] - 1)}, redis.call('ZRANGE', times, 0, -1, 'WITHSCORES')
 for i = 1, #listed, 2 do
   local summary = redis.call('HGET', summaries, listed[i])
