@@ -2,19 +2,12 @@ package gateway
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
-	"net/http"
-	"slices"
-	"strings"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/client"
-	"github.com/snowshed/snowshed/gateway/internal/nesting"
 	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/queue"
 	"github.com/snowshed/snowshed/responsecache"
@@ -40,7 +33,7 @@ func (g *Gateway) Guard(backendName string, priority queue.Priority) responsecac
 		res := admit.Result{Broke: true}
 		defer func() { p.finish(res) }()
 		err = call(ctx)
-		res = resultOf(err)
+		res = admit.Result{Err: err}
 		return err
 	}
 }
@@ -69,10 +62,11 @@ type Permit struct {
 	cancel   context.CancelFunc
 }
 
-// Done ends the call. An error counts against the backend as a 500 would,
-// unless it shows the backend working: "no rows" or responsecache.ErrNotFound,
-// a constraint violation, bad data, or a transaction that lost a conflict.
-func (p *Permit) Done(err error) { p.finish(resultOf(err)) }
+// Done ends the call. A timeout, a lost connection, or an error that says that
+// the server is in trouble counts against the backend. An error about the call
+// itself, such as "no rows" or a violated constraint, does not. "Guard a
+// dependency" in docs/mounting.md has the whole rule.
+func (p *Permit) Done(err error) { p.finish(admit.Result{Err: err}) }
 
 // DoneStatus ends a call that was answered with an HTTP status.
 func (p *Permit) DoneStatus(status int) { p.finish(admit.Result{Status: status}) }
@@ -90,7 +84,7 @@ func (g *Gateway) admitCall(ctx context.Context, backendName string, priority qu
 	}
 	req := rec.dependency(ctx, b)
 	req.Priority, req.MayWait, req.Within = priority, mayWait, g.permitIn(ctx)
-	req.Nests = nesting.Allowed(ctx)
+	req.Guarded = admit.GuardedIn(ctx)
 
 	limited, err := mode.guard(ctx, b, req, &p.held)
 	if reason, ok := errors.AsType[admit.Reason](err); ok {
@@ -144,36 +138,4 @@ func (p *Permit) finish(res admit.Result) {
 	}
 	res.Left = p.caller.Err()
 	p.held.Done(res)
-}
-
-func resultOf(err error) admit.Result {
-	if err == nil || showsBackendWorking(err) {
-		return admit.Result{Status: http.StatusOK}
-	}
-	return admit.Result{Status: http.StatusInternalServerError, Err: err}
-}
-
-type (
-	// sqlStateError is that of PostgreSQL's drivers.
-	sqlStateError interface {
-		error
-		SQLState() string
-	}
-	// sqliteError is that of modernc.org/sqlite.
-	sqliteError interface {
-		error
-		Code() int
-	}
-)
-
-func showsBackendWorking(err error) bool {
-	if e, ok := errors.AsType[sqlStateError](err); ok {
-		// Data exception, integrity constraint violation, transaction rollback.
-		return slices.ContainsFunc([]string{"22", "23", "40"}, func(class string) bool { return strings.HasPrefix(e.SQLState(), class) })
-	}
-	const sqliteConstraint = 19
-	if e, ok := errors.AsType[sqliteError](err); ok && e.Code()&0xff == sqliteConstraint {
-		return true
-	}
-	return errors.Is(err, sql.ErrNoRows) || errors.Is(err, responsecache.ErrNotFound) || errors.Is(err, redis.Nil)
 }

@@ -18,6 +18,7 @@ const success, redirect, clientError, serverError = 200, 300, 400, 500
 // Result is how a call ended.
 type Result struct {
 	// Status is the answer's, in HTTP's terms, or 0 if there was none.
+	// A guarded call without one is judged by Err.
 	Status int
 	Err    error
 	// Broke says that it panicked, or could not reach the backend.

@@ -16,7 +16,7 @@ type nestedCall struct {
 // its request holds one. Otherwise it could wait for the call that waits for it.
 func (a *attempt) takeBackendSlot() (ok bool) {
 	slots, outer := a.backend.slots, a.dependent()
-	if !a.req.Nests || outer == nil || slots.Queue == nil {
+	if !a.req.Guarded.Nests || outer == nil || slots.Queue == nil {
 		return a.takeSlot(slots, &a.slot)
 	}
 	if a.slot, ok = slots.TryEnter(a.req.forQueue()); !ok && outer.addNested(nestedCall{a.Permit, false}) {

@@ -89,6 +89,9 @@ func (p *Permit) Borrowed() bool { return p.backend != p.route.cfg.Backend }
 func (p *Permit) Report(res Result) { p.judged.Do(func() { p.report(res, time.Since(p.began)) }) }
 
 func (p *Permit) report(res Result, took time.Duration) {
+	if p.route.cfg.Dependency {
+		res = res.withStatus()
+	}
 	v := p.judge(res, took, p.dependenciesSoFar())
 	p.timing = v.timing
 	if v.outcome == breaker.Success {

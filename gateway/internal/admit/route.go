@@ -69,8 +69,8 @@ type Request struct {
 	MayWait bool
 	// Within is the permit of the call that makes this one, or nil.
 	Within *Permit
-	// Nests lets it share the slot of another call that Nests, made Within the same permit.
-	Nests bool
+	// Guarded is zero for a route's call.
+	Guarded Guarded
 }
 
 func (req *Request) forBreaker() breaker.Request {
