@@ -71,17 +71,29 @@ func (q *request) absent(ctx context.Context) bool {
 	return rt.exists != nil && mustExist && rt.exists.Absent(ctx, q.client.Param(rt.Exists.Param))
 }
 
-// A cached 404 on a route with exists has a tag for its id, and one for any id
-// of its filter. No configured tag holds a newline.
-func anyIDTag(filterName string) string  { return "\n" + filterName }
-func idTag(filterName, id string) string { return anyIDTag(filterName) + "\n" + id }
+// A cached 404 on a route with exists has a tag for any id of its filter, one for
+// its id as written, and one for each id that it could be a spelling of. So
+// creating 42 removes the 404 of 042. No configured tag holds a newline.
+func anyIDTag(filterName string) string { return "\n" + filterName }
+
+func idTags(filterName, id string, keys ...string) []string {
+	stem := anyIDTag(filterName) + "\n"
+	tags := []string{stem + id}
+	for _, key := range keys {
+		if key != id {
+			tags = append(tags, stem+key)
+		}
+	}
+	return tags
+}
 
 func notFoundTags(exists *Exists, match pattern.Match) func(*http.Request) []string {
 	if exists == nil {
 		return nil
 	}
 	return func(r *http.Request) []string {
-		return []string{anyIDTag(exists.Filter), idTag(exists.Filter, match.Param(r.URL.EscapedPath(), exists.Param))}
+		id := match.Param(r.URL.EscapedPath(), exists.Param)
+		return append(idTags(exists.Filter, id, bloom.Keys(id)...), anyIDTag(exists.Filter))
 	}
 }
 
@@ -94,7 +106,7 @@ func createdTags(filterName string, ids ...string) (tags []string) {
 		return []string{anyIDTag(filterName)}
 	}
 	for _, id := range ids {
-		tags = append(tags, idTag(filterName, id))
+		tags = append(tags, idTags(filterName, id, bloom.Key(id))...)
 	}
 	return tags
 }

@@ -135,9 +135,15 @@ func (cfg Config) check() error {
 // buildLimit ends a listing that hangs.
 func (cfg Config) buildLimit() time.Duration { return max(cfg.RebuildEvery, time.Hour) }
 
-// Absent reports whether id is certain not to exist. It costs one call to Redis.
+// Absent reports whether id is certain not to exist in any spelling. It costs
+// one call to Redis for each of its Keys.
 func (f *Filter) Absent(ctx context.Context, id string) bool {
-	return f.closed.Err() == nil && f.store.absent(ctx, digestOf(id))
+	for _, key := range Keys(id) {
+		if f.closed.Err() != nil || !f.store.absent(ctx, digestOf(key)) {
+			return false
+		}
+	}
+	return true
 }
 
 // Add records ids. Call it after they are committed and before their creation
@@ -149,7 +155,7 @@ func (f *Filter) Add(ctx context.Context, ids ...string) {
 	}
 	digests := make([]digest, len(ids))
 	for i, id := range ids {
-		digests[i] = digestOf(id)
+		digests[i] = digestOf(Key(id))
 	}
 	f.store.add(ctx, digests)
 }

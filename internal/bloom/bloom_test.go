@@ -61,11 +61,11 @@ func TestAHundredMillionIDsNeedNoBigKey(t *testing.T) {
 
 // Instances of different releases share a generation, so its format is fixed.
 func TestTheStoredFormat(t *testing.T) {
-	l, d := parseLayout("v1-abc-15-60000-5"), digestOf("42")
-	if got := fmt.Sprint(l, l.chunkOf(d), slices.Collect(l.bitsOf(d))); got != "v1-abc-15-60000-5 12 [378586 73186 62496 319583 337214]" {
+	l, d := parseLayout("v2-abc-15-60000-5"), digestOf("42")
+	if got := fmt.Sprint(l, l.chunkOf(d), slices.Collect(l.bitsOf(d))); got != "v2-abc-15-60000-5 12 [378586 73186 62496 319583 337214]" {
 		t.Errorf("got %s", got)
 	}
-	for _, text := range []string{"", "v2-abc-1-64-5", "v1-abc-0-64-5", "v1-abc-1-64-999", "v1-abc-1--64-5"} {
+	for _, text := range []string{"", "v1-abc-1-64-5", "v2-abc-0-64-5", "v2-abc-1-64-999", "v2-abc-1--64-5"} {
 		if parseLayout(text).exists() {
 			t.Errorf("%q was accepted", text)
 		}

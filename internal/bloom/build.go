@@ -142,7 +142,7 @@ func (f *Filter) list(ctx context.Context, into *bitmap) (count int64, err error
 		if err != nil || ctx.Err() != nil {
 			return count, err
 		}
-		into.add(digestOf(id))
+		into.add(digestOf(Key(id)))
 		count++
 	}
 	return count, nil

@@ -17,15 +17,15 @@ const (
 	minChunkBytes = 64
 	maxChunks     = 1 << 15 // 2 GB
 	maxProbes     = 32
-	layoutFormat  = "v1-%x-%d-%d-%d"
+	layoutFormat  = "v2-%x-%d-%d-%d"
 )
 
-// digest stands for an id. It is a cryptographic hash so that nobody can
+// digest stands for an id's key. It is a cryptographic hash so that nobody can
 // craft ids that pass as an existing one.
 type digest uint64
 
-func digestOf(id string) digest {
-	sum := sha256.Sum256([]byte(id))
+func digestOf(key string) digest {
+	sum := sha256.Sum256([]byte(key))
 	return digest(binary.BigEndian.Uint64(sum[:]))
 }
 

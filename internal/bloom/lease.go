@@ -29,6 +29,7 @@ type view struct {
 	era           string
 	writes        int64
 	current, next layout
+	stored        string // the current generation as Redis has it, even in a format that we cannot read
 	ids           int64
 	built, rest   int64
 	leases        map[string]int64
@@ -47,7 +48,7 @@ func parseView(reply []string) (view, error) {
 	}
 	v := view{
 		now: number(0), heardAt: time.Now(), writes: number(1), era: reply[2],
-		current: parseLayout(reply[3]), next: parseLayout(reply[4]),
+		current: parseLayout(reply[3]), next: parseLayout(reply[4]), stored: reply[3],
 		ids: number(5), built: number(6), rest: number(7), leases: map[string]int64{},
 	}
 	for i := fixed; i+1 < len(reply); i += 2 {

@@ -40,11 +40,14 @@ func (s *fleetStore) claim(ctx context.Context, b *build) error {
 	s.beating.Lock()
 	defer s.beating.Unlock()
 	v, owing := s.look()
-	if !b.forced && (owing || !v.fresh() || v.next.exists() || time.Now().Before(v.local(v.rest))) {
+	// Owed ids are normally sent first. They cannot be added to a generation in
+	// another version's format, so that one is replaced without waiting for them.
+	unreadable := v.stored != v.current.String()
+	if !b.forced && (owing && !unreadable || !v.fresh() || v.next.exists() || time.Now().Before(v.local(v.rest))) {
 		return errBusy
 	}
 	claimed, err := s.write(ctx, claimScript, v, nil,
-		b.layout.String(), v.current.String(), b.forced, b.planned, b.pause.Milliseconds(), maxPause.Milliseconds())
+		b.layout.String(), v.stored, b.forced, b.planned, b.pause.Milliseconds(), maxPause.Milliseconds())
 	if err != nil && b.forced {
 		return fmt.Errorf("bloom: %w", err)
 	}

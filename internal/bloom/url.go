@@ -64,9 +64,7 @@ func fetch(ctx context.Context, transport http.RoundTripper, address string, yie
 		if strings.ContainsAny(id, "\x00\r") {
 			return errors.New("the list of ids is not UTF-8 text with one id to a line")
 		}
-		// Spaces at a line's ends may be padding or part of the id. Both readings are safe to list.
-		bare := strings.TrimSpace(id)
-		if id != "" && !yield(id) || bare != "" && bare != id && !yield(bare) {
+		if strings.TrimSpace(id) != "" && !yield(id) {
 			return nil
 		}
 	}

@@ -34,7 +34,7 @@ func TestFromURL(t *testing.T) {
 		want     []string // nil: an error
 	}{
 		"lines":          {ok + "Content-Length: 14\r\n\r\n\ufeff1\r\n\r\na b\n22", []string{"1", "a b", "22"}},
-		"padded":         {ok + "Content-Length: 4\r\n\r\n 7 \n", []string{" 7 ", "7"}},
+		"padded":         {ok + "Content-Length: 4\r\n\r\n 7 \n", []string{" 7 "}},
 		"chunked":        {ok + "Transfer-Encoding: chunked\r\n\r\n2\r\n1\n\r\n0\r\n\r\n", []string{"1"}},
 		"empty":          {ok + "Content-Length: 0\r\n\r\n", []string{}},
 		"short":          {ok + "Content-Length: 9\r\n\r\n1\n2", nil},
