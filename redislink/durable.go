@@ -4,10 +4,47 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
+
+// DoEvenIfFull is Do for a command that reads, or that makes room. It is sent
+// to a server that counts as down for lack of memory, and outside the budget.
+// It is for Snowshed's own packages.
+//
+// A Cluster's TRYAGAIN is not held against the server: only c's slot is moving.
+func (l *Link) DoEvenIfFull(c Command) *redis.Cmd {
+	s := l.servers.forKey(c.Key)
+	if s == nil || !s.answers() {
+		return failed(ErrUnavailable)
+	}
+	sent := s.call(c)
+	if sent.answered.Load() && (redis.HasErrorPrefix(sent.cmd.Err(), "TRYAGAIN") || sent.wasMoved()) {
+		l.calls.Add(1)
+		l.failures.Add(1)
+		return failed(fmt.Errorf("%w: %w", ErrUnavailable, sent.cmd.Err()))
+	}
+	return l.settle(sent)
+}
+
+// answers reports whether the server is up, or only full.
+func (s *server) answers() bool { return !s.down.Load() || strings.Contains(s.whyDown(), "OOM ") }
+
+// call sends c whatever the server's health, and waits for it.
+func (s *server) call(c Command) *call {
+	t := newTrip(s.link, 1)
+	t.calls[0].prepare(t, s, c)
+	t.start()
+	t.wait()
+	return &t.calls[0]
+}
+
+// writeEvenIfFull relies on this rule: Redis lets a script finish once it has begun to write, and DEL is always allowed.
+const writeEvenIfFull = `
+redis.call('DEL', KEYS[1])
+return redis.call('SET', KEYS[1], '', 'PX', ARGV[1])`
 
 // AwaitDurable returns nil once all that key's server has done so far has
 // reached so many replicas and, with onDisk, the append-only file of the server
@@ -16,8 +53,8 @@ import (
 // It takes a connection for as long as it waits, so callers should share one
 // call. A failure is not held against the server.
 func (l *Link) AwaitDurable(key string, replicas int, onDisk bool, timeout time.Duration) error {
-	s := l.serverFor(Command{Key: key}, nil)
-	if s == nil {
+	s := l.servers.forKey(key)
+	if s == nil || !s.answers() {
 		return ErrUnavailable
 	}
 	pipe := newPipe(s.client, timeout+l.patience())
@@ -29,7 +66,7 @@ func (l *Link) AwaitDurable(key string, replicas int, onDisk bool, timeout time.
 		wait = redis.NewCmd(ctx, "waitaof", 1, replicas, ms)
 	}
 	// Redis waits only for the writes of the same connection, and for those before them.
-	write := redis.NewCmd(ctx, "set", key, "", "px", memberFor.Milliseconds())
+	write := redis.NewCmd(ctx, "eval", writeEvenIfFull, 1, key, memberFor.Milliseconds())
 	l.calls.Add(2)
 	if err := cmp.Or(pipe.exec(ctx, []redis.Cmder{once{write}, once{wait}}), wait.Err()); err != nil {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)

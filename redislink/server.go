@@ -15,6 +15,7 @@ type server struct {
 	client   *redis.Client
 	probeKey string // a key that lies on this server
 	health
+	inspector inspector
 
 	small, bulk, beats lane
 	// When the server last replied at all, last replied within the timeout, and
