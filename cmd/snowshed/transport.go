@@ -7,10 +7,12 @@ import (
 	"net/url"
 	"regexp"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/internal/httpx"
 )
 
 // transports keeps the connections to each backend's URL.
@@ -31,7 +33,8 @@ func (t *transports) configure(backends map[string]gateway.Backend) {
 	}
 	old, next := *cmp.Or(t.byServer.Load(), new(map[server]*transport)), map[server]*transport{}
 	for at, d := range keepAlive {
-		if next[at] = old[at]; next[at] == nil || next[at].configured != d {
+		next[at] = old[at]
+		if next[at] == nil || next[at].configured != d {
 			next[at] = newTransport(d)
 		}
 	}
@@ -71,7 +74,7 @@ func newTransport(keepAlive time.Duration) *transport {
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	used := t.current.Load()
-	res, err := used.RoundTrip(r)
+	res, err := used.RoundTrip(sentOnce(r))
 	if err != nil {
 		return nil, err
 	}
@@ -81,6 +84,25 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		t.current.CompareAndSwap(used, shorter)
 	}
 	return res, nil
+}
+
+// sentOnce keeps net/http from sending a write again when a reused connection
+// breaks. It does that if the write has no body and one of these headers, though
+// the backend may have committed and may know nothing of keys. It looks for the
+// canonical names alone, and to a backend a header's name has no case.
+func sentOnce(r *http.Request) *http.Request {
+	if httpx.IsSafe(r.Method) {
+		return r
+	}
+	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
+		if values, ok := r.Header[name]; ok {
+			r = r.WithContext(r.Context()) // not Clone: the server has yet to fill in the trailers
+			r.Header = r.Header.Clone()
+			delete(r.Header, name)
+			r.Header[strings.ToLower(name)] = values
+		}
+	}
+	return r
 }
 
 var keepAliveTimeout = regexp.MustCompile(`(?i)\btimeout *= *"?(\d{1,6})\b`)

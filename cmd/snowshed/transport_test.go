@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -54,5 +56,35 @@ func TestAnIdleConnectionIsRetiredBeforeTheBackendClosesIt(t *testing.T) {
 			}
 			time.Sleep(time.Hour)
 		})
+	}
+}
+
+func TestAWriteIsNotSentAgainWhenItsConnectionBreaks(t *testing.T) {
+	for _, header := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
+		var commits atomic.Int32
+		backend := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			if r.Header.Get(header) == "k" {
+				commits.Add(1)
+				panic(http.ErrAbortHandler)
+			}
+		}))
+		defer backend.Close()
+		client := http.Client{Transport: newTransport(time.Minute)}
+		for _, method := range []string{http.MethodPost, http.MethodPut, http.MethodDelete} {
+			res, err := client.Get(backend.URL) // leaves a connection to reuse
+			if err != nil {
+				t.Fatal(err)
+			}
+			_ = res.Body.Close()
+			write, _ := http.NewRequest(method, backend.URL, nil)
+			write.Header.Set(header, "k")
+			if res, err := client.Do(write); err == nil {
+				_ = res.Body.Close()
+				t.Errorf("%s got an answer", method)
+			}
+			if n := commits.Swap(0); n != 1 || write.Header.Get(header) != "k" {
+				t.Errorf("%s with %s ran %d times, and was left with the headers %v", method, header, n, write.Header)
+			}
+		}
 	}
 }
