@@ -34,6 +34,17 @@ func DecodeAnswer(data []byte) Answer {
 	return a
 }
 
+// WithoutBody returns a copy that has no body, and says so.
+func (a Answer) WithoutBody() Answer {
+	h := http.Header{}
+	maps.Copy(h, a.Header)
+	for _, name := range []string{"Content-Type", "Content-Encoding", "Content-Digest", "Etag"} {
+		delete(h, name)
+	}
+	h.Set(OmittedHeader, "omitted")
+	return Answer{Status: a.Status, Header: h}
+}
+
 // Send writes the answer.
 func (a Answer) Send(w http.ResponseWriter) {
 	maps.Copy(w.Header(), a.Header)
@@ -115,7 +126,8 @@ func (r *Recorder) Write(p []byte) (int, error) {
 // Flush implements http.Flusher.
 func (r *Recorder) Flush() {
 	r.WriteHeader(http.StatusOK)
-	if r.Release(); r.to != nil {
+	r.Release()
+	if r.to != nil {
 		_ = http.NewResponseController(r.to).Flush() // the copy goes on without a client
 	}
 }
@@ -137,7 +149,8 @@ func (r *Recorder) Release() {
 	if r.released || r.answer.Status == 0 {
 		return
 	}
-	if r.released = true; r.to != nil {
+	r.released = true
+	if r.to != nil {
 		Answer{Status: r.answer.Status, Body: r.answer.Body}.Send(r.to)
 	}
 }
@@ -154,14 +167,7 @@ func (r *Recorder) Answer(whole bool) Answer {
 		a = silent.answer
 	}
 	if r.omitted || !whole {
-		a.Header, a.Body = a.Header.Clone(), nil
-		if a.Header == nil {
-			a.Header = http.Header{}
-		}
-		for _, name := range []string{"Content-Type", "Content-Encoding", "Content-Digest", "Etag"} {
-			delete(a.Header, name)
-		}
-		a.Header.Set(OmittedHeader, "omitted")
+		return a.WithoutBody()
 	}
 	return a
 }

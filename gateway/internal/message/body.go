@@ -55,7 +55,8 @@ func (bs *Buffers) charge(b *Body, n int) bool {
 		bs.byCaller = map[string]int{}
 	}
 	bs.total, b.charged = bs.total+n, b.charged+n
-	if bs.byCaller[b.caller] += n; bs.byCaller[b.caller] == 0 {
+	bs.byCaller[b.caller] += n
+	if bs.byCaller[b.caller] == 0 {
 		delete(bs.byCaller, b.caller)
 	}
 	return true
