@@ -109,6 +109,7 @@ func (b *bucket) settle(ctx context.Context, res *Reservation, cost int, bans bo
 	if b.source(false) == fromOutage && b.rule.limit.OnOutage != Allow {
 		b.useShare()
 	}
+	b.noteAsked(float64(cost - res.cost))
 
 	refundable := min(a.refundable, float64(res.cost)*res.weight*math.Exp(min(0, res.decay-a.decay)))
 	if a.refundable -= refundable; a.reserved == 0 {

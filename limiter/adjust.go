@@ -9,13 +9,14 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
 
 var (
 	//go:embed adjust.lua
 	adjustSource string
-	adjustScript = redislink.NewScript(adjustSource)
+	adjustScript = redislink.NewScript(redislua.Clock + adjustSource)
 )
 
 // standing is a bucket as Redis has it.

@@ -7,8 +7,7 @@ local depth, slack = tonumber(ARGV[2]), tonumber(ARGV[3])
 local function arg(i) return tonumber(ARGV[i + 3]) end
 local function text(n) return string.format('%.9f', n) end
 
-local time = redis.call('TIME')
-local now = (time[1] - 1483228800) + time[2] / 1000000
+local now = (micros() - 1483228800000000) / 1000000
 local stored = tonumber(redis.call('GET', bucket) or '0')
 local before = math.max(stored, now)
 local full = before
@@ -59,11 +58,11 @@ end
 if full <= now then
   if stored ~= 0 then redis.call('DEL', bucket) end
 elseif full ~= before then
-  redis.call('SET', bucket, text(full), 'EX', string.format('%.0f', math.ceil(full - now)))
+  redis.call('SET', bucket, text(full), 'EX', whole(math.ceil(full - now)))
 end
 if #changes > 0 then
   life = math.max(life, full - now, notes.counted - now, redis.call('TTL', notebook), 1)
   redis.call('HSET', notebook, unpack(changes))
-  redis.call('EXPIRE', notebook, string.format('%.0f', math.ceil(life)))
+  redis.call('EXPIRE', notebook, whole(math.ceil(life)))
 end
 return {text(math.max(0, full - now)), text(math.max(0, notes.counted - now)), text(math.max(0, notes.debt - now - depth))}

@@ -30,17 +30,21 @@ type bucket struct {
 	// shareCost is what one token takes from level under a share, which is
 	// 1/share. It is zero while Redis knows everything that level does.
 	shareCost float64
+	// askedUntil is when the client's usual share would be full again, had all its requests been admitted.
+	askedUntil time.Duration
 
 	// overlap is the part of level that refilled while leased tokens were still
 	// unspent. Spending both would exceed the burst, so a share starts without it.
 	overlap float64
 	// leaseWeight is 1/share: the fleet holds about this many leased tokens for each of ours.
-	leaseWeight float32
-	mustCarry   bool // what the key spent at earlier rates is still to be looked up in Redis
+	leaseWeight  float32
+	wasOverLimit bool // when the share began
+	mustCarry    bool // what the key spent at earlier rates is still to be looked up in Redis
 
 	lease   lease
 	demand  demand
 	calls   calls
+	spread  *spread  // nil without Redis, and for a global limit
 	line    *line    // nil until somebody waits
 	account *account // nil until the key needs more than plain tokens
 	timer   *time.Timer
@@ -61,6 +65,7 @@ func newBucket(r *Rule, key string, now time.Duration) *bucket {
 	b.calls.done.L, b.calls.answeredAt = &b.mu, now
 	if r.limiter.link != nil {
 		b.redisKey = r.redisKey(key)
+		b.spread = r.newSpread(suffixOf(b.redisKey))
 		b.mustCarry = r.series != nil
 	}
 	return b
@@ -70,6 +75,7 @@ func newBucket(r *Rule, key string, now time.Duration) *bucket {
 func (b *bucket) take(ctx context.Context, req request) (Decision, *list.Element) {
 	b.advance(req.now)
 	b.demand.count(b.at, req.cost)
+	b.spread.countRequest()
 
 	for failed := false; ; failed = !b.fetch(ctx, req) {
 		if b.lease.ready >= req.cost && b.waiting() == 0 {
@@ -89,8 +95,7 @@ func (b *bucket) take(ctx context.Context, req request) (Decision, *list.Element
 		case from == fromOutage && req.onOutage == Deny:
 			return Decision{RetryAfter: outageRetry, Reset: outageRetry}, nil
 		case from == fromOutage:
-			b.useShare()
-			return b.takeLocally(req)
+			return b.takeShared(req)
 		case from == fromRation:
 			return b.takeRationed(ctx, req)
 		case !b.worthAsking(req):
@@ -123,6 +128,7 @@ func (b *bucket) putBack(now time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.advance(now)
+	b.noteAsked(-1)
 	if b.level+float64(b.lease.ready) >= b.rule.burst {
 		return
 	}

@@ -7,8 +7,7 @@ local keys, args, call, format, ceil = KEYS, ARGV, redis.call, string.format, ma
 local declared = #keys
 local count = (declared + #args) / 3
 local read = count > 1 and redis.pcall or call -- one bad key must not fail the others
-local time = call('TIME')
-local now = (time[1] - 1483228800) + time[2] / 1000000
+local now = (micros() - 1483228800000000) / 1000000
 
 local replies, at = {}, count - declared
 local written, full, life -- formatting is costly, and quiet keys mostly store the same

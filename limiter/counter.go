@@ -7,11 +7,15 @@ import (
 	"time"
 )
 
+// floodRequests in one leaseSpan, which is 32 a second, are a flood under a quota, which has no rate to judge by.
+const floodRequests = 8
+
 // counter is this instance's view of one key's use of a quota. Its methods
 // take mu, unless they say that they expect it to be held.
 type counter struct {
 	rule   *Rule // the last that was applied; its count can differ from call to call
 	suffix string
+	spread *spread
 
 	mu       sync.Mutex
 	first    string // the date on which the period began
@@ -51,6 +55,7 @@ func (r *Rule) counterOf(key string, now time.Duration) *counter {
 	c.calls.done.L, c.demand.since = &c.mu, now
 	if r.limiter.link != nil {
 		c.suffix = r.suffix(key)
+		c.spread = r.newSpread(c.suffix)
 	}
 	c.advance(r)
 	return r.limiter.counters.add(id, c, now)
@@ -84,6 +89,7 @@ func (c *counter) take(ctx context.Context, r *Rule, req request) (Decision, int
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.demand.count(req.now, req.cost)
+	c.spread.countRequest()
 	quota := r.limit.Quota.Count
 
 	for failed, asked := false, false; ; failed, asked = !c.fetch(ctx, quota, req.cost), true {
@@ -110,7 +116,7 @@ func (c *counter) take(ctx context.Context, r *Rule, req request) (Decision, int
 			return decide(true, 0)
 		case !fits:
 			return decide(false, left)
-		case from == fromOutage && req.onOutage == Deny, c.alone*r.limiter.fleet() >= quota-c.agreed:
+		case from == fromOutage && req.onOutage == Deny, float64(c.alone)+crumb >= c.share()*float64(quota-c.agreed):
 			return decide(false, outageRetry)
 		default:
 			c.alone += req.cost - max(0, c.balance)
@@ -118,6 +124,17 @@ func (c *counter) take(ctx context.Context, r *Rule, req request) (Decision, int
 			return decide(true, 0)
 		}
 	}
+}
+
+// share is this instance's part of what is left. A guess that the client is
+// sticky does not hold for one that floods. It expects mu to be held.
+func (c *counter) share() float64 {
+	l := c.rule.limiter
+	share, guessed := c.spread.share(l)
+	if guessed && (c.demand.previous >= floodRequests || c.demand.current > suddenRequests) {
+		return 1 / float64(l.fleet())
+	}
+	return share
 }
 
 // fetch asks Redis for tokens, or waits for the call under way. It expects mu to be held.

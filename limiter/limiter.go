@@ -65,6 +65,10 @@ type Limiter struct {
 	hasGlobal atomic.Bool
 	// traffic holds the recent requests for global limits, by name.
 	traffic atomic.Pointer[map[string]traffic]
+	// active holds the clients that have requests to report.
+	active chan *spread
+	// balancer is nil until Redis has been reached.
+	balancer atomic.Pointer[balancer]
 	// rationedUntil is when the link's last refusal for its budget stops counting.
 	rationedUntil atomic.Int64
 
@@ -101,6 +105,7 @@ func New(cfg Config) (*Limiter, error) {
 	}
 	l.traffic.Store(new(map[string]traffic))
 	if l.link != nil {
+		l.active = make(chan *spread, maxQueued)
 		l.background.Go(l.followTraffic)
 		unsubscribe := l.link.Subscribe(resetTopic, l.resets.hear)
 		l.background.Go(func() {

@@ -106,12 +106,12 @@ func TestGlobalSharesFollowTraffic(t *testing.T) {
 		busy := f[:1]
 		redistest.Eventually(t, "the idle instances to learn of the traffic", func() bool {
 			busy.offer(900, 200*ms)
-			return f[0].share() > 0.9 && f[1].share() < 0.04 && f[2].share() < 0.04
+			return f[0].globalShare() > 0.9 && f[1].globalShare() < 0.04 && f[2].globalShare() < 0.04
 		})
 		redistest.CheckKeys(t, redistest.Client(t, s.Addr()), "snowshed")
 		s.Kill()
 		f.awaitHealth(t, false)
-		if sum := f[0].share() + f[1].share() + f[2].share(); math.Abs(sum-1) > 0.001 {
+		if sum := f[0].globalShare() + f[1].globalShare() + f[2].globalShare(); math.Abs(sum-1) > 0.001 {
 			t.Errorf("the shares add up to %v", sum)
 		}
 		busy.offer(2000, 200*ms)

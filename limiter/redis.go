@@ -13,6 +13,7 @@ import (
 	"github.com/go-redis/redis_rate/v10"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -26,7 +27,7 @@ const (
 var (
 	//go:embed charge.lua
 	chargeSource string
-	chargeScript = redislink.NewScript(chargeSource)
+	chargeScript = redislink.NewScript(redislua.Clock + chargeSource)
 )
 
 func (r *Rule) redisKey(key string) string { return r.keyEnding(r.suffix(key)) }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -28,7 +29,7 @@ const (
 var (
 	//go:embed series.lua
 	seriesSource string
-	seriesScript = redislink.NewScript(seriesSource)
+	seriesScript = redislink.NewScript(redislua.Clock + seriesSource)
 )
 
 // series is one limit through its changes of rate.
@@ -100,6 +101,7 @@ func (b *bucket) successor(r *Rule, key string, now time.Duration) *bucket {
 
 	next := newBucket(r, key, now)
 	next.shareCost, next.demand, next.calls.answeredAt = b.shareCost, b.demand, b.calls.answeredAt
+	next.spread, next.wasOverLimit, next.askedUntil = b.spread, b.wasOverLimit, now+r.timeFor(spent)
 	next.demand.contendedUntil = min(b.demand.contendedUntil, now+leaseLife)
 	if a := b.account; a != nil {
 		if e := a.earlier; e != nil && e.rule.idHash == r.idHash {

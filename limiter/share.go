@@ -14,16 +14,19 @@ const (
 	// tellingTraffic is the part of a limit below which traffic, such as a few
 	// cache misses, says less and less about where a rush would land.
 	tellingTraffic = 0.1
+	// blindShare is a client's usual share on an instance that has never reached Redis, and
+	// so knows nothing of the balancer. It is for rates of a token a second or more: under a
+	// slower one, a burst from every instance would be too much to give to a flood.
+	blindShare = 0.75
+	// floodMargin is how many requests a client may make beyond its share before it counts as flooding.
+	floodMargin = 3
 	// settleFor is how long instances may differ on whether Redis is back.
 	settleFor = 500 * time.Millisecond
 )
 
-// share is the part of the limit that this instance enforces without Redis.
-func (r *Rule) share() float64 {
-	even := 1 / float64(max(1, r.limiter.link.FleetSize()))
-	if !r.limit.Global {
-		return even
-	}
+// globalShare is the part of a global rate that this instance enforces without Redis.
+func (r *Rule) globalShare() float64 {
+	even := 1 / float64(r.limiter.fleet())
 	recent, known := (*r.limiter.traffic.Load())[r.limit.Name]
 	if !known {
 		return even
@@ -32,16 +35,70 @@ func (r *Rule) share() float64 {
 	return (1-weight)*even + weight*recent.own/recent.fleet
 }
 
+// usualShare is the part of the key's requests that this instance expects to get.
+func (b *bucket) usualShare() float64 {
+	r, l := b.rule, b.rule.limiter
+	even := 1 / float64(l.fleet())
+	switch {
+	case r.limit.Global:
+		return r.globalShare()
+	case l.balancer.Load() == nil && r.tokensIn(time.Second) >= 1:
+		return max(even, blindShare)
+	}
+	share, guessed := b.spread.share(l)
+	switch {
+	case !b.wasOverLimit:
+		return max(even, share)
+	case guessed:
+		return even
+	}
+	return share
+}
+
+// share is the part of the limit that this instance enforces without Redis.
+//
+// A client keeps its usual share while it asks for no more than that. One that
+// asks for more may now be doing so on every instance, which nobody can see. It
+// gets an even share until it slows down, so that the fleet gives it one limit.
+// A client that was over its limit before has not changed, and keeps its share.
+func (b *bucket) share() float64 {
+	usual := b.usualShare()
+	if !b.rule.limit.Global && !b.wasOverLimit && b.askedUntil-b.at > b.floodDepth(usual) {
+		return 1 / float64(b.rule.limiter.fleet())
+	}
+	return usual
+}
+
+// floodDepth is how far ahead askedUntil is when a client counts as flooding.
+func (b *bucket) floodDepth(share float64) time.Duration {
+	tolerated := floodMargin * max(1, b.account.usualCost()) / share
+	return b.rule.timeFor(b.rule.burst+tolerated) + b.rule.limit.Wait
+}
+
+// noteAsked counts tokens that the client asked for under a share, or with a negative number gave back.
+func (b *bucket) noteAsked(tokens float64) {
+	if b.shareCost == 0 || b.spread == nil {
+		return
+	}
+	r, share := b.rule, b.usualShare()
+	ahead := r.tokensIn(max(0, b.askedUntil-b.at)) + tokens/share
+	// The cap lets a client that has slowed down regain its share within a refill or a second.
+	b.askedUntil = b.at + min(r.timeFor(ahead), b.floodDepth(share)+max(r.timeFor(r.burst), time.Second))
+}
+
 // useShare makes each request pay the mirror for the rest of the fleet too.
 // One level then serves both ways of deciding, and no switch can refill it.
 func (b *bucket) useShare() {
-	r, entering := b.rule, b.shareCost == 0
-	b.shareCost = 1 / r.share()
-	if !entering {
+	if b.shareCost > 0 {
+		b.shareCost = 1 / b.share()
 		return
 	}
+	r, contended := b.rule, b.at < b.demand.contendedUntil
 	b.level, b.overlap = b.level-b.overlap, 0
-	if b.at >= b.demand.contendedUntil {
+	b.wasOverLimit = contended || b.waiting() > 0
+	b.askedUntil = b.at + r.timeFor(r.burst-max(0, b.level))
+	b.shareCost = 1 / b.share()
+	if !contended {
 		return
 	}
 	b.level -= b.reservedByOthers()
@@ -50,6 +107,18 @@ func (b *bucket) useShare() {
 		// at random instead of all admitting a request at the same moment.
 		b.level -= rand.Float64() * max(0, b.shareCost-r.burst)
 	}
+}
+
+// takeShared decides a request by this instance's share.
+func (b *bucket) takeShared(req request) (Decision, *list.Element) {
+	b.useShare()
+	decision, place := b.takeLocally(req)
+	if req.reserves && !decision.Allowed && place == nil {
+		b.noteAsked(b.account.usualCost()) // it will never be settled
+	} else {
+		b.noteAsked(float64(req.cost))
+	}
+	return decision, place
 }
 
 // ceiling is how far gain may fill the mirror. A share of a tiny burst holds
@@ -75,8 +144,7 @@ func (b *bucket) settling() bool {
 // it admitted when it can, for the instances that decide by Redis.
 func (b *bucket) takeRationed(ctx context.Context, req request) (Decision, *list.Element) {
 	r, c := b.rule, &b.calls
-	b.useShare()
-	decision, place := b.takeLocally(req)
+	decision, place := b.takeShared(req)
 	if !decision.Allowed && place == nil {
 		return decision, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -16,13 +17,14 @@ const (
 	renewEvery = 500 * time.Millisecond
 	slotLife   = 3 * time.Second
 	// slotRetry is a refusal's RetryAfter. Nobody knows when a request will end.
-	slotRetry = time.Second
+	slotRetry  = time.Second
+	floodPause = 5 * time.Second
 )
 
 var (
 	//go:embed slots.lua
 	slotsSource string
-	slotsScript = redislink.NewScript(slotsSource)
+	slotsScript = redislink.NewScript(redislua.Clock + slotsSource)
 )
 
 // slots is this instance's view of one key's requests in flight. Its methods
@@ -30,6 +32,7 @@ var (
 type slots struct {
 	limiter  *Limiter
 	redisKey string
+	spread   *spread
 
 	mu     sync.Mutex
 	limit  int // as last applied
@@ -37,6 +40,8 @@ type slots struct {
 	held   int  // in Redis, for this instance
 	others int  // held by the other instances, as last known
 	full   bool // Redis gave less than was last asked for
+	// floodsUntil is a while after the client asked for more than a guessed share.
+	floodsUntil time.Duration
 
 	demand demand
 	calls  flight
@@ -52,6 +57,7 @@ func (r *Rule) slotsOf(key string, now time.Duration) *slots {
 	s.calls.done.L, s.demand.since = &s.mu, now
 	if l.link != nil {
 		s.redisKey = l.link.Key(keyspace + "slots:" + r.id + ":" + r.suffix(key))
+		s.spread = r.newSpread(suffixOf(s.redisKey))
 	}
 	return l.slots.add(id, s, now)
 }
@@ -66,6 +72,7 @@ func (s *slots) take(ctx context.Context, r *Rule, req request) Decision {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.demand.count(req.now, req.cost)
+	s.spread.countRequest()
 	limit := r.limit.Concurrency
 	s.limit = limit
 	// A call that began before this request came may have missed a release.
@@ -79,17 +86,34 @@ func (s *slots) take(ctx context.Context, r *Rule, req request) Decision {
 		switch from := s.source(req.now, failed); {
 		case from == fromOutage && req.onOutage == Allow:
 			return s.decide(true, req.cost, limit)
-		case need > limit, from == fromOutage && req.onOutage == Deny:
+		case from == fromOutage && req.onOutage == Deny:
 			return s.decide(false, 0, 0)
 		case from != fromRedis:
-			share := max(req.cost, limit/s.limiter.fleet())
-			return s.decide(need <= share, req.cost, share)
+			return s.takeShared(req)
+		case need > limit:
+			return s.decide(false, 0, 0)
 		case need <= s.held:
 			return s.decide(true, req.cost, limit-s.others)
 		case s.full && (int32(s.calls.finished-current) >= 0 || s.demand.expected() > 0 && req.now-s.calls.last < firstRecheck):
 			return s.decide(false, 0, 0)
 		}
 	}
+}
+
+// takeShared decides by this instance's share. A client that outgrows a guessed
+// share may be flooding every instance, and gets an even one for floodPause.
+func (s *slots) takeShared(req request) Decision {
+	need := s.inUse + req.cost
+	share, guessed := s.spread.share(s.limiter)
+	available := int(share*float64(s.limit) + crumb)
+	if guessed && need > available {
+		s.floodsUntil = req.now + floodPause
+	}
+	if guessed && req.now < s.floodsUntil {
+		available = s.limit / s.limiter.fleet()
+	}
+	available = min(max(req.cost, available), s.limit)
+	return s.decide(need <= available, req.cost, available)
 }
 
 func (s *slots) decide(allowed bool, cost, available int) Decision {
@@ -200,5 +224,5 @@ func (s *slots) worth(now time.Duration) float64 {
 	case now-s.demand.since < 2*leaseLife:
 		return crumb
 	}
-	return 0
+	return s.spread.worth()
 }

@@ -2,8 +2,7 @@
 -- number each time, so a call may be repeated or lost, and Redis may be emptied.
 local key, instance = KEYS[1], ARGV[1]
 local inUse, wanted, limit, life = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now = clock()
 local function hold(holder, count) redis.call('HSET', key, holder, string.format('%.0f %.0f', count, now + life)) end
 
 local others, holders = 0, redis.call('HGETALL', key)

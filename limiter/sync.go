@@ -100,7 +100,7 @@ func (b *bucket) leaveShare() {
 	}
 	// A share overdraws the mirror; the client owes only the burst and its real debt.
 	b.level = max(-b.debt(), min(b.level, b.rule.burst))
-	b.shareCost, b.calls.unpaid = 0, 0
+	b.shareCost, b.calls.unpaid, b.wasOverLimit = 0, 0, false
 	if b.account != nil {
 		b.account.owed = 0 // the mirror holds it, and is written back whole
 	}
@@ -112,7 +112,7 @@ func (b *bucket) reservedByOthers() float64 {
 	if b.at >= b.demand.contendedUntil || b.demand.expected() == 0 {
 		return 0
 	}
-	others := 1/b.rule.share() - 1
+	others := 1/b.usualShare() - 1
 	return min(others*float64(b.calls.granted), b.rule.tokensIn(leaseSpan)) / 2
 }
 
@@ -121,7 +121,7 @@ func (b *bucket) reservedByOthers() float64 {
 func (b *bucket) grant(count, cost int) {
 	b.calls.granted = int32(min(count, maxCount))
 	if count > cost {
-		b.leaseWeight = float32(1 / b.rule.share())
+		b.leaseWeight = float32(1 / b.usualShare())
 	}
 	if b.level > -crumb && b.lease.pending == 0 {
 		b.lease.ready += count

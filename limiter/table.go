@@ -154,5 +154,5 @@ func (b *bucket) worth(now time.Duration) float64 {
 			worth++
 		}
 	}
-	return worth
+	return max(worth, b.spread.worth())
 }

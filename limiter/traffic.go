@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -23,13 +24,12 @@ const (
 // trafficScript adds an instance's requests to the current window, and returns
 // the time and the totals of the window before. Two hashes take turns.
 // ARGV is the window in milliseconds, then pairs of field and count.
-var trafficScript = redislink.NewScript(`
+var trafficScript = redislink.NewScript(redislua.Clock + `
 redis.replicate_commands()
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local now = clock()
 local window = math.floor(now / ARGV[1])
 local current, before = KEYS[window % 2 + 1], KEYS[(window + 1) % 2 + 1]
-local label = string.format('%.0f', window)
+local label = whole(window)
 if redis.call('HGET', current, 'window') ~= label then
   redis.call('DEL', current)
   redis.call('HSET', current, 'window', label)
@@ -40,7 +40,7 @@ for i = 2, #ARGV, 2 do
 end
 local reply = redis.call('HGETALL', before)
 table.insert(reply, 'now')
-table.insert(reply, string.format('%.0f', now))
+table.insert(reply, whole(now))
 return reply
 `)
 
@@ -58,7 +58,7 @@ type census struct {
 	skip     int              // windows still to ignore
 }
 
-// followTraffic makes one Redis call a window, however many limits there are.
+// followTraffic makes at most two Redis calls a window, however many limits and clients there are.
 // An idle instance calls too: it must learn that the others are busy.
 func (l *Limiter) followTraffic() {
 	var c census
@@ -71,7 +71,7 @@ func (l *Limiter) followTraffic() {
 		case <-timer.C:
 		}
 		pause := trafficWindow
-		if l.hasGlobal.Load() {
+		if l.hasGlobal.Load() || l.fleet() > 1 {
 			pause = l.reportTraffic(&c)
 		}
 		timer.Reset(pause)
@@ -89,18 +89,23 @@ func (l *Limiter) reportTraffic(c *census) time.Duration {
 			b.demand.unreported = 0
 		}
 	})
+	if c.skip == 0 {
+		addVotes(counts, l.reportSpreads())
+	}
 	totals, err := l.exchangeTraffic(counts)
 	if err != nil {
 		c.skip = settleWindows
 		return trafficWindow
 	}
 
+	l.noteRedisReached()
 	now := time.Duration(totals["now"]) * time.Millisecond
 	window := int64(now / trafficWindow)
 	if c.skip > 0 {
 		c.skip--
 	} else if c.window == window-1 && totals["window"] == c.window {
 		l.traffic.Store(weigh(*l.traffic.Load(), c.reported, totals))
+		l.balancer.Store(l.balancer.Load().after(totals))
 	}
 	c.window, c.reported = window, counts
 	return trafficWindow*3/2 - now%trafficWindow

@@ -76,6 +76,9 @@ func (l *Limiter) keepRedisCurrent() {
 			wasAway = true
 			continue
 		}
+		if status.Hearing {
+			l.noteRedisReached()
+		}
 		// Without broadcasts the epoch changes all the time, and says nothing of the data.
 		all := wasAway || status.Hearing && epoch != l.link.Epoch()
 		if reset := l.resets.take(); all || reset != nil || len(due) == 0 && l.behind.Swap(false) {
