@@ -6,6 +6,26 @@ import (
 	"time"
 )
 
+// Some requests learn their real cost only when they end. Such a request reserves
+// tokens first, and settles afterwards: it gets a refund, or leaves a debt that
+// takes the bucket below empty. Both change the mirror at once, and are sent to
+// Redis at once or, for a busy key, with its next call.
+//
+// A refund must not return tokens that have refilled meanwhile. Take a bucket of 100
+// that gains 10 a second. A request reserves 50, runs for 4 s, and costs nothing.
+// The bucket is back at 90 by then, so only 10 are still missing because of it. If
+// another request now takes 60, a refund of 50 would give back 40 of those as well.
+// So the account tracks how much of what the bucket lacks is due to open
+// reservations, and refunds no more than that: here 10.
+//
+// When several reservations are open, each loses the same fraction. To spare a list
+// of them, the account sums the logarithms of those fractions, and a reservation
+// compares the sum at its start with the sum at its end.
+//
+// A ban needs a second count. Six right passwords at once empty a bucket of five, but
+// all are refunded, and must ban nobody. So the account also keeps the bucket as
+// it would be if only settled requests had paid, and a ban goes by that one.
+
 // maxDebt bounds the time that a debt takes to repay.
 const maxDebt = maxPer
 
@@ -13,13 +33,11 @@ const maxDebt = maxPer
 type account struct {
 	reserving bool // Reserve has been called
 	reserved  int  // tokens not yet settled
-	// refundable is how much of the mirror's deficit those tokens still explain.
-	// What has refilled since cannot be refunded as well.
+	// refundable is how much of what the mirror lacks is due to those tokens.
 	refundable float64
-	// decay is minus the logarithm of what has been left of refundable, over all
-	// the times that it shrank. Each reservation's own part shrinks in proportion.
+	// decay grows by ln 2 each time that refills halve refundable.
 	decay float64
-	usual float64 // the recent real cost of a request
+	usual float64 // a moving average of the real cost of a request
 	// owed is the debt, or if negative the refund, that is in the mirror and not yet in Redis.
 	owed float64
 	// debtEnds is when the key's real debt is repaid. Under a share the mirror overstates it.
@@ -27,12 +45,12 @@ type account struct {
 
 	// countedUntil is when a bucket that paid only for settled requests would be full.
 	countedUntil  time.Duration
-	countedAsOf   uint32 // the call that last read it
-	unsentCounted int
+	countedAsOf   uint32 // the call that last read it from Redis
+	unsentCounted int    // settled tokens that Redis has not counted yet
 	refusedAt     time.Duration
 	refusedTokens int // since the last grant
 
-	// earlier is what the key had spent at its last rate, if this bucket cannot hold it all.
+	// earlier is what the key had spent at another rate, if this bucket cannot hold it all.
 	earlier *spending
 }
 
@@ -45,8 +63,10 @@ func (b *bucket) openAccount() *account {
 
 func (a *account) reserves() bool { return a != nil && a.reserving }
 
+// open reports whether forgetting the account would lose something.
 func (a *account) open() bool { return a != nil && a.reserved > 0 || a.unsent() }
 
+// unsent reports whether Redis has yet to hear of something.
 func (a *account) unsent() bool { return a != nil && (a.owed != 0 || a.unsentCounted > 0) }
 
 func (a *account) unsentTokens() float64 {
@@ -65,8 +85,8 @@ func (a *account) usualCost() float64 {
 
 // capRefunds shrinks the open reservations to what the bucket lacks.
 func (a *account) capRefunds(deficit float64) {
-	if a.refundable > max(deficit, 0)+crumb {
-		a.decay -= math.Log(max(deficit/a.refundable, crumb*crumb))
+	if a.refundable > max(deficit, 0)+epsilon {
+		a.decay -= math.Log(max(deficit/a.refundable, epsilon*epsilon))
 		a.refundable = max(deficit, 0)
 	}
 }
@@ -94,7 +114,7 @@ func (b *bucket) noteGrant(req request, res *Reservation, bans bool) {
 	}
 }
 
-// settle takes the lock. It reports whether the key has now earned a ban.
+// settle takes the lock, and replaces a reservation by its real cost. It reports whether the key has now earned a ban.
 func (b *bucket) settle(ctx context.Context, res *Reservation, cost int, bans bool) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -112,7 +132,8 @@ func (b *bucket) settle(ctx context.Context, res *Reservation, cost int, bans bo
 	b.noteAsked(float64(cost - res.cost))
 
 	refundable := min(a.refundable, float64(res.cost)*res.weight*math.Exp(min(0, res.decay-a.decay)))
-	if a.refundable -= refundable; a.reserved == 0 {
+	a.refundable -= refundable
+	if a.reserved == 0 {
 		a.refundable, a.decay = 0, 0
 	}
 	keep := b.keepsLease(math.Abs(float64(cost - res.cost)))
@@ -139,7 +160,8 @@ func (b *bucket) settle(ctx context.Context, res *Reservation, cost int, bans bo
 	return bans && cost > 0 && a.refusedAt > res.at && b.countedOut(res.cost)
 }
 
-// keepsLease reports whether the key is busy, and the fleet can spare tokens for a while.
+// keepsLease reports whether a refund or a debt can stay on this instance until its
+// token lease ends. That spares a busy key a call, if the bucket is full enough not to miss it.
 func (b *bucket) keepsLease(tokens float64) bool {
 	b.demand.roll(b.at)
 	if b.rule.limiter.link == nil || b.shareCost > 0 || b.demand.expected() == 0 {
@@ -151,7 +173,7 @@ func (b *bucket) keepsLease(tokens float64) bool {
 
 // refund adds to the mirror, and to Redis at the next report.
 func (b *bucket) refund(amount float64) {
-	if amount < crumb {
+	if amount < epsilon {
 		return
 	}
 	b.level += amount
@@ -161,7 +183,7 @@ func (b *bucket) refund(amount float64) {
 	}
 }
 
-// overdraw takes tokens that the bucket may not have.
+// overdraw takes tokens that the bucket may not have: first from the token lease, and the rest as a debt.
 func (b *bucket) overdraw(tokens int) {
 	r, a := b.rule, b.account
 	leased := max(0, min(tokens, b.lease.ready, b.spare()))
@@ -182,9 +204,9 @@ func (b *bucket) overdraw(tokens int) {
 	}
 	if b.level < 0 && b.waiting() == 0 && b.lease.pending > 0 {
 		// Tokens reserved ahead would let the key go on in spite of its debt.
-		unripe := float64(b.lease.pending)
+		pending := float64(b.lease.pending)
 		b.lease.pending, b.lease.runs = 0, nil
-		b.refund(unripe * b.cost())
+		b.refund(pending * b.cost())
 	}
 }
 
@@ -203,7 +225,7 @@ func (b *bucket) report(ctx context.Context) {
 
 // refresh brings Redis and the mirror into agreement. No call may be in flight.
 func (b *bucket) refresh(ctx context.Context) bool {
-	if b.mustCarry && !b.carry(ctx) {
+	if b.carryDue() && !b.carry(ctx) {
 		return false
 	}
 	if b.shareCost == 0 {

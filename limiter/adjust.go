@@ -25,6 +25,8 @@ type standing struct {
 	// counted is the time until it would be full if only settled requests had been charged.
 	counted time.Duration
 	debt    time.Duration // the time until its debt is repaid
+	stamp   string        // the bucket's stored value
+	carried bool          // a "carry" operation brought something new
 }
 
 // adjustment is one operation of adjust.lua on the bucket at key.
@@ -43,17 +45,17 @@ func (r *Rule) standing(reply *redis.Cmd) (standing, error) {
 		return standing{}, err
 	}
 	var times [3]time.Duration
-	if len(fields) != len(times) {
+	if len(fields) != len(times)+2 {
 		return standing{}, fmt.Errorf("limiter: unexpected reply %q", fields)
 	}
-	for i, field := range fields {
+	for i, field := range fields[:len(times)] {
 		seconds, err := strconv.ParseFloat(field, 64)
 		if err != nil {
 			return standing{}, err
 		}
 		times[i] = time.Duration(min(seconds*float64(time.Second), float64(2*maxRefill)))
 	}
-	return standing{level: r.levelIfFullIn(times[0]), counted: times[1], debt: times[2]}, nil
+	return standing{level: r.levelIfFullIn(times[0]), counted: times[1], debt: times[2], stamp: fields[3], carried: fields[4] == "1"}, nil
 }
 
 // adjust runs an operation on the bucket in Redis, and takes the result into the mirror.
@@ -98,17 +100,17 @@ func (b *bucket) age(answeredAt time.Duration) float64 {
 
 // restore writes the mirror back to a Redis that has less spent. It only raises
 // what is there, so several instances can do it. since is when the mirror
-// last agreed with Redis, and apart says that it has been spent from since.
-func (b *bucket) restore(ctx context.Context, since time.Duration, apart bool) bool {
+// last agreed with Redis, and diverged says that it has been spent from since.
+func (b *bucket) restore(ctx context.Context, since time.Duration, diverged bool) bool {
 	spent, counted := b.mirrored()
 	if b.account != nil {
 		b.account.owed, b.account.unsentCounted = 0, 0 // the mirror holds both
 	}
-	if b.adjust(ctx, "restore", spent, counted, b.age(since), apart) {
+	if b.adjust(ctx, "restore", spent, counted, b.age(since), diverged) {
 		return true
 	}
 	b.calls.answeredAt = since
-	b.fallApart()
+	b.markDiverged()
 	return false
 }
 
@@ -128,13 +130,13 @@ func (b *bucket) send(ctx context.Context) bool {
 	}
 	// The call may have run. Sending it again could charge or refund twice.
 	if owed > 0 {
-		b.fallApart()
+		b.markDiverged()
 	}
 	return false
 }
 
-// fallApart notes that Redis may lack some of what the mirror holds.
-func (b *bucket) fallApart() {
+// markDiverged notes that Redis may lack some of what the mirror holds.
+func (b *bucket) markDiverged() {
 	b.shareCost = max(b.shareCost, 1)
 	if b.debt() > 0 {
 		b.account.owed = b.debt()

@@ -35,9 +35,18 @@ if full - now > math.max(depth, debt) + slack and operation ~= 'read' then
   if notes.counted > full then note('counted', full) end
 end
 
-local life = 0
+local life, carried = 0, '0'
 if operation == 'restore' then
   restore(arg(1), arg(2), arg(3), arg(4) == 1)
+elseif operation == 'carry' then
+  -- Takes over what was spent at another rate, once for each value of that rate's bucket.
+  local spent, age, lasts, source, stamp = arg(1), arg(2), arg(3), 'from:' .. ARGV[7], ARGV[8]
+  if redis.call('HGET', notebook, source) ~= stamp then
+    restore(spent, 0, age, true)
+    table.insert(changes, source)
+    table.insert(changes, stamp)
+    life, carried = lasts, '1'
+  end
 elseif operation == 'settle' then
   restore(stored == 0 and arg(1) or 0, arg(2), arg(3), false)
   local owed, counted, deepest = arg(4), arg(5), now + depth + arg(6)
@@ -65,4 +74,4 @@ if #changes > 0 then
   redis.call('HSET', notebook, unpack(changes))
   redis.call('EXPIRE', notebook, whole(math.ceil(life)))
 end
-return {text(math.max(0, full - now)), text(math.max(0, notes.counted - now)), text(math.max(0, notes.debt - now - depth))}
+return {text(math.max(0, full - now)), text(math.max(0, notes.counted - now)), text(math.max(0, notes.debt - now - depth)), text(stored), carried}

@@ -13,7 +13,7 @@ import (
 type Ban struct {
 	// Limit is the limit's Name.
 	Limit string
-	// Client is what [Rule.NameClients] made of the key, or else empty.
+	// Client is what [Limit.BanLabel] made of the key, or else empty.
 	Client string
 	// For is how much longer the ban lasts.
 	For time.Duration
@@ -29,15 +29,6 @@ func (l *Limiter) Bans(n int) (bans []Ban, total int) {
 		bans = append(bans, Ban{Limit: name, Client: client, For: e.Left})
 	}
 	return bans, total
-}
-
-// NameClients returns r with a function that names a banned key for
-// [Limiter.Bans]. The name is stored in Redis, so it must not reveal a
-// credential. It is cut to 256 bytes.
-func (r *Rule) NameClients(name func(key string) string) *Rule {
-	named := *r
-	named.clientName = &name
-	return &named
 }
 
 // banID leaves the rate out, so that a ban holds when the rate changes.
@@ -57,8 +48,8 @@ func (r *Rule) ban(key string, untilTokens time.Duration) time.Duration {
 	}
 	d := max(r.limit.Ban, untilTokens)
 	var client string
-	if r.clientName != nil && *r.clientName != nil {
-		client = (*r.clientName)(key)
+	if r.limit.BanLabel != nil {
+		client = r.limit.BanLabel(key)
 	}
 	label := url.QueryEscape(r.limit.Name) + " " + client[:min(len(client), maxBlockText)]
 	_ = r.limiter.bans.Add(r.banID(key), label, d) // a full list evicts
@@ -87,7 +78,8 @@ func (b *bucket) earnsBan(ctx context.Context, req request) bool {
 		return false // it was not refused for lack of tokens
 	case b.shareCost > 1:
 		// A share runs out early, so the key must also ask for what the other shares hold.
-		if a = b.openAccount(); a.reserved == 0 {
+		a = b.openAccount()
+		if a.reserved == 0 {
 			a.refusedTokens += req.cost
 		}
 		return float64(a.refusedTokens) > b.rule.burst*(1-1/b.shareCost)+1
@@ -115,5 +107,5 @@ func (b *bucket) count(tokens int) {
 
 // countedOut reports whether settled requests alone leave less than cost in the bucket.
 func (b *bucket) countedOut(cost int) bool {
-	return b.rule.burst-b.rule.tokensIn(max(0, b.account.countedUntil-b.at))+crumb < float64(cost)
+	return b.rule.burst-b.rule.tokensIn(max(0, b.account.countedUntil-b.at))+epsilon < float64(cost)
 }

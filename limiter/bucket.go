@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// crumb absorbs floating-point error when tokens are counted.
-	crumb = 1e-9
+	// epsilon absorbs floating-point error when tokens are counted.
+	epsilon = 1e-9
 	// outageRetry is the RetryAfter of a Deny limit while Redis is away.
 	outageRetry = time.Second
 )
@@ -38,8 +38,9 @@ type bucket struct {
 	overlap float64
 	// leaseWeight is 1/share: the fleet holds about this many leased tokens for each of ours.
 	leaseWeight  float32
-	wasOverLimit bool // when the share began
-	mustCarry    bool // what the key spent at earlier rates is still to be looked up in Redis
+	wasOverLimit bool   // when the share began
+	carriedAsOf  uint32 // the client's planEpoch at the last carry
+	mustCarry    bool   // what the key spent at earlier rates is still to be looked up in Redis
 
 	lease   lease
 	demand  demand
@@ -138,7 +139,7 @@ func (b *bucket) putBack(now time.Duration) {
 	b.schedule()
 }
 
-// advance refills the mirror, ripens the lease and serves the line, up to now.
+// advance refills the mirror, releases the leased tokens that are due and serves the line, up to now.
 func (b *bucket) advance(now time.Duration) {
 	r := b.rule
 	if now > b.at {
@@ -161,7 +162,7 @@ func (b *bucket) advance(now time.Duration) {
 		b.at = now
 	}
 	if b.lease.pending > 0 {
-		b.lease.ripen(b.at, r)
+		b.lease.releaseDue(b.at, r)
 	}
 	b.serveLine()
 	if b.waiting() == 0 {
@@ -188,7 +189,7 @@ func (b *bucket) cost() float64 {
 // bucket always can, which gives every share a burst of at least one request.
 func (b *bucket) untilTokens(count int) time.Duration {
 	missing := min(float64(count)*b.cost(), b.rule.burst) - b.level
-	if missing < crumb {
+	if missing < epsilon {
 		return 0
 	}
 	return b.rule.timeFor(missing)
@@ -206,7 +207,7 @@ func (b *bucket) untilTurn(count int) time.Duration {
 func (b *bucket) allowed() Decision {
 	cost, whole := b.cost(), 0.0
 	if b.level > 0 {
-		whole = math.Floor(b.level/cost + crumb)
+		whole = math.Floor(b.level/cost + epsilon)
 	}
 	d := Decision{Allowed: true, Remaining: min(int(whole)+b.lease.ready, b.rule.limit.Burst-1)}
 	if whole == 0 {
@@ -222,7 +223,7 @@ func (b *bucket) refused(cost int) Decision {
 	b.demand.contendedUntil = b.at + retry + leaseLife
 	d := Decision{RetryAfter: retry, Reset: retry}
 	if cost > 1 && b.waiting() == 0 {
-		d.Remaining = min(cost-1, int(max(0, b.level)/b.cost()+crumb)+b.lease.ready)
+		d.Remaining = min(cost-1, int(max(0, b.level)/b.cost()+epsilon)+b.lease.ready)
 	}
 	return d
 }

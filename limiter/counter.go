@@ -36,15 +36,15 @@ type tally struct {
 	// balance is the tokens leased and unspent, or if negative those spent and not yet in Redis.
 	balance int
 	sending int // the balance that a call in flight is settling
-	// doubtful holds the ids of calls that got no answer, and may have run.
-	doubtful string
+	// unconfirmed holds the ids of calls that got no answer, and may have run.
+	unconfirmed string
 	// Shares are parts of what was left when agreed tokens were used. alone is what was spent from ours.
 	agreed, alone int
 }
 
 func (t *tally) used() int { return max(0, t.taken-t.returned-t.balance-t.sending) }
 
-func (t *tally) unsent() bool { return t.balance != 0 || t.doubtful != "" }
+func (t *tally) unsent() bool { return t.balance != 0 || t.unconfirmed != "" }
 
 func (r *Rule) counterOf(key string, now time.Duration) *counter {
 	id := r.entryID(key)
@@ -116,7 +116,7 @@ func (c *counter) take(ctx context.Context, r *Rule, req request) (Decision, int
 			return decide(true, 0)
 		case !fits:
 			return decide(false, left)
-		case from == fromOutage && req.onOutage == Deny, float64(c.alone)+crumb >= c.share()*float64(quota-c.agreed):
+		case from == fromOutage && req.onOutage == Deny, float64(c.alone)+epsilon >= c.share()*float64(quota-c.agreed):
 			return decide(false, outageRetry)
 		default:
 			c.alone += req.cost - max(0, c.balance)
@@ -223,7 +223,7 @@ func (c *counter) worth(now time.Duration) float64 {
 		worth += 2
 	}
 	if now-c.demand.since < 2*leaseLife {
-		worth = max(worth, crumb)
+		worth = max(worth, epsilon)
 		if c.demand.current+c.demand.previous >= steadyRequests {
 			worth++
 		}

@@ -10,7 +10,7 @@ if operation == 'reset' then
 end
 
 local seen, seenTaken, seenReturned = ARGV[4], tonumber(ARGV[5]), tonumber(ARGV[6])
-local owed, least, most, quota, doubtful = tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9]), tonumber(ARGV[10]), ARGV[11]
+local owed, least, most, quota, unconfirmed = tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9]), tonumber(ARGV[10]), ARGV[11]
 local stored = redis.call('HMGET', key, 'generation', 'taken', 'returned', 'oldTaken', 'oldReturned', 'reset', 'calls')
 local generation, calls = stored[1] or fresh, stored[7] or ''
 local taken, returned = tonumber(stored[2] or 0), tonumber(stored[3] or 0)
@@ -34,7 +34,7 @@ end
 -- The caller has counted its calls that timed out as not run. Undo those that did run.
 local kept = {}
 for id, tokens in string.gmatch(calls, '(%w+):(%-?%d+)') do
-  if string.find(doubtful, id, 1, true) then add(-tonumber(tokens)) else table.insert(kept, id .. ':' .. tokens) end
+  if string.find(unconfirmed, id, 1, true) then add(-tonumber(tokens)) else table.insert(kept, id .. ':' .. tokens) end
 end
 
 add(owed)

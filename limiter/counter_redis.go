@@ -12,8 +12,8 @@ import (
 
 const (
 	callIDSize = 10
-	// maxDoubtful is how many unanswered calls a counter remembers. Redis remembers as many.
-	maxDoubtful = 8
+	// maxUnconfirmed is how many unanswered calls a counter remembers. Redis remembers as many.
+	maxUnconfirmed = 8
 	// counterGrace keeps a period's count in Redis for instances whose clocks are behind.
 	counterGrace = time.Hour
 )
@@ -36,7 +36,7 @@ func newCallID() string { return rand.Text()[:callIDSize] }
 // if the quota has them. It releases the lock meanwhile.
 func (c *counter) exchange(ctx context.Context, quota, least, most int) bool {
 	l, id, period := c.rule.limiter, newCallID(), c.first
-	call := c.command("exchange", id, c.generation, c.taken, c.returned, -c.balance, least, most, quota, c.doubtful)
+	call := c.command("exchange", id, c.generation, c.taken, c.returned, -c.balance, least, most, quota, c.unconfirmed)
 	c.sending, c.balance = c.balance, 0
 
 	var generation string
@@ -58,12 +58,12 @@ func (c *counter) exchange(ctx context.Context, quota, least, most int) bool {
 	}
 	if !ok {
 		c.balance, c.sending = c.balance+c.sending, 0
-		c.doubtful = c.doubtful[:min(len(c.doubtful), (maxDoubtful-1)*(callIDSize+1))] + id + " "
+		c.unconfirmed = c.unconfirmed[:min(len(c.unconfirmed), (maxUnconfirmed-1)*(callIDSize+1))] + id + " "
 		l.behind.Store(true)
 		return false
 	}
 	c.generation, c.taken, c.returned = generation, taken, returned
-	c.balance, c.sending, c.doubtful = c.balance+granted, 0, ""
+	c.balance, c.sending, c.unconfirmed = c.balance+granted, 0, ""
 	if c.calls.last >= c.calls.settledAt {
 		c.agreed, c.alone = taken-returned, 0
 	}

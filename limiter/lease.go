@@ -29,7 +29,7 @@ type lease struct {
 	expires        time.Duration
 }
 
-// run is count tokens that ripen one interval apart, the last of them at last.
+// run is count tokens that come due one interval apart, the last of them at last.
 type run struct {
 	count int
 	last  time.Duration
@@ -43,20 +43,21 @@ func (l *lease) add(count int, last time.Duration) {
 	l.expires = max(l.expires, last+leaseLife)
 }
 
-func (l *lease) ripen(now time.Duration, r *Rule) {
+func (l *lease) releaseDue(now time.Duration, r *Rule) {
 	for len(l.runs) > 0 {
 		first := &l.runs[0]
-		unripe := int(max(0, min(float64(first.count), math.Ceil(r.tokensIn(first.last-now)-crumb))))
-		l.ready += first.count - unripe
-		l.pending -= first.count - unripe
-		if first.count = unripe; unripe > 0 {
+		notDue := int(max(0, min(float64(first.count), math.Ceil(r.tokensIn(first.last-now)-epsilon))))
+		l.ready += first.count - notDue
+		l.pending -= first.count - notDue
+		first.count = notDue
+		if notDue > 0 {
 			return
 		}
 		l.runs = l.runs[1:]
 	}
 }
 
-// due is when the nth pending token from the end ripens, counting from 1.
+// due is when the nth pending token from the end is due, counting from 1.
 func (l *lease) due(n int, r *Rule) time.Duration {
 	for _, run := range slices.Backward(l.runs) {
 		if n <= run.count {
@@ -108,7 +109,7 @@ func (b *bucket) batch(req request) (count int, overdraft float64) {
 	overdraft = r.tokensIn(req.patience)
 	spare, cost := float64(b.spare()), float64(req.cost)
 	// Whole requests only: part of a cost would serve nobody.
-	affordable := math.Floor((spare+b.level+overdraft+crumb)/cost) * cost
+	affordable := math.Floor((spare+b.level+overdraft+epsilon)/cost) * cost
 	needed := min(float64(b.calls.wanted), affordable) - spare
 	// A hung Redis runs the calls that timed out when it wakes, so keep them small.
 	if needed < 1 || b.calls.failed {
@@ -120,9 +121,9 @@ func (b *bucket) batch(req request) (count int, overdraft float64) {
 	contended := b.at < b.demand.contendedUntil || expected > 0 && b.waiting() > 0
 	room := b.level / max(4, fleet+1)
 	if contended {
-		// Reserved tokens ripen at the full rate. What this instance is too
+		// Reserved tokens come due at the full rate. What this instance is too
 		// slow to spend piles up, and the pile must stay within the burst.
-		room = (r.burst/2 + 1) / max(crumb, 1-expected/refill)
+		room = (r.burst/2 + 1) / max(epsilon, 1-expected/refill)
 	}
 	room = max(min(room, refill/fleet), (b.level-exactTokens)/(8*fleet))
 	wanted := math.Floor(min(expected, room))

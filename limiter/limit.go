@@ -39,9 +39,13 @@ type Limit struct {
 	// Ban is how long a key is refused outright once it has run out of a Rate's
 	// tokens and asks for more. Default: no ban.
 	Ban time.Duration
-	// Series keeps what was spent when a Rate changes. Limits of one Name and
-	// Series replace each other, also across restarts, and each takes over what a
-	// key had spent. Default: none, and another Rate or Burst starts with full buckets.
+	// BanLabel names a banned key for [Limiter.Bans]. The name is stored in Redis, so
+	// it must not reveal a credential. It is cut to 256 bytes. Default: no name.
+	BanLabel func(key string) string
+	// Series keeps what a key has spent when its Rate changes. It names a plan. A
+	// limit replaces the one of the same Name and Series, also across restarts, and
+	// unless it is Global a key can move between the Series of one Name. Default:
+	// none, and another Rate or Burst starts with full buckets.
 	Series string
 }
 

@@ -53,12 +53,14 @@ type Limiter struct {
 	slots         *table[*slots]
 	// A flood of bans cannot displace a block, which is in a list of its own.
 	bans, blocks *denylist.List
-	// series and waits hold what rules have in common, by a hash of its name.
+	// series, plans and waits hold what rules have in common, by a hash of its name.
 	series *xsync.Map[uint64, *series]
+	plans  *xsync.Map[uint64, *plans]
 	waits  *xsync.Map[uint64, *atomic.Int64]
 	// behind says that some entry holds spending that Redis has not heard of.
-	behind atomic.Bool
-	resets *resets
+	behind      atomic.Bool
+	resets      *resets
+	planChanges planChanges
 
 	waiters   atomic.Int64
 	charging  atomic.Int32 // the charges that are on their way to Redis
@@ -99,6 +101,7 @@ func New(cfg Config) (*Limiter, error) {
 		bans:       denylist.New(denylist.Config{Link: cfg.Link, Key: keyspace + "{bans}", Size: maxKeys, Evict: true}),
 		blocks:     denylist.New(denylist.Config{Link: cfg.Link, Key: keyspace + "{blocks}", Size: maxBlocks}),
 		series:     xsync.NewMap[uint64, *series](),
+		plans:      xsync.NewMap[uint64, *plans](),
 		waits:      xsync.NewMap[uint64, *atomic.Int64](),
 		resets:     new(resets),
 		closed:     make(chan struct{}),
@@ -107,7 +110,7 @@ func New(cfg Config) (*Limiter, error) {
 	if l.link != nil {
 		l.active = make(chan *spread, maxQueued)
 		l.background.Go(l.followTraffic)
-		unsubscribe := l.link.Subscribe(resetTopic, l.resets.hear)
+		unsubscribe := l.link.Subscribe(noticeTopic, l.hear)
 		l.background.Go(func() {
 			defer unsubscribe()
 			l.keepRedisCurrent()

@@ -12,7 +12,7 @@ type line struct {
 }
 
 // waiter is a caller in line. The lease holds pending tokens for each one, but
-// no token is anyone's own: the next to ripen goes to the first in line.
+// no token is anyone's own: the next that is due goes to the first in line.
 type waiter struct {
 	cost     int
 	served   chan struct{}
@@ -26,7 +26,7 @@ func (b *bucket) waiting() int {
 	return b.line.Len()
 }
 
-// spare is the number of leased tokens, ripe or not, that no waiter has claimed.
+// spare is the number of leased tokens, due or not, that no waiter has claimed.
 func (b *bucket) spare() int {
 	if b.line == nil {
 		return b.lease.size()
@@ -36,7 +36,7 @@ func (b *bucket) spare() int {
 
 func (b *bucket) first() *waiter { return b.line.Front().Value.(*waiter) }
 
-// join lines a request up for the lease's first spare tokens, if they ripen in time.
+// join lines a request up for the lease's first spare tokens, if they are due in time.
 func (b *bucket) join(req request) (Decision, *list.Element) {
 	if req.patience == 0 || b.untilTurn(req.cost) > req.patience {
 		return b.refused(req.cost), nil

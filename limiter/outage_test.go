@@ -15,14 +15,14 @@ func TestOutageModes(t *testing.T) {
 	f := newFleet(t, s.Addr(), 3, Limit{Rate: perHour(1)})
 	s.Kill()
 	f.awaitHealth(t, false)
-	for limit, want := range map[Limit]int{
+	for limit, want := range map[*Limit]int{
 		{Rate: perHour(30)}:                  10,
 		{Rate: perHour(30), Global: true}:    10,
 		{Rate: perHour(2)}:                   1,
 		{Rate: perHour(31), OnOutage: Allow}: 50,
 		{Rate: perHour(32), OnOutage: Deny}:  0,
 	} {
-		if got := admitted(newRule(t, f[0].limiter, limit), "k", 50); got != want {
+		if got := admitted(newRule(t, f[0].limiter, *limit), "k", 50); got != want {
 			t.Errorf("%+v admitted %d of 50, want %d", limit, got, want)
 		}
 	}

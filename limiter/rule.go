@@ -43,15 +43,14 @@ type Rule struct {
 	pace     float64 // tokens a nanosecond
 	id       string  // the part of a Redis key that names the rule
 	idHash   uint64
-	// tableHash is the rule's part of an entry's id. All the rates of a series have the same.
+	// tableHash is the rule's part of an entry's id. All the rates that carry spending to each other have the same.
 	tableHash uint64
 
 	series *series
-	usual  *Rule // for a rate of one caller's own: the rule that the others have
+	plans  *plans // nil unless spending is carried between the series of one name
+	usual  *Rule  // for a rate of one caller's own: the rule that the others have
 	// longestWait is the longest Wait of the rules that share the buckets.
 	longestWait *atomic.Int64
-	// clientName is nil unless NameClients has set it. A pointer keeps Rule comparable.
-	clientName *func(key string) string
 }
 
 // Rule checks limit and returns the means to apply it. Buckets belong to the
@@ -84,6 +83,11 @@ func (l *Limiter) Rule(limit Limit) (*Rule, error) {
 	if limit.Series != "" && limit.Rate.Count > 0 {
 		r.tableHash = maphash.String(l.ruleSeed, r.seriesName())
 		r.series = shared(l.series, r.tableHash)
+		if !limit.Global {
+			r.tableHash = maphash.String(l.ruleSeed, url.QueryEscape(limit.Name)+":plans")
+			r.plans = shared(l.plans, r.tableHash)
+			r.plans.add(r)
+		}
 	}
 	return r, nil
 }

@@ -14,9 +14,23 @@ import (
 	"github.com/snowshed/snowshed/redislink"
 )
 
-// A bucket's Redis key holds its rate, so a new rate means a new bucket. This
-// file carries what a key had spent over to it: from the old mirror, and from
-// the old buckets in Redis, which a list of each series' recent rates names.
+// What a client has spent stays spent when its rate changes, whether by a reload,
+// an operator or a new plan. That takes work, because a bucket in Redis stores the
+// time at which it is full, which means something only at one rate. Each rate has
+// its own Redis key, and a client's bucket at a new rate would start full.
+//
+// So before an instance first uses a bucket, it carries the spending over. It reads
+// the client's buckets at the other rates, and raises the new one to the most that
+// any of them lacks. With 5 spent of 5/min, a bucket of 20/min starts with 15
+// tokens. With 20 spent of 20/min, a bucket of 5/min starts empty, and no lower.
+// Redis notes what was carried, so that the next instance does not empty it again.
+//
+// The other rates come from two places. A series is one plan of a limit through its
+// changes of rate, and Redis lists its recent ones, so they outlast a restart. The
+// rates of the limit's other plans are known from the config: see plans.go.
+//
+// In memory a client has one bucket for all rates. successor replaces it, which is
+// all that is needed without Redis.
 
 const (
 	maxEarlierRates = 4
@@ -32,7 +46,7 @@ var (
 	seriesScript = redislink.NewScript(redislua.Clock + seriesSource)
 )
 
-// series is one limit through its changes of rate.
+// series is one plan of a limit, through its changes of rate.
 type series struct {
 	current   atomic.Uint64 // the idHash of the rule last used
 	changedAt atomic.Int64
@@ -47,9 +61,12 @@ type history struct {
 	earlier []earlierRate
 }
 
+// earlierRate is a rate at which a client may have spent before.
 type earlierRate struct {
 	rule    *Rule
 	endedAt time.Duration
+	// otherPlan says that the rate has not ended, but is that of another plan.
+	otherPlan bool
 }
 
 // spending is a bucket's level at one instant.
@@ -57,6 +74,12 @@ type spending struct {
 	rule  *Rule
 	level float64
 	at    time.Duration
+}
+
+func (s spending) spent() float64 { return s.rule.burst - s.level }
+
+func (s spending) refilled(now time.Duration) spending {
+	return spending{s.rule, min(s.rule.burst, s.level+s.rule.tokensIn(now-s.at)), now}
 }
 
 func (r *Rule) seriesName() string {
@@ -67,6 +90,7 @@ func (r *Rule) seriesName() string {
 	return name
 }
 
+// noteUse records when r became the current rate of its series.
 func (r *Rule) noteUse(now time.Duration) {
 	if s := r.series; s != nil && r.usual == nil && s.current.Load() != r.idHash {
 		s.changedAt.Store(int64(now))
@@ -76,7 +100,8 @@ func (r *Rule) noteUse(now time.Duration) {
 
 // carried is how many tokens of r's bucket are spent, for a key whose bucket at
 // an old rate has the given level. since is the time since the rate changed.
-// A smaller bucket is emptied and no more, but a real debt stays one.
+// A smaller bucket is emptied and no more, but a real debt stays one. A faster
+// rate is credited with what it would have refilled since the change.
 func (r *Rule) carried(old *Rule, level float64, since time.Duration) float64 {
 	debt := max(0, -level-old.tokensIn(old.slack()))
 	spent := min(old.burst-max(0, level), r.burst) + min(debt, r.tokensIn(maxDebt))
@@ -90,81 +115,37 @@ func (b *bucket) successor(r *Rule, key string, now time.Duration) *bucket {
 	defer b.mu.Unlock()
 	b.advance(now)
 	var since time.Duration
-	if r.usual == nil && b.rule.usual == nil {
+	if r.usual == nil && b.rule.usual == nil && r.series == b.rule.series {
 		since = now - time.Duration(r.series.changedAt.Load())
 	}
 	level := min(b.rule.burst, b.level+float64(b.spare()))
 	if b.shareCost > 1 {
 		level = max(level, -b.debt())
 	}
+	most := spending{b.rule, level, now}
 	spent := r.carried(b.rule, level, since)
+	if a := b.account; a != nil && a.earlier != nil {
+		if before := a.earlier.refilled(now); before.spent() > most.spent() {
+			most, spent = before, max(spent, r.carried(before.rule, before.level, since))
+		}
+	}
 
 	next := newBucket(r, key, now)
 	next.shareCost, next.demand, next.calls.answeredAt = b.shareCost, b.demand, b.calls.answeredAt
 	next.spread, next.wasOverLimit, next.askedUntil = b.spread, b.wasOverLimit, now+r.timeFor(spent)
 	next.demand.contendedUntil = min(b.demand.contendedUntil, now+leaseLife)
 	if a := b.account; a != nil {
-		if e := a.earlier; e != nil && e.rule.idHash == r.idHash {
-			spent = max(spent, r.burst-e.level-r.tokensIn(now-e.at))
-		}
 		counted := min(spent, b.rule.tokensIn(max(0, a.countedUntil-now)))
 		next.account = &account{reserving: a.reserving, reserved: a.reserved, refundable: a.refundable, decay: a.decay, countedUntil: now + r.timeFor(counted)}
 	}
-	if b.rule.burst-level > r.burst {
-		next.openAccount().earlier = &spending{b.rule, level, now}
+	if most.spent() > r.burst {
+		next.openAccount().earlier = &most
 	}
-	if next.level -= spent; next.level < 0 {
+	next.level -= spent
+	if next.level < 0 {
 		next.openAccount().debtEnds = now + r.timeFor(-next.level)
 	}
 	return next
-}
-
-// carry writes to the bucket in Redis what its key had spent at earlier rates.
-func (b *bucket) carry(ctx context.Context) bool {
-	r, suffix := b.rule, suffixOf(b.redisKey)
-	level := r.burst
-	ok := b.run(func() error {
-		earlier, err := r.earlierRates(ctx, suffix)
-		if err != nil || len(earlier) == 0 {
-			return err
-		}
-		spent, since, err := r.spentEarlier(ctx, earlier, suffix)
-		if err != nil || spent < crumb {
-			return err
-		}
-		got, err := r.standing(r.limiter.link.Do(ctx, r.adjustment(b.redisKey, "restore", r.seconds(spent), 0, (since+leaseSpan).Seconds(), false)))
-		level = got.level
-		return err
-	})
-	if ok {
-		b.mustCarry, b.level = false, min(b.level, level)
-	}
-	return ok
-}
-
-// spentEarlier returns the most that a key had spent at any of the rates, and how long ago that rate ended.
-func (r *Rule) spentEarlier(ctx context.Context, earlier []earlierRate, suffix string) (spent float64, since time.Duration, err error) {
-	reads := make([]redislink.Command, len(earlier))
-	for i, e := range earlier {
-		reads[i] = e.rule.adjustment(e.rule.keyEnding(suffix), "read")
-	}
-	for i, reply := range r.limiter.link.DoAll(ctx, reads...) {
-		old, age := earlier[i].rule, r.limiter.now()-earlier[i].endedAt
-		got, err := old.standing(reply)
-		if err != nil {
-			if !r.limiter.link.Healthy(reads[i].Key) {
-				continue // a dead shard must not keep the key from a live one
-			}
-			return 0, 0, err
-		}
-		if got.debt == 0 {
-			got.level = max(0, got.level)
-		}
-		if tokens := r.carried(old, got.level, age); tokens > spent {
-			spent, since = tokens, age
-		}
-	}
-	return spent, since, nil
 }
 
 // earlierRates returns the rates whose buckets may still hold something of a key's.
@@ -180,14 +161,16 @@ func (r *Rule) earlierRates(ctx context.Context, suffix string) ([]earlierRate, 
 		h := r.series.history.Load()
 		if h == nil || h.idHash != r.idHash || h.epoch != l.link.Epoch() || l.now()-h.readAt > historyFor {
 			h = &history{idHash: r.idHash, readAt: l.now(), epoch: l.link.Epoch()}
-			var err error
-			if h.earlier, err = r.listRates(ctx, l.link.Key(keyspace+"rates:"+r.seriesName()), r.rateText(), ""); err != nil {
+			listed, err := r.listRates(ctx, l.link.Key(keyspace+"rates:"+r.seriesName()), r.rateText(), "")
+			if err != nil {
 				return nil, err
 			}
+			h.earlier = listed
 			r.series.history.Store(h)
 		}
 		earlier = slices.Clone(h.earlier)
 	}
+	earlier = append(earlier, r.otherPlans()...)
 	return slices.DeleteFunc(earlier, func(e earlierRate) bool {
 		const refills = 8 // long enough for most debts too
 		return e.rule.idHash == r.idHash || (l.now()-e.endedAt-historyFor)/refills > e.rule.timeFor(e.rule.burst)
@@ -220,7 +203,7 @@ func (r *Rule) listRates(ctx context.Context, list, current, first string) ([]ea
 		burst, _ := strconv.Atoi(burstText)
 		age, _ := strconv.ParseInt(reply[i], 10, 64)
 		if burst > 0 && (Limit{Rate: rate, Burst: burst}).Validate() == nil {
-			rates = append(rates, earlierRate{r.at(rate, burst), l.now() - time.Duration(age)*time.Millisecond})
+			rates = append(rates, earlierRate{rule: r.at(rate, burst), endedAt: l.now() - time.Duration(age)*time.Millisecond})
 		}
 	}
 	return rates, nil

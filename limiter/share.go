@@ -11,9 +11,9 @@ const (
 	// evenPart is the part of a global limit that is always split evenly, as a
 	// floor for the instances that had no traffic.
 	evenPart = 0.1
-	// tellingTraffic is the part of a limit below which traffic, such as a few
+	// significantTraffic is the part of a limit below which traffic, such as a few
 	// cache misses, says less and less about where a rush would land.
-	tellingTraffic = 0.1
+	significantTraffic = 0.1
 	// blindShare is a client's usual share on an instance that has never reached Redis, and
 	// so knows nothing of the balancer. It is for rates of a token a second or more: under a
 	// slower one, a burst from every instance would be too much to give to a flood.
@@ -31,7 +31,7 @@ func (r *Rule) globalShare() float64 {
 	if !known {
 		return even
 	}
-	weight := (1 - evenPart) * min(1, recent.fleet/(tellingTraffic*r.tokensIn(time.Second)))
+	weight := (1 - evenPart) * min(1, recent.fleet/(significantTraffic*r.tokensIn(time.Second)))
 	return (1-weight)*even + weight*recent.own/recent.fleet
 }
 

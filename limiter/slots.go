@@ -105,7 +105,7 @@ func (s *slots) take(ctx context.Context, r *Rule, req request) Decision {
 func (s *slots) takeShared(req request) Decision {
 	need := s.inUse + req.cost
 	share, guessed := s.spread.share(s.limiter)
-	available := int(share*float64(s.limit) + crumb)
+	available := int(share*float64(s.limit) + epsilon)
 	if guessed && need > available {
 		s.floodsUntil = req.now + floodPause
 	}
@@ -209,7 +209,8 @@ func (s *slots) close() {
 	if s.timer != nil {
 		s.timer.Stop()
 	}
-	if s.demand = (demand{}); s.held > s.inUse && s.calls.free() {
+	s.demand = demand{}
+	if s.held > s.inUse && s.calls.free() {
 		s.exchange(context.Background())
 	}
 }
@@ -222,7 +223,7 @@ func (s *slots) worth(now time.Duration) float64 {
 	case s.inUse+s.held > 0 || s.calls.inFlight:
 		return math.Inf(1)
 	case now-s.demand.since < 2*leaseLife:
-		return crumb
+		return epsilon
 	}
 	return s.spread.worth()
 }

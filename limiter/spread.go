@@ -149,7 +149,7 @@ func (s *spread) worth() float64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.streak > 0 || s.overlaps || s.queued.Load() {
-		return crumb / 2
+		return epsilon / 2
 	}
 	return 0
 }

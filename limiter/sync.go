@@ -20,7 +20,7 @@ type calls struct {
 // worthAsking reports whether Redis could grant req its tokens, or may know
 // something else than the mirror does.
 func (b *bucket) worthAsking(req request) bool {
-	if b.level+b.rule.tokensIn(req.patience)+crumb >= float64(req.cost-b.spare()) {
+	if b.level+b.rule.tokensIn(req.patience)+epsilon >= float64(req.cost-b.spare()) {
 		return true
 	}
 	if b.account.reserves() && b.calls.recheckDue(b.at) {
@@ -36,17 +36,14 @@ func (b *bucket) fetch(ctx context.Context, req request) bool {
 	c := &b.calls
 	c.wanted += req.cost
 	defer func() { c.wanted -= req.cost }()
-	switch {
-	case c.inFlight:
+	if c.inFlight {
 		return c.await()
-	case b.mustCarry:
-		if !b.carry(ctx) {
-			return false
-		}
-	case b.account.unsent() && b.shareCost == 0:
-		if !b.send(ctx) {
-			return false
-		}
+	}
+	if b.carryDue() && !b.carry(ctx) {
+		return false
+	}
+	if b.account.unsent() && b.shareCost == 0 && !b.send(ctx) {
+		return false
 	}
 
 	count, overdraft := b.batch(req)
@@ -62,13 +59,13 @@ func (b *bucket) fetch(ctx context.Context, req request) bool {
 	if b.tooDeep(answer.level, expected-float64(count)) {
 		return b.repair(ctx, answer.level)
 	}
-	apart := b.shareCost > 0
+	diverged := b.shareCost > 0
 	missing := b.reconcile(answer.level-b.account.unsentTokens(), float64(count))
 	if count > 0 {
 		b.grant(count, req.cost)
 	}
 	if missing > 0 {
-		b.restore(ctx, since, apart)
+		b.restore(ctx, since, diverged)
 	}
 	return true
 }
@@ -77,7 +74,7 @@ func (b *bucket) fetch(ctx context.Context, req request) bool {
 // the debt that Redis is missing, if any.
 func (b *bucket) reconcile(level, charged float64) float64 {
 	r := b.rule
-	apart := b.shareCost > 0
+	diverged := b.shareCost > 0
 	b.leaveShare()
 	b.calls.answeredAt = b.at
 	b.level -= charged
@@ -85,7 +82,7 @@ func (b *bucket) reconcile(level, charged float64) float64 {
 	// A smaller gap in a bucket that Redis still has is another instance's refund.
 	lost := level+charged >= r.burst-lag || missing > r.burst/2
 	switch {
-	case missing <= lag || !apart && !lost:
+	case missing <= lag || !diverged && !lost:
 		b.level = level
 	case !apart:
 		b.level -= b.reservedByOthers()
@@ -123,7 +120,7 @@ func (b *bucket) grant(count, cost int) {
 	if count > cost {
 		b.leaseWeight = float32(1 / b.usualShare())
 	}
-	if b.level > -crumb && b.lease.pending == 0 {
+	if b.level > -epsilon && b.lease.pending == 0 {
 		b.lease.ready += count
 		b.lease.expires = b.at + leaseLife
 	} else {

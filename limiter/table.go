@@ -149,7 +149,7 @@ func (b *bucket) worth(now time.Duration) float64 {
 		worth += 2
 	}
 	if now-b.at < 2*leaseLife {
-		worth = max(worth, crumb)
+		worth = max(worth, epsilon)
 		if b.demand.current+b.demand.previous >= steadyRequests {
 			worth++
 		}

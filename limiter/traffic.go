@@ -51,8 +51,8 @@ const limitField = "limit:"
 // instance weighs the same windows in the same way, so their own add up to fleet.
 type traffic struct{ own, fleet float64 }
 
-// census is what one report leaves for the next.
-type census struct {
+// lastReport is what one report leaves for the next.
+type lastReport struct {
 	window   int64            // the window that reported went into
 	reported map[string]int64 // by hash field
 	skip     int              // windows still to ignore
@@ -61,7 +61,7 @@ type census struct {
 // followTraffic makes at most two Redis calls a window, however many limits and clients there are.
 // An idle instance calls too: it must learn that the others are busy.
 func (l *Limiter) followTraffic() {
-	var c census
+	var c lastReport
 	timer := time.NewTimer(trafficWindow / 2)
 	defer timer.Stop()
 	for {
@@ -79,7 +79,7 @@ func (l *Limiter) followTraffic() {
 }
 
 // reportTraffic returns the time until the middle of the next window, by Redis's clock.
-func (l *Limiter) reportTraffic(c *census) time.Duration {
+func (l *Limiter) reportTraffic(c *lastReport) time.Duration {
 	counts := map[string]int64{}
 	l.global.each(func(b *bucket) {
 		b.mu.Lock()

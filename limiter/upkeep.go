@@ -15,9 +15,12 @@ const (
 	// upkeepCalls bounds the calls of one round, to spare a Redis that is only just back.
 	upkeepCalls = 200
 
-	resetTopic  = "controls"
+	noticeTopic = "controls"
+	// A notice is one of these, and then a client's suffix.
 	resetNotice = keyspace + "reset:"
-	maxResets   = 10_000
+	planNotice  = keyspace + "plan:"
+
+	maxResets = 10_000
 )
 
 // resets collects the keys that some instance has reset.
@@ -29,11 +32,15 @@ type resets struct {
 	suffixes map[string]bool
 }
 
-func (r *resets) hear(notice string) {
-	suffix, ok := strings.CutPrefix(notice, resetNotice)
-	if !ok {
-		return
+func (l *Limiter) hear(notice string) {
+	if suffix, ok := strings.CutPrefix(notice, resetNotice); ok {
+		l.resets.add(suffix)
+	} else if suffix, ok := strings.CutPrefix(notice, planNotice); ok {
+		l.planChangesOf(suffix).Add(1)
 	}
+}
+
+func (r *resets) add(suffix string) {
 	r.heard.Add(1)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -52,10 +59,10 @@ func (r *resets) take() (suffixes map[string]bool) {
 	return suffixes
 }
 
-// announceReset needs no answer: an instance that misses a broadcast has a new epoch.
-func (l *Limiter) announceReset(ctx context.Context, suffix string) {
-	channel := l.link.Channel(resetTopic)
-	l.link.Do(ctx, redislink.Command{Key: channel, Args: []any{"publish", channel, resetNotice + suffix}, Exempt: true})
+// announce needs no answer: an instance that misses a broadcast has a new epoch.
+func (l *Limiter) announce(ctx context.Context, notice string) {
+	channel := l.link.Channel(noticeTopic)
+	l.link.Do(ctx, redislink.Command{Key: channel, Args: []any{"publish", channel, notice}, Exempt: true})
 }
 
 // keepRedisCurrent does what cannot wait for a key's next request, which may go
@@ -85,11 +92,12 @@ func (l *Limiter) keepRedisCurrent() {
 			if all {
 				epoch, wasAway, due = l.link.Epoch(), false, nil
 			}
-			due = append(l.chores(all, reset), due...)
+			due = append(l.dueCalls(all, reset), due...)
 		}
 		for calls := 0; calls < upkeepCalls && len(due) > 0 && !l.isClosed() && int64(l.now()) >= l.rationedUntil.Load(); calls++ {
 			done := due[0]()
-			if due = due[1:]; !done {
+			due = due[1:]
+			if !done {
 				l.behind.Store(true)
 				break
 			}
@@ -97,9 +105,9 @@ func (l *Limiter) keepRedisCurrent() {
 	}
 }
 
-// chores returns a call for each entry that needs one, the urgent ones first.
+// dueCalls returns a call for each entry that needs one, the urgent ones first.
 // With all, that is every quota in use.
-func (l *Limiter) chores(all bool, reset map[string]bool) []func() bool {
+func (l *Limiter) dueCalls(all bool, reset map[string]bool) []func() bool {
 	var urgent, later []func() bool
 	visitBucket := func(b *bucket) {
 		b.mu.Lock()

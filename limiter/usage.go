@@ -37,7 +37,8 @@ func (r *Rule) Usage(ctx context.Context, key string) Usage {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		u.Shared = linked && s.calls.free() && s.exchange(ctx)
-		if u.Used = s.inUse; u.Shared {
+		u.Used = s.inUse
+		if u.Shared {
 			u.Used += s.others
 		}
 	case r.limit.Quota.Count > 0:
@@ -58,7 +59,7 @@ func (r *Rule) Usage(ctx context.Context, key string) Usage {
 			level = max(level, -b.debt())
 		}
 		spent := max(0, r.burst-level-float64(b.spare()))
-		u.Used, u.Reset = int(math.Ceil(spent-crumb)), r.timeFor(spent)
+		u.Used, u.Reset = int(math.Ceil(spent-epsilon)), r.timeFor(spent)
 	}
 	u.Remaining = max(0, u.Limit-u.Used)
 	return u
@@ -94,7 +95,7 @@ func (r *Rule) Reset(ctx context.Context, key string) error {
 		return fmt.Errorf("limiter: %w", err)
 	}
 	if l.link != nil {
-		l.announceReset(ctx, r.suffix(key))
+		l.announce(ctx, resetNotice+r.suffix(key))
 	}
 	if r.limit.Ban == 0 {
 		return nil
@@ -130,7 +131,7 @@ func (r *Rule) resetQuota(ctx context.Context, key string) error {
 func (r *Rule) resetBucket(ctx context.Context, key string) error {
 	if link := r.limiter.link; link != nil {
 		suffix := r.suffix(key)
-		rates := []earlierRate{{rule: r}}
+		rates := append(r.otherPlans(), earlierRate{rule: r})
 		if r.series != nil {
 			own, err := r.listRates(ctx, r.ownList(suffix), "", "")
 			if err != nil {

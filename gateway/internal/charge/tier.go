@@ -110,12 +110,12 @@ func (l *Limit) newTier(plan string, a client.Allowance) (*tier, error) {
 	rule, err := l.limiter.Rule(limiter.Limit{
 		Name: l.ID + string(l.Set), Series: "plan=" + plan, Global: l.Key.Kind == "global",
 		Rate: a.Rate, Burst: a.Burst, Quota: a.Quota, Location: l.Location, Concurrency: a.Concurrency,
-		Wait: l.Wait, Ban: l.Ban, OnOutage: l.OnOutage,
+		Wait: l.Wait, Ban: l.Ban, BanLabel: l.Key.ClientName, OnOutage: l.OnOutage,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return l.describe(&tier{Rule: rule.NameClients(l.Key.ClientName), Allowance: a, plan: plan}), nil
+	return l.describe(&tier{Rule: rule, Allowance: a, plan: plan}), nil
 }
 
 func (l *Limit) describe(t *tier) *tier {
