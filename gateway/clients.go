@@ -125,11 +125,13 @@ func (g *Gateway) clientNamed(name string) (kind, key string, err error) {
 // buildClients compiles what holds for clients on every route.
 func (p *policy) buildClients() (err error) {
 	g, cfg := p.gateway, p.cfg
-	if p.proxies, err = client.NewProxies(cfg.TrustedProxies, cfg.ClientIPHeader, g.log); err != nil {
+	p.proxies, err = client.NewProxies(cfg.TrustedProxies, cfg.ClientIPHeader, g.log)
+	if err != nil {
 		return fmt.Errorf("trusted_proxies: %w", err)
 	}
 	p.clients = charge.Clients{Blocks: g.limiter, Top: g.top}
-	if p.clients.Exempt, err = client.ParseRanges(cfg.Exempt); err != nil {
+	p.clients.Exempt, err = client.ParseRanges(cfg.Exempt)
+	if err != nil {
 		return fmt.Errorf("exempt: %w", err)
 	}
 	// A blocked credential is refused also on the routes that do not count by it.

@@ -118,7 +118,8 @@ func (r *resolver) limit(at resolve.Field, l Limit, t resolve.Template) Limit {
 		l.CostFrom = r.CostSource(at.Key("cost_from"), l.CostFrom)
 	}
 	l.Count = resolve.Each(at.Key("count"), l.Count, r.Status)
-	if l.Ban = r.Duration(at.Key("ban"), l.Ban, 0); l.Ban > 0 && l.isGlobal() {
+	l.Ban = r.Duration(at.Key("ban"), l.Ban, 0)
+	if l.Ban > 0 && l.isGlobal() {
 		r.Fail(at.Key("ban"), "would shut everybody out, since the key is global; use a key such as ip")
 	}
 	l.Wait = r.Duration(at.Key("wait"), l.Wait, 0)

@@ -9,6 +9,13 @@ import (
 	"github.com/snowshed/snowshed/gateway"
 )
 
+// gets checks that exactly n more requests for /a are served.
+func (s *site) gets(n int, headers ...string) {
+	s.Helper()
+	s.repeat(n, 200, "/a", headers...)
+	s.do("/a", headers...).is(429)
+}
+
 func TestLimits(t *testing.T) { runScenarios(t, append(limitScenarios, keyScenarios()...)) }
 
 // keyScenarios have two clients that differ only in the key's value.
@@ -97,6 +104,39 @@ var limitScenarios = []scenario{{
 		for _, status := range []int{200, 429} {
 			s.do("/a", "User: bob", "Plan: unheard-of").is(status).has("RateLimit-Policy", `"plan";q=1;w=60`)
 		}
+	},
+}, {
+	name: "a change of plan keeps what was spent", config: `routes: [{match: /a, limits: [{key: identity, rate: 5/m, plans: {pro: 20/m, max: 30/m}}]}]`,
+	run: func(s *site) {
+		s.gets(20, "User: ann", "Plan: pro")
+		s.gets(0, "User: ann")
+		s.gets(10, "User: ann", "Plan: max")
+		s.gets(5, "User: bob")
+		s.gets(15, "User: bob", "Plan: pro")
+		s.gets(0, "User: bob")
+		time.Sleep(12 * time.Second)
+		s.gets(1, "User: bob")
+	},
+}, {
+	name: "a change of plan under the default key", config: `routes: [{match: /a, limits: [{rate: 5/m, plans: {pro: 20/m}}]}]`,
+	run: func(s *site) {
+		s.gets(5, "User: ann")
+		s.gets(15, "User: ann", "Plan: pro")
+		s.gets(0, "User: ann")
+	},
+}, {
+	name: "a change of plan under a quota", config: `routes: [{match: /a, limits: [{key: identity, quota: 5/day, plans: {pro: 20/day}}]}]`,
+	run: func(s *site) {
+		s.gets(20, "User: ann", "Plan: pro")
+		s.gets(0, "User: ann")
+		s.gets(5, "User: bob")
+		s.gets(15, "User: bob", "Plan: pro")
+	},
+}, {
+	name: "a global limit has a bucket for each plan", config: `routes: [{match: /a, limits: [{key: global, rate: 2/m, plans: {pro: 4/m}}]}]`,
+	run: func(s *site) {
+		s.gets(4, "User: ann", "Plan: pro")
+		s.gets(2, "User: bob")
 	},
 }, {
 	name: "a name shares buckets with routes and with Spend",

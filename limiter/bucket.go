@@ -30,16 +30,14 @@ type bucket struct {
 	// shareCost is what one token takes from level under a share, which is
 	// 1/share. It is zero while Redis knows everything that level does.
 	shareCost float64
-	// askedUntil is when the client's usual share would be full again, had all its requests been admitted.
-	askedUntil time.Duration
 
 	// overlap is the part of level that refilled while leased tokens were still
 	// unspent. Spending both would exceed the burst, so a share starts without it.
 	overlap float64
 	// leaseWeight is 1/share: the fleet holds about this many leased tokens for each of ours.
 	leaseWeight  float32
+	carriedAsOf  uint16 // the client's planEpoch at the last carry
 	wasOverLimit bool   // when the share began
-	carriedAsOf  uint32 // the client's planEpoch at the last carry
 	mustCarry    bool   // what the key spent at earlier rates is still to be looked up in Redis
 
 	lease   lease
@@ -75,8 +73,11 @@ func newBucket(r *Rule, key string, now time.Duration) *bucket {
 // take decides a request, or gives it a place in line.
 func (b *bucket) take(ctx context.Context, req request) (Decision, *list.Element) {
 	b.advance(req.now)
-	b.demand.count(b.at, req.cost)
+	b.demand.count(b.at)
 	b.spread.countRequest()
+	if unreported := b.rule.unreported; unreported != nil {
+		unreported.Add(int64(req.cost))
+	}
 
 	for failed := false; ; failed = !b.fetch(ctx, req) {
 		if b.lease.ready >= req.cost && b.waiting() == 0 {

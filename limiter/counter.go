@@ -88,7 +88,7 @@ func (c *counter) source(now time.Duration, callFailed bool) source {
 func (c *counter) take(ctx context.Context, r *Rule, req request) (Decision, int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.demand.count(req.now, req.cost)
+	c.demand.count(req.now)
 	c.spread.countRequest()
 	quota := r.limit.Quota.Count
 

@@ -72,15 +72,13 @@ func (l *lease) due(n int, r *Rule) time.Duration {
 type demand struct {
 	since             time.Duration // the start of the current span
 	current, previous int32
-	unreported        int // tokens not yet added to the fleet's traffic
 	// contendedUntil is a little after the retry time of the last refusal.
 	contendedUntil time.Duration
 }
 
-func (d *demand) count(now time.Duration, cost int) {
+func (d *demand) count(now time.Duration) {
 	d.roll(now)
 	d.current++
-	d.unreported += cost
 }
 
 func (d *demand) roll(now time.Duration) {

@@ -67,12 +67,12 @@ func TestDecisionsMatchAnExactBucket(t *testing.T) {
 func TestWhichRulesShareBuckets(t *testing.T) {
 	l := newLimiter(t, Config{})
 	admitted(newRule(t, l, Limit{Name: "a", Rate: perHour(2)}), "k", 2)
-	for limit, want := range map[Limit]int{
+	for limit, want := range map[*Limit]int{
 		{Name: "a", Rate: perHour(2), Burst: 2, Wait: time.Second}: 0,
 		{Name: "b", Rate: perHour(2)}:                              2,
 		{Name: "a", Rate: perHour(3)}:                              3,
 	} {
-		if got := admitted(newRule(t, l, limit), "k", 5); got != want {
+		if got := admitted(newRule(t, l, *limit), "k", 5); got != want {
 			t.Errorf("%+v admitted %d, want %d", limit, got, want)
 		}
 	}

@@ -75,8 +75,8 @@ func (l *Limiter) planChangesOf(suffix string) *atomic.Uint32 {
 }
 
 // planEpoch changes whenever the client may have spent on another plan.
-func (l *Limiter) planEpoch(suffix string) uint32 {
-	return uint32(l.link.Epoch()) + l.planChangesOf(suffix).Load() //nolint:gosec // only compared for equality
+func (l *Limiter) planEpoch(suffix string) uint16 {
+	return uint16(l.link.Epoch()) + uint16(l.planChangesOf(suffix).Load()) //nolint:gosec // only compared for equality
 }
 
 // carryDue reports whether the key may have spending at other rates that its bucket in Redis lacks.

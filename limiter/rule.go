@@ -51,6 +51,8 @@ type Rule struct {
 	usual  *Rule  // for a rate of one caller's own: the rule that the others have
 	// longestWait is the longest Wait of the rules that share the buckets.
 	longestWait *atomic.Int64
+	// unreported counts the tokens asked of a global rate since the last report of traffic.
+	unreported *atomic.Int64
 }
 
 // Rule checks limit and returns the means to apply it. Buckets belong to the
@@ -74,6 +76,7 @@ func (l *Limiter) Rule(limit Limit) (*Rule, error) {
 		}
 		if limit.Global {
 			l.hasGlobal.Store(true)
+			r.unreported = new(atomic.Int64)
 		}
 		if limit.Ban > 0 {
 			l.bans.Follow()

@@ -132,7 +132,7 @@ func (b *bucket) successor(r *Rule, key string, now time.Duration) *bucket {
 
 	next := newBucket(r, key, now)
 	next.shareCost, next.demand, next.calls.answeredAt = b.shareCost, b.demand, b.calls.answeredAt
-	next.spread, next.wasOverLimit, next.askedUntil = b.spread, b.wasOverLimit, now+r.timeFor(spent)
+	next.spread, next.wasOverLimit = b.spread, b.wasOverLimit
 	next.demand.contendedUntil = min(b.demand.contendedUntil, now+leaseLife)
 	if a := b.account; a != nil {
 		counted := min(spent, b.rule.tokensIn(max(0, a.countedUntil-now)))

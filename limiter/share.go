@@ -63,13 +63,18 @@ func (b *bucket) usualShare() float64 {
 // A client that was over its limit before has not changed, and keeps its share.
 func (b *bucket) share() float64 {
 	usual := b.usualShare()
-	if !b.rule.limit.Global && !b.wasOverLimit && b.askedUntil-b.at > b.floodDepth(usual) {
+	if b.spread != nil && !b.wasOverLimit && b.askedAhead() > b.floodDepth(usual) {
 		return 1 / float64(b.rule.limiter.fleet())
 	}
 	return usual
 }
 
-// floodDepth is how far ahead askedUntil is when a client counts as flooding.
+// askedAhead is how long the client's usual share takes to refill what it has asked for.
+func (b *bucket) askedAhead() time.Duration {
+	return max(0, time.Duration(b.spread.askedUntil.Load())-b.at)
+}
+
+// floodDepth is the askedAhead from which a client counts as flooding.
 func (b *bucket) floodDepth(share float64) time.Duration {
 	tolerated := floodMargin * max(1, b.account.usualCost()) / share
 	return b.rule.timeFor(b.rule.burst+tolerated) + b.rule.limit.Wait
@@ -81,9 +86,10 @@ func (b *bucket) noteAsked(tokens float64) {
 		return
 	}
 	r, share := b.rule, b.usualShare()
-	ahead := r.tokensIn(max(0, b.askedUntil-b.at)) + tokens/share
+	ahead := r.tokensIn(b.askedAhead()) + tokens/share
 	// The cap lets a client that has slowed down regain its share within a refill or a second.
-	b.askedUntil = b.at + min(r.timeFor(ahead), b.floodDepth(share)+max(r.timeFor(r.burst), time.Second))
+	most := b.floodDepth(share) + max(r.timeFor(r.burst), time.Second)
+	b.spread.askedUntil.Store(int64(b.at + min(r.timeFor(ahead), most)))
 }
 
 // useShare makes each request pay the mirror for the rest of the fleet too.
@@ -96,7 +102,9 @@ func (b *bucket) useShare() {
 	r, contended := b.rule, b.at < b.demand.contendedUntil
 	b.level, b.overlap = b.level-b.overlap, 0
 	b.wasOverLimit = contended || b.waiting() > 0
-	b.askedUntil = b.at + r.timeFor(r.burst-max(0, b.level))
+	if b.spread != nil {
+		b.spread.askedUntil.Store(int64(b.at + r.timeFor(r.burst-max(0, b.level))))
+	}
 	b.shareCost = 1 / b.share()
 	if !contended {
 		return

@@ -71,7 +71,7 @@ func (s *slots) source(now time.Duration, callFailed bool) source {
 func (s *slots) take(ctx context.Context, r *Rule, req request) Decision {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.demand.count(req.now, req.cost)
+	s.demand.count(req.now)
 	s.spread.countRequest()
 	limit := r.limit.Concurrency
 	s.limit = limit

@@ -63,6 +63,9 @@ type spread struct {
 
 	unreported atomic.Uint32
 	queued     atomic.Bool
+	// askedUntil is for a rate in an outage. It is when the client's usual share would be
+	// full again, had all its requests been admitted.
+	askedUntil atomic.Int64
 
 	mu sync.Mutex
 	// count is Redis's count after the last report, which added reported to it.

@@ -84,7 +84,7 @@ func (b *bucket) reconcile(level, charged float64) float64 {
 	switch {
 	case missing <= lag || !diverged && !lost:
 		b.level = level
-	case !apart:
+	case !diverged:
 		b.level -= b.reservedByOthers()
 	}
 	return level - b.level

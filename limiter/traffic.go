@@ -82,11 +82,8 @@ func (l *Limiter) followTraffic() {
 func (l *Limiter) reportTraffic(c *lastReport) time.Duration {
 	counts := map[string]int64{}
 	l.global.each(func(b *bucket) {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if b.demand.unreported > 0 {
-			counts[limitField+b.rule.limit.Name] += int64(b.demand.unreported)
-			b.demand.unreported = 0
+		if tokens := b.rule.unreported.Swap(0); tokens > 0 {
+			counts[limitField+b.rule.limit.Name] += tokens
 		}
 	})
 	if c.skip == 0 {

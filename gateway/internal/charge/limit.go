@@ -75,11 +75,13 @@ type Overrides struct {
 // New returns a limit whose buckets are in buckets.
 func New(buckets *limiter.Limiter, cfg Config) (l *Limit, err error) {
 	l = &Limit{Config: cfg, limiter: buckets, plans: map[string]*tier{}, others: xsync.NewMap[tierKey, *tier]()}
-	if l.base, err = l.newTier("", client.Allowance{Rate: cfg.Rate, Burst: cfg.Burst, Quota: cfg.Quota, Concurrency: cfg.Concurrency}); err != nil {
+	l.base, err = l.newTier("", client.Allowance{Rate: cfg.Rate, Burst: cfg.Burst, Quota: cfg.Quota, Concurrency: cfg.Concurrency})
+	if err != nil {
 		return nil, err
 	}
 	for plan, allowance := range cfg.Plans {
-		if l.plans[plan], err = l.newTier(plan, l.withBurst(allowance)); err != nil {
+		l.plans[plan], err = l.newTier(plan, l.withBurst(allowance))
+		if err != nil {
 			return nil, fmt.Errorf("plan %q: %w", plan, err)
 		}
 	}

@@ -91,7 +91,8 @@ func (rc *Receipt) has(id string) (found bool) {
 // blocked or exempt, or a limit refuses, all that it has paid is given back.
 func (rc *Receipt) Take(ctx context.Context, limits []*Limit, from *client.Request, clients *Clients, o *Overrides) (d Decision) {
 	who := client.IdentityOf(ctx)
-	switch d.RetryAfter = clients.blocked(from); {
+	d.RetryAfter = clients.blocked(from)
+	switch {
 	case d.RetryAfter > 0:
 		d.Blocked = true
 		rc.giveBack(ctx)
@@ -103,7 +104,8 @@ func (rc *Receipt) Take(ctx context.Context, limits []*Limit, from *client.Reque
 			rc.giveBack(ctx)
 		}
 	}
-	if clients.Top.noteRequest(rc, from, who.ID != ""); d.Refused() {
+	clients.Top.noteRequest(rc, from, who.ID != "")
+	if d.Refused() {
 		clients.Top.NoteRefusal(rc, from)
 	}
 	return d
@@ -141,7 +143,8 @@ func (rc *Receipt) take(ctx context.Context, limits []*Limit, from *client.Reque
 		default:
 			t.Decision = tier.Wait(ctx, key)
 		}
-		if d.Waited += t.Waited; !t.Allowed {
+		d.Waited += t.Waited
+		if !t.Allowed {
 			d.RefusedBy, d.RetryAfter = l.ID, max(t.RetryAfter, 1)
 			t.Reset, rc.refusal = d.RetryAfter, len(rc.tokens)
 			break

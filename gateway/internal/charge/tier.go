@@ -55,7 +55,8 @@ func (l *Limit) tierFor(who client.Identity, override limiter.Rate) *tier {
 	}
 	switch {
 	case override.Count > 0 && l.Rate.Count > 0:
-		if key.Allowance = l.overriddenBy(override); l.sharedKey() {
+		key.Allowance = l.overriddenBy(override)
+		if l.sharedKey() {
 			key.from = l.base
 		}
 	case !key.own:
