@@ -133,6 +133,16 @@ var limitScenarios = []scenario{{
 		s.gets(15, "User: bob", "Plan: pro")
 	},
 }, {
+	name: "a change to a plan with another period", config: `routes: [{match: /a, limits: [{key: identity, quota: 5/day, plans: {pro: 20/month}}]}]`,
+	run: func(s *site) {
+		s.gets(5, "User: ann")
+		s.gets(15, "User: ann", "Plan: pro")
+		s.gets(20, "User: bob", "Plan: pro")
+		s.gets(0, "User: bob")
+		time.Sleep(24 * time.Hour)
+		s.gets(5, "User: bob")
+	},
+}, {
 	name: "a global limit has a bucket for each plan", config: `routes: [{match: /a, limits: [{key: global, rate: 2/m, plans: {pro: 4/m}}]}]`,
 	run: func(s *site) {
 		s.gets(4, "User: ann", "Plan: pro")

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"context"
 	"hash/maphash"
 	"slices"
 	"sync"
@@ -20,12 +21,14 @@ const (
 	planIdle = time.Second
 )
 
-// plans lists the rates that the rules of one Name have had in this process.
+// plans lists the rates and quotas that the rules of one Name have had in this process.
 type plans struct {
 	mu    sync.Mutex
 	rules []*Rule // oldest first
 	// several says that they are of more than one series.
 	several atomic.Bool
+	// quotas holds a rule for each Period that a plan's quota counts by.
+	quotas [Month + 1]atomic.Pointer[Rule]
 }
 
 func (p *plans) add(r *Rule) {
@@ -65,6 +68,20 @@ func (r *Rule) otherPlans() (rates []earlierRate) {
 		}
 	}
 	return rates
+}
+
+// countInOtherPeriods adds tokens, which may be negative, to key's use of the quotas of
+// plans with another period. A month's count alone could not tell what was used today.
+func (r *Rule) countInOtherPeriods(ctx context.Context, key string, tokens int, now time.Duration) {
+	if r.plans == nil {
+		return
+	}
+	for period := Day; period <= Month; period++ {
+		other := r.plans.quotas[period].Load()
+		if other != nil && period != r.limit.Quota.Per && other.limit.Series != r.limit.Series {
+			other.counterOf(key, now).settle(ctx, 0, 0, tokens)
+		}
+	}
 }
 
 // planChanges counts the announced changes of plan. Clients share its counters, which costs only a needless read.

@@ -55,6 +55,15 @@ func TestAChangeOfPlanKeepsWhatWasSpentOnEveryInstance(t *testing.T) {
 	})
 }
 
+func TestAQuotaFollowsAClientToAPlanWithAnotherPeriod(t *testing.T) {
+	free := newFleet(t, redistest.Mini(t).Addr(), 2, Limit{Name: "api", Series: "free", Quota: Quota{5, Day}})
+	pro := free.with(t, Limit{Name: "api", Series: "pro", Quota: Quota{20, Month}})
+	admitted(free[0], "k", 3)
+	if up, down := admitted(pro[1], "k", 30), admitted(free[0], "k", 9); up != 17 || down != 0 {
+		t.Errorf("admitted %d after an upgrade and %d after a downgrade, want 17 and 0", up, down)
+	}
+}
+
 func TestASmallerPlanIsEmptiedOnlyOnce(t *testing.T) {
 	t.Parallel()
 	free, pro := onPlans(t, redistest.Real(t).Addr(), 2, Rate{1, time.Second}, Rate{20, day})

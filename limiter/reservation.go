@@ -57,6 +57,7 @@ func (res *Reservation) Settle(ctx context.Context, cost int) {
 		res.slots.release(ctx, res.cost)
 	case res.bucket == nil:
 		r.counterOf(res.key, now).settle(ctx, res.period, res.cost, cost)
+		r.countInOtherPeriods(ctx, res.key, cost, now)
 	default:
 		// The bucket may have been evicted, or replaced by one at another rate.
 		id := r.entryID(res.key)

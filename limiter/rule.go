@@ -83,16 +83,29 @@ func (l *Limiter) Rule(limit Limit) (*Rule, error) {
 		}
 	}
 	r.tableHash = maphash.String(l.ruleSeed, r.id)
-	if limit.Series != "" && limit.Rate.Count > 0 {
-		r.tableHash = maphash.String(l.ruleSeed, r.seriesName())
-		r.series = shared(l.series, r.tableHash)
-		if !limit.Global {
-			r.tableHash = maphash.String(l.ruleSeed, url.QueryEscape(limit.Name)+":plans")
-			r.plans = shared(l.plans, r.tableHash)
-			r.plans.add(r)
-		}
+	if limit.Series != "" {
+		r.joinSeries()
 	}
 	return r, nil
+}
+
+// joinSeries links r with the other rules that a key's spending follows it to.
+func (r *Rule) joinSeries() {
+	l := r.limiter
+	nameHash := maphash.String(l.ruleSeed, url.QueryEscape(r.limit.Name)+":plans")
+	if r.limit.Rate.Count > 0 {
+		r.tableHash = maphash.String(l.ruleSeed, r.seriesName())
+		r.series = shared(l.series, r.tableHash)
+	}
+	switch {
+	case r.limit.Global:
+	case r.limit.Rate.Count > 0:
+		r.tableHash, r.plans = nameHash, shared(l.plans, nameHash)
+		r.plans.add(r)
+	case r.limit.Quota.Count > 0:
+		r.plans = shared(l.plans, nameHash)
+		r.plans.quotas[r.limit.Quota.Per].Store(r)
+	}
 }
 
 // shared returns what the rules with one hash have in common. A program that
@@ -174,6 +187,7 @@ func (r *Rule) Return(key string) {
 		r.slotsOf(key, now).release(context.Background(), 1)
 	case r.limit.Quota.Count > 0:
 		r.counterOf(key, now).settle(context.Background(), 0, 1, 0)
+		r.countInOtherPeriods(context.Background(), key, -1, now)
 	default:
 		r.bucket(key, now).putBack(now)
 	}
@@ -187,6 +201,9 @@ func (r *Rule) decide(ctx context.Context, key string, req request, res *Reserva
 		res.Decision = res.slots.take(ctx, r, req)
 	case r.limit.Quota.Count > 0:
 		res.Decision, res.period = r.counterOf(key, req.now).take(ctx, r, req)
+		if res.Allowed && !req.reserves {
+			r.countInOtherPeriods(ctx, key, req.cost, req.now)
+		}
 	case r.limit.Ban > 0:
 		r.decideOrBan(ctx, key, req, res)
 	default:
