@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net"
 	"slices"
+	"strings"
 
 	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/internal/admintoken"
 	"github.com/snowshed/snowshed/internal/yamlconfig"
 )
 
@@ -16,7 +19,22 @@ func load(path string) (gateway.Config, error) {
 	if err != nil {
 		return cfg, err
 	}
-	return cfg.Effective()
+	cfg, err = cfg.Effective()
+	if err != nil {
+		return cfg, err
+	}
+	return cfg, located(path, checkAdminToken(cfg.Admin))
+}
+
+// checkAdminToken refuses to start a listener on which the admin handler would turn every other machine away.
+func checkAdminToken(a *gateway.Admin) (problems yamlconfig.Problems) {
+	if a == nil || !admintoken.Weak(a.Token) {
+		return nil
+	}
+	if host, _, _ := net.SplitHostPort(a.Listen); !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback() {
+		problems.Add(yamlconfig.Problem{Field: "admin.token", Message: "is too weak for an admin.listen beyond loopback; " + admintoken.Advice})
+	}
+	return problems
 }
 
 // loadForProxy also refuses a config that only an application could complete.

@@ -177,7 +177,7 @@ func TestBehindALoadBalancer(t *testing.T) {
 
 func TestIncidentCommands(t *testing.T) {
 	_, gw := sale(t)
-	h, err := admin.New(gw, admin.Config{Token: "token"})
+	h, err := admin.New(gw, admin.Config{Token: "3f9c1b7e5a2d8c40"})
 	must(t, err)
 	defer h.Close()
 
@@ -186,6 +186,6 @@ func TestIncidentCommands(t *testing.T) {
 		t.Fatal("the recipes have no commands")
 	}
 	for _, c := range commands {
-		expect(t, send(h, c[1]+" /api/"+c[2]+" "+c[3], "Authorization", "Bearer token"), http.StatusOK)
+		expect(t, send(h, c[1]+" /api/"+c[2]+" "+c[3], "Authorization", "Bearer 3f9c1b7e5a2d8c40"), http.StatusOK)
 	}
 }

@@ -7,17 +7,24 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+
+	"github.com/snowshed/snowshed/internal/admintoken"
 )
 
 // access decides who may read the status and who may change things.
 type access struct {
 	hasToken bool
+	weak     bool
 	digest   [sha256.Size]byte // comparing digests hides the token's length too
 	origins  *http.CrossOriginProtection
+	guesses  *guesses
 }
 
 func newAccess(token string) access {
-	return access{hasToken: token != "", digest: sha256.Sum256([]byte(token)), origins: http.NewCrossOriginProtection()}
+	return access{
+		hasToken: token != "", weak: admintoken.Weak(token), digest: sha256.Sum256([]byte(token)),
+		origins: http.NewCrossOriginProtection(), guesses: &guesses{guessers: map[source]*guesser{}},
+	}
 }
 
 func (a access) mayRead(r *http.Request) error {
@@ -41,13 +48,28 @@ func (a access) mayChange(r *http.Request) error {
 }
 
 func (a access) checkToken(r *http.Request) error {
+	if a.weak && !isLocal(r) {
+		return problemf(http.StatusForbidden, "the configured admin token is too weak to be used except on this machine, at localhost or a loopback address; %s", admintoken.Advice)
+	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	digest := sha256.Sum256([]byte(strings.TrimSpace(token)))
-	if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(digest[:], a.digest[:]) != 1 {
-		return problemf(http.StatusUnauthorized, "the admin token is missing or wrong; send it as Authorization: Bearer TOKEN")
+	token = strings.TrimSpace(token)
+	if !strings.EqualFold(scheme, "Bearer") || token == "" {
+		return errWrongToken
+	}
+	digest := sha256.Sum256([]byte(token))
+	right := subtle.ConstantTimeCompare(digest[:], a.digest[:]) == 1
+	if wait := a.guesses.try(r, digest, right); wait > 0 {
+		refusal := problemf(http.StatusTooManyRequests, "too many wrong admin tokens came from this address; try again in a few seconds")
+		refusal.retryAfter = wait
+		return refusal
+	}
+	if !right {
+		return errWrongToken
 	}
 	return nil
 }
+
+var errWrongToken = problemf(http.StatusUnauthorized, "the admin token is missing or wrong; send it as Authorization: Bearer TOKEN")
 
 // isLocal looks at the host as well as the peer: a page whose DNS name has been
 // rebound to 127.0.0.1 has a local peer, and so has whatever a local proxy forwards.
@@ -55,7 +77,7 @@ func isLocal(r *http.Request) bool {
 	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
 	host := (&url.URL{Host: r.Host}).Hostname()
 	hostAddr, _ := netip.ParseAddr(host)
-	forwarded := r.Header.Get("Forwarded") != "" || r.Header.Get("X-Forwarded-For") != ""
+	forwarded := r.Header.Get("Forwarded") != "" || r.Header.Get("X-Forwarded-For") != "" || r.Header.Get("X-Real-Ip") != ""
 	return peer.Addr().IsLoopback() && !forwarded && (hostAddr.IsLoopback() || hostAddr.IsUnspecified() || strings.EqualFold(host, "localhost"))
 }
 

@@ -31,7 +31,8 @@ const maxScrapes = 8
 
 // Config says who may steer the gateway, and with what besides its own controls.
 type Config struct {
-	// Token is the bearer token of the API. Default: nothing can be changed,
+	// Token is the bearer token of the API. A weak one, such as any of under 16
+	// characters, works only on this machine. Default: nothing can be changed,
 	// and the status is shown only to this machine.
 	Token string
 	// Actions are the application's own buttons on the dashboard. Default: none.

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	testToken = "let-me-in"
+	testToken = "let-me-in-7f3a9c2e1b"
 	shopYAML  = `
 backends:
   db: {rate: 1000/s, concurrency: 4, queue: {}, breaker: {}}

@@ -58,7 +58,7 @@ func TestTheFlagsAreKept(t *testing.T) {
 func TestTheAdminRoutesAreKept(t *testing.T) {
 	gw := start(t, nil, parse(t, `routes: [{name: product, match: "GET /products/:id"}]`))
 	action := admin.Action{Label: "Nothing", Run: func(context.Context) error { return nil }}
-	handler, err := admin.New(gw, admin.Config{Token: "token", Actions: []admin.Action{action}})
+	handler, err := admin.New(gw, admin.Config{Token: "3f9c1b7e5a2d8c40", Actions: []admin.Action{action}})
 	must(t, err)
 	defer handler.Close()
 	var routes []string
@@ -69,7 +69,7 @@ func TestTheAdminRoutesAreKept(t *testing.T) {
 	} {
 		parts := append(strings.Fields(line), "")
 		r, w := httptest.NewRequest(parts[0], parts[1], strings.NewReader(parts[2])), httptest.NewRecorder()
-		r.Header.Set("Authorization", "Bearer token")
+		r.Header.Set("Authorization", "Bearer 3f9c1b7e5a2d8c40")
 		r.Header.Set("Content-Type", "application/json")
 		handler.ServeHTTP(w, r)
 		routes = append(routes, fmt.Sprintf("%s answers %d", line, w.Code))

@@ -34,7 +34,7 @@ function askForToken() {
 
 function showTrouble(error) {
   const age = lastHeard ? ` What you see is from ${lastHeard.toLocaleTimeString()}.` : "";
-  setText(byId("trouble"), error.status === 403 ? `Refused: ${error.message}.` : `The server is not answering.${age} Trying again…`).hidden = false;
+  setText(byId("trouble"), [403, 429].includes(error.status) ? `Refused: ${error.message}.` : `The server is not answering.${age} Trying again…`).hidden = false;
   byId("board").classList.add("lost");
   setText(byId("connection"), "Disconnected", "bad");
   document.title = "Disconnected · Snowshed";
