@@ -1,9 +1,8 @@
 // Package controls keeps operators' decisions, such as "this route is off",
 // the same on every instance of a fleet.
 //
-// Each instance holds the whole set and Redis holds one more copy, through
-// which they merge. The later decision about a key wins, and deletions are
-// remembered, so any copy can be lost and written back from the others.
+// There are few of them, so Redis holds them as one JSON document, the ledger,
+// which an instance reads and replaces whole. Package replica decides when.
 package controls
 
 import (
@@ -12,20 +11,18 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
+	"github.com/snowshed/snowshed/internal/replica"
 	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
 	maxEntries = 256
 	maxText    = 512 // bytes in a key or a value
-	checkEvery = 700 * time.Millisecond
-	topic      = "controls"
 )
 
 var (
@@ -56,12 +53,8 @@ type Config struct {
 type Set struct {
 	cfg     Config
 	inForce atomic.Pointer[[]Entry]
-	wake    chan struct{}
-	stop    func()
-
-	// exchanging is held across calls to Redis, and is taken before mu.
-	exchanging sync.Mutex
-	remote     remoteCopy
+	syncer  *replica.Syncer
+	remote  remoteCopy // only round uses it
 
 	mu     sync.Mutex
 	ledger ledger
@@ -76,27 +69,10 @@ func New(cfg Config) *Set {
 	if cfg.Logger == nil {
 		cfg.Logger = slog.New(slog.DiscardHandler)
 	}
-	s := &Set{cfg: cfg, ledger: newLedger(), clock: localClock(), wake: make(chan struct{}, 1), stop: func() {}}
+	s := &Set{cfg: cfg, ledger: newLedger(), clock: localClock()}
 	s.inForce.Store(new([]Entry))
-	if cfg.Link == nil {
-		return s
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	unsubscribe := cfg.Link.Subscribe(topic, func(notice string) {
-		// The limiter shares the topic. Its notices hold a colon, and versions do not.
-		if !strings.Contains(notice, ":") {
-			s.checkSoon()
-		}
-	})
-	s.exchange(ctx)
-	var running sync.WaitGroup
-	running.Go(func() { s.follow(ctx) })
-	s.stop = sync.OnceFunc(func() {
-		unsubscribe()
-		cancel()
-		running.Wait()
-		s.exchange(context.Background())
-	})
+	s.syncer = replica.New(replica.Config{Link: cfg.Link, Round: s.round, Concerns: isVersion})
+	s.syncer.Start()
 	return s
 }
 
@@ -132,7 +108,7 @@ func (s *Set) Close() {
 		s.expiry.Stop()
 	}
 	s.mu.Unlock()
-	s.stop()
+	s.syncer.Close()
 }
 
 func (s *Set) decide(ctx context.Context, key string, r record, ttl time.Duration) (shared bool, err error) {
@@ -142,12 +118,7 @@ func (s *Set) decide(ctx context.Context, key string, r record, ttl time.Duratio
 	if err := checkText("key", key); err != nil {
 		return false, err
 	}
-	// Reading first orders this decision after all that Redis holds, whatever the clocks say.
-	reachable := s.cfg.Link != nil && s.exchange(ctx)
-	if err := s.applyHere(key, r, ttl); err != nil {
-		return false, err
-	}
-	return reachable && s.exchange(ctx), nil
+	return s.syncer.Change(ctx, func() error { return s.applyHere(key, r, ttl) })
 }
 
 func (s *Set) applyHere(key string, r record, ttl time.Duration) error {

@@ -4,17 +4,17 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/internal/redislua"
+	"github.com/snowshed/snowshed/internal/replica"
 	"github.com/snowshed/snowshed/redislink"
 )
 
-const (
-	keyLifetime = 30 * 24 * time.Hour
-	maxRounds   = 16 // of losing the write to another instance
-)
+const keyLifetime = 30 * 24 * time.Hour
 
 // swap stores a ledger, if one is offered and Redis still has the version that
 // it was merged with. It returns the time, the version, and the ledger if that
@@ -39,57 +39,36 @@ return {now, version, redis.call('HGET', KEYS[1], 'ledger') or ''}
 type remoteCopy struct {
 	version string
 	ledger  ledger
+	offer   []byte // what should replace it, if anything
 }
 
-func (s *Set) checkSoon() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
+// isVersion tells the notices of swap from those of a denylist, which hold a colon.
+func isVersion(notice string) bool { return !strings.Contains(notice, ":") }
 
-// follow exchanges on every broadcast, and now and then for those it missed.
-func (s *Set) follow(ctx context.Context) {
-	tick := time.NewTicker(checkEvery)
-	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.wake:
-		case <-tick.C:
-		}
-		s.exchange(ctx)
+// round sends the offer that the last round left, and merges what Redis then
+// holds. There is more to do while this instance knows something that Redis lacks.
+func (s *Set) round(ctx context.Context) (more bool, err error) {
+	link := s.cfg.Link
+	call := swap.Command([]string{link.Key("controls")}, s.remote.version, rand.Text(), s.remote.offer, keyLifetime.Milliseconds(), link.Channel(replica.Topic))
+	call.Exempt = true
+	s.remote.offer = nil
+	reply, err := link.Do(ctx, call).StringSlice()
+	if err != nil {
+		return false, err
 	}
-}
-
-// exchange merges with Redis in both directions, and reports whether Redis
-// now has all that this instance knows.
-func (s *Set) exchange(ctx context.Context) bool {
-	link, key := s.cfg.Link, s.cfg.Link.Key("controls")
-	s.exchanging.Lock()
-	defer s.exchanging.Unlock()
-	var offer []byte
-	for range maxRounds {
-		call := swap.Command([]string{key}, s.remote.version, rand.Text(), offer, keyLifetime.Milliseconds(), link.Channel(topic))
-		call.Exempt = true
-		reply, err := link.Do(ctx, call).StringSlice()
-		if err != nil || len(reply) != 3 {
-			return false
-		}
-		now, err := strconv.ParseInt(reply[0], 10, 64)
-		if err != nil {
-			return false
-		}
-		clock := fleetClock{micros: now, readAt: time.Now(), fromRedis: true}
-		if reply[1] != s.remote.version {
-			s.remote = remoteCopy{version: reply[1], ledger: s.decode(reply[2])}
-		}
-		if offer = s.absorb(s.remote.ledger, clock); offer == nil {
-			return true
-		}
+	if len(reply) != 3 {
+		return false, fmt.Errorf("controls: Redis answered with %d values", len(reply))
 	}
-	return false
+	now, err := strconv.ParseInt(reply[0], 10, 64)
+	if err != nil {
+		return false, err
+	}
+	clock := fleetClock{micros: now, readAt: time.Now(), fromRedis: true}
+	if reply[1] != s.remote.version {
+		s.remote = remoteCopy{version: reply[1], ledger: s.decode(reply[2])}
+	}
+	s.remote.offer = s.absorb(s.remote.ledger, clock)
+	return s.remote.offer != nil, nil
 }
 
 // absorb merges Redis's copy in, and returns what should replace it, if anything.

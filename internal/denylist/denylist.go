@@ -1,10 +1,9 @@
 // Package denylist keeps a list of clients to turn away, each for a time, the
 // same on every instance of a fleet.
 //
-// Each instance holds the whole list, so a lookup needs no Redis. Redis holds
-// one more copy, with a log of its changes that the instances follow. The later
-// decision about a client wins and removals are remembered, so any copy can be
-// lost and written back from the others.
+// Each instance holds the whole list, so a lookup needs no Redis. The list can
+// be long, so Redis holds it with a log of its changes, which an instance reads
+// and writes a page at a time. Package replica decides when.
 package denylist
 
 import (
@@ -19,6 +18,7 @@ import (
 
 	"github.com/puzpuzpuz/xsync/v4"
 
+	"github.com/snowshed/snowshed/internal/replica"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -75,20 +75,25 @@ type List struct {
 	mu       sync.Mutex // guards unshared and every change to records
 	unshared map[ID]struct{}
 
-	exchanging sync.Mutex // held across calls to Redis, and taken before mu
-	position   position
-	wake       chan struct{}
-	follow     sync.Once
-	stop       func()
+	syncer   *replica.Syncer
+	position position // only round uses it
 }
 
 // New returns an empty list. It hears from the fleet once Follow is called.
 func New(cfg Config) *List {
-	return &List{
-		cfg: cfg, started: time.Now(), records: xsync.NewMap[ID, record](),
-		unshared: map[ID]struct{}{}, wake: make(chan struct{}, 1), stop: func() {},
-	}
+	l := &List{cfg: cfg, started: time.Now(), records: xsync.NewMap[ID, record](), unshared: map[ID]struct{}{}}
+	l.syncer = replica.New(replica.Config{
+		Link: cfg.Link, Round: l.round, Idle: l.Empty,
+		Concerns: func(notice string) bool { return notice == cfg.Key },
+	})
+	return l
 }
+
+// Follow reads the fleet's list, if Redis is healthy, and keeps up with it until Close.
+func (l *List) Follow() { l.syncer.Start() }
+
+// Close stops following, and tries once more to share what is unshared.
+func (l *List) Close() { l.syncer.Close() }
 
 func (l *List) now() time.Duration { return time.Since(l.started) }
 
@@ -122,11 +127,7 @@ func (l *List) Remove(id ID) error {
 // Change runs an Add or a Remove between two exchanges with Redis, which orders
 // it after all that the fleet has decided. It reports whether Redis has it.
 func (l *List) Change(ctx context.Context, change func() error) (shared bool, err error) {
-	reachable := l.exchange(ctx)
-	if err := change(); err != nil {
-		return false, err
-	}
-	return reachable && l.exchange(ctx), nil
+	return l.syncer.Change(ctx, change)
 }
 
 // Entries returns the clients on the list, sorted by label.
@@ -172,7 +173,7 @@ func (l *List) decide(id ID, r record) error {
 	l.store(id, r)
 	if l.cfg.Link != nil {
 		l.unshared[id] = struct{}{}
-		l.exchangeSoon()
+		l.syncer.MergeSoon()
 	}
 	return nil
 }

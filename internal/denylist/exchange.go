@@ -5,27 +5,20 @@ import (
 	"crypto/rand"
 	_ "embed"
 	"encoding/hex"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/snowshed/snowshed/internal/redislua"
+	"github.com/snowshed/snowshed/internal/replica"
 	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
-	topic = "controls"
 	// page bounds the records that one call carries each way, and so its time in Redis.
 	page = 128
-	// maxPages bounds an exchange that a caller waits for. The rest follows in the background.
-	maxPages = 16
-	// gather is the pause between exchanges, in which a flood's entries make up a batch.
-	gather     = 20 * time.Millisecond
-	checkEvery = 700 * time.Millisecond
-	// An instance with an empty list that hears broadcasts makes one check in idleChecks.
-	idleChecks = 10
 
 	removedText = "-"
 	labelPrefix = "+"
@@ -43,98 +36,23 @@ type position struct {
 	cursor     string
 }
 
-// Follow reads the fleet's list, if Redis is healthy, and keeps up with it until Close.
-func (l *List) Follow() {
-	if l.cfg.Link == nil {
-		return
-	}
-	l.follow.Do(func() {
-		ctx, cancel := context.WithCancel(context.Background())
-		unsubscribe := l.cfg.Link.Subscribe(topic, func(notice string) {
-			if notice == l.cfg.Key {
-				l.exchangeSoon()
-			}
-		})
-		current := l.exchange(ctx)
-		var running sync.WaitGroup
-		running.Go(func() { l.keepUp(ctx, current) })
-		l.stop = sync.OnceFunc(func() {
-			unsubscribe()
-			cancel()
-			running.Wait()
-			if l.hasUnshared() {
-				l.exchange(context.Background())
-			}
-		})
-	})
-}
-
-// Close stops following, and tries once more to share what is unshared.
-func (l *List) Close() {
-	l.follow.Do(func() {})
-	l.stop()
-}
-
-func (l *List) exchangeSoon() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (l *List) keepUp(ctx context.Context, current bool) {
-	tick := time.NewTicker(checkEvery)
-	defer tick.Stop()
-	var epoch uint64
-	for skipped := 0; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-l.wake:
-		case <-tick.C:
-			if skipped++; current && skipped < idleChecks && l.Empty() && epoch == l.cfg.Link.Epoch() {
-				continue
-			}
-		}
-		skipped, epoch = 0, l.cfg.Link.Epoch()
-		current = l.exchange(ctx)
-		select {
-		case <-ctx.Done():
-		case <-time.After(gather):
-		}
-	}
-}
-
-// exchange merges with Redis in both directions, and reports whether both now hold the same.
-func (l *List) exchange(ctx context.Context) bool {
-	if l.cfg.Link == nil {
-		return false
-	}
-	l.exchanging.Lock()
-	defer l.exchanging.Unlock()
-	for range maxPages {
-		more, ok := l.exchangePage(ctx)
-		if !more || !ok {
-			return ok
-		}
-	}
-	l.exchangeSoon()
-	return false
-}
-
-func (l *List) exchangePage(ctx context.Context) (more, ok bool) {
+// round sends a page of this instance's changes, and takes in a page of the fleet's.
+func (l *List) round(ctx context.Context) (more bool, err error) {
 	link, stem := l.cfg.Link, l.cfg.Link.Key(l.cfg.Key)
 	cursor := l.position.cursor
 	if cursor == "" {
 		cursor = "0"
 	}
-	args := []any{l.position.generation, cursor, rand.Text(), l.cfg.Size, page, link.Channel(topic), l.cfg.Key}
+	args := []any{l.position.generation, cursor, rand.Text(), l.cfg.Size, page, link.Channel(replica.Topic), l.cfg.Key}
 	sent, fields := l.nextUnshared()
 	call := exchangeScript.Command([]string{stem + ":records", stem + ":log", stem + ":ends"}, append(args, fields...)...)
 	call.Exempt = true
 	reply, err := link.Do(ctx, call).StringSlice()
-	if err != nil || len(reply) == 0 || len(reply)%4 != 0 {
-		return false, false
+	if err != nil {
+		return false, err
+	}
+	if len(reply) == 0 || len(reply)%4 != 0 {
+		return false, fmt.Errorf("denylist: Redis answered with %d values", len(reply))
 	}
 
 	l.mu.Lock()
@@ -153,13 +71,7 @@ func (l *List) exchangePage(ctx context.Context) (more, ok bool) {
 		l.absorb(fields)
 	}
 	l.position = position{generation: reply[0], cursor: reply[2]}
-	return reply[2] != reply[3] || len(l.unshared) > 0, true
-}
-
-func (l *List) hasUnshared() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.unshared) > 0
+	return reply[2] != reply[3] || len(l.unshared) > 0, nil
 }
 
 // nextUnshared returns the versions of a page of records, and the records as the script takes them.
