@@ -112,7 +112,8 @@ func (s *server) markDown(cause error) (wasUp, newWords bool) {
 		return false, newWords
 	}
 	s.goodBeats, s.quickBeats = 0, 0
-	if s.relapses = min(s.relapses+1, maxRelapses); time.Since(s.cameBack) > relapseWithin {
+	s.relapses = min(s.relapses+1, maxRelapses)
+	if time.Since(s.cameBack) > relapseWithin {
 		s.relapses = 0
 	}
 	return true, newWords

@@ -107,7 +107,8 @@ func New(client redis.UniversalClient, cfg Config) (*Link, error) {
 	}
 	l.refusals.log = l.log
 	var err error
-	if l.servers, err = newTopology(l, client); err != nil {
+	l.servers, err = newTopology(l, client)
+	if err != nil {
 		return nil, err
 	}
 	l.budget = newBudget(cfg.MaxRate, l.FleetSize())

@@ -30,7 +30,8 @@ type repeat struct {
 // isNew counts, so that a text that was published twice is delivered twice.
 func (r *repeats) isNew(from *feed, m *redis.Message, feeds int, now time.Duration) bool {
 	if r.recent == nil || len(r.recent) >= repeatsKept*(feeds+1) || now-r.turned >= repeatsKeptFor {
-		if r.before = r.recent; now-r.turned >= 2*repeatsKeptFor {
+		r.before = r.recent
+		if now-r.turned >= 2*repeatsKeptFor {
 			r.before = nil
 		}
 		r.recent, r.turned = map[repeat]int{}, now
@@ -41,7 +42,8 @@ func (r *repeats) isNew(from *feed, m *redis.Message, feeds int, now time.Durati
 	if r.before[delivered] > 0 {
 		counts = r.before
 	}
-	if counts[arrived]++; counts[arrived] <= counts[delivered] {
+	counts[arrived]++
+	if counts[arrived] <= counts[delivered] {
 		return false
 	}
 	counts[delivered]++

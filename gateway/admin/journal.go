@@ -95,7 +95,8 @@ func (h *Handler) resolveSetAside(resolve func(gateway.Journal, context.Context,
 		if err != nil {
 			return result, err
 		}
-		switch result.Writes, err = resolve(j, r.Context(), asked.IDs...); {
+		result.Writes, err = resolve(j, r.Context(), asked.IDs...)
+		switch {
 		case errors.Is(err, redislink.ErrUnavailable):
 			return result, problemf(http.StatusServiceUnavailable, "after %d writes: %v; it is safe to ask again", result.Writes, err)
 		case err == nil && result.Writes == 0 && !asked.All:

@@ -135,7 +135,7 @@ func fleetNews(members []member) (all []news) {
 		all = append(all, news{Text: plural(silent, "instance") + " fell silent: stopped, or cut off from Redis", Tone: warn})
 	}
 	if unknown > 0 {
-		all = append(all, news{Text: "The figures leave out " + plural(unknown, "instance") + " with no summary", Detail: "An earlier release shares none.", Tone: note})
+		all = append(all, news{Text: "The figures leave out " + plural(unknown, "instance") + " with no summary", Detail: "Only an instance with an admin handler shares one.", Tone: note})
 	}
 	return all
 }
@@ -146,7 +146,7 @@ func viewInstances(members []member, controls []gateway.Control) []instanceView 
 		v := instanceView{ID: m.ID, Name: nameOf(m), Self: m.ID == members[0].ID, Reports: reporting(m), Breakers: map[string]string{}}
 		switch {
 		case m.Summary == nil:
-			v.Health = news{Text: "Running, but shares no summary: an earlier release, or no admin handler", Tone: note}
+			v.Health = news{Text: "Running, but shares no summary: it has no admin handler", Tone: note}
 		case !v.Reports:
 			v.Health = news{Text: fmt.Sprintf("Silent for %.0f s: stopped, or cut off from Redis", m.Age.Seconds()), Tone: bad}
 		default:

@@ -156,7 +156,8 @@ func (s summary) withImpact(n news, i impact) news {
 	if len(i.Routes) > 0 {
 		n.Detail = "Routes hit: " + list(heaviest(i.Routes, len(i.Routes))) + "."
 	}
-	if n.share = s.share(i.Traffic.total()); s.share(i.Traffic.of(gateway.OutcomeBusy, gateway.OutcomeFailed)) > notableShare {
+	n.share = s.share(i.Traffic.total())
+	if s.share(i.Traffic.of(gateway.OutcomeBusy, gateway.OutcomeFailed)) > notableShare {
 		n.Tone = bad
 	}
 	return n

@@ -157,7 +157,8 @@ func (c *Consumer) note(err error) {
 		return
 	}
 	// A single refusal is a stream that vanished in the middle of a poll.
-	if c.refusals++; c.refusals == 2 {
+	c.refusals++
+	if c.refusals == 2 {
 		c.cfg.Logger.Error("cannot read the change stream", "stream", c.stream.key, "error", err)
 	}
 }

@@ -123,7 +123,7 @@ type Instance[S any] struct {
 	ID string
 	// Alive says that its heartbeat reaches Redis.
 	Alive bool
-	// Summary is nil if it publishes none that this release can read.
+	// Summary is nil if it publishes none that can be read.
 	Summary *S
 	// Age is that of the summary, by Redis's clock.
 	Age time.Duration

@@ -22,7 +22,7 @@ func fleet(b *tab) {
 	server := redistest.Mini(b.t)
 	instance := func() *site { return newSite(b.t, redistest.Client(b.t, server.Addr()), parse(b.t, fleetYAML)) }
 	here, there := instance(), instance()
-	newGateway(b.t, redistest.Client(b.t, server.Addr()), parse(b.t, fleetYAML)) // like an earlier release, it shares nothing
+	newGateway(b.t, redistest.Client(b.t, server.Addr()), parse(b.t, fleetYAML)) // with no admin handler, it shares nothing
 	there.status.Store(http.StatusBadGateway)
 	here.every(200*time.Millisecond, func() { here.send(shopper, "GET /product") })
 	there.every(100*time.Millisecond, func() { there.send(bot, "GET /product") })
