@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/snowshed/snowshed/internal/httpcache/hotkeys"
 	"github.com/snowshed/snowshed/internal/httpcache/store"
+	"github.com/snowshed/snowshed/internal/topclients"
 )
 
 // The defaults of Config, Policy and Item, and the limit of Policy.MaxSize.
@@ -107,7 +107,7 @@ type Route struct {
 	policy Policy
 	keying
 	tag    store.Tag
-	hot    hotkeys.Sketch
+	hot    *topclients.Counter
 	varied varyHint
 	sites  sharedSites
 }
@@ -133,7 +133,7 @@ func (c *Cache) Route(name string, p Policy) (*Route, error) {
 	p.MaxSize, p.Patience = cmp.Or(p.MaxSize, DefaultMaxSize), cmp.Or(p.Patience, DefaultPatience)
 	p.CredentialHeaders = canonical(slices.Concat(standardCredentials, p.CredentialHeaders))
 	p.Vary, p.VaryCookies = slices.Sorted(slices.Values(canonical(p.Vary))), slices.Sorted(slices.Values(p.VaryCookies))
-	return &Route{cache: c, policy: p, keying: newKeying(name, &p), tag: store.NewTag(store.Route, name)}, nil
+	return &Route{cache: c, policy: p, keying: newKeying(name, &p), tag: store.NewTag(store.Route, name), hot: topclients.NewCounter()}, nil
 }
 
 func canonical(headers []string) []string {
@@ -148,7 +148,7 @@ func canonical(headers []string) []string {
 type HotKey struct {
 	// URL is the host, path and query, cut short if it is long. It is a client's text.
 	URL string `json:"url"`
-	// Requests is a lower bound on its recent requests; it halves every ten seconds.
+	// Requests estimates its requests in the last 30 to 60 seconds.
 	Requests int `json:"requests"`
 }
 
@@ -156,7 +156,7 @@ type HotKey struct {
 func (rt *Route) HotKeys(n int) []HotKey {
 	var keys []HotKey
 	for _, k := range rt.hot.Top(n) {
-		keys = append(keys, HotKey{URL: k.Key, Requests: k.Count})
+		keys = append(keys, HotKey{URL: k.Name, Requests: int(k.Weight)})
 	}
 	return keys
 }

@@ -98,7 +98,7 @@ func TestHotKeys(t *testing.T) {
 			t.Fatalf("the hottest are %+v", top)
 		}
 		time.Sleep(10 * time.Second)
-		if later := s.route.HotKeys(1)[0].Requests; later != top[0].Requests/2 {
+		if later := s.route.HotKeys(1)[0].Requests; later != top[0].Requests {
 			t.Errorf("%d requests became %d", top[0].Requests, later)
 		}
 		time.Sleep(time.Hour)

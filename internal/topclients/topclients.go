@@ -1,10 +1,11 @@
-// Package topclients finds the heaviest of any number of clients in a fixed
-// amount of memory, without allocating.
+// Package topclients finds the heaviest of any number of clients, or of URLs,
+// in a bounded amount of memory.
 //
-// Clients are hashed to small groups, and each group runs the Space-Saving
-// algorithm: a newcomer takes the place of the lightest and inherits its weight
-// as doubt. A client that has more than an eighth of its group's weight is always
-// kept. Reported weights leave the doubt out, so they are never too high.
+// Names are hashed to 64 groups of 8 places, and each group runs the Space-Saving
+// algorithm: a newcomer takes the place with the lowest rank, and its own weight
+// is added to that rank. So a name that has more than an eighth of its group's
+// weight is always kept. Only a name's own weight is reported, never the rank
+// that it inherited.
 package topclients
 
 import (
@@ -16,8 +17,8 @@ import (
 )
 
 const (
-	// MaxName is the longest name that is kept whole.
-	MaxName = 64
+	// maxName is the longest name that is kept whole.
+	maxName = 256
 	// window is how long weights are summed for. The last full one is reported with the current one.
 	window = 30 * time.Second
 
@@ -34,16 +35,19 @@ type Table struct{ groups [groups]group }
 type group struct {
 	mu     sync.Mutex
 	window int64
+	*slots // nil until the first name, so that a quiet table stays small
+}
+
+type slots struct {
 	hashes [groupSize]uint64
-	ranks  [groupSize]int64 // weight and doubt together
+	ranks  [groupSize]int64 // own and inherited weight together
 	places [groupSize]place
 }
 
 type place struct {
 	current, previous int64
 	scope             string
-	size              uint8
-	name              [MaxName]byte
+	name              []byte // reused by the next name
 }
 
 // Client is one client's weight in the last 30 to 60 seconds.
@@ -60,13 +64,16 @@ func (t *Table) Add(now time.Duration, scope string, name []byte, weight int64) 
 	}
 	g := &t.groups[hash%groups]
 	g.mu.Lock()
+	if g.slots == nil {
+		g.slots = new(slots)
+	}
 	g.roll(now)
 	i := slices.Index(g.hashes[:], hash)
 	if i < 0 {
 		i = slices.Index(g.ranks[:], slices.Min(g.ranks[:]))
 		p := &g.places[i]
 		g.hashes[i], p.current, p.previous, p.scope = hash, 0, 0, scope
-		p.size = uint8(copy(p.name[:], name)) //nolint:gosec // at most MaxName
+		p.name = append(p.name[:0], name[:min(len(name), maxName)]...)
 	}
 	g.ranks[i] += weight
 	g.places[i].current += weight
@@ -80,7 +87,8 @@ func (g *group) roll(now time.Duration) {
 	}
 	for i := range g.places {
 		p := &g.places[i]
-		if p.previous, p.current = p.current, 0; current > g.window+1 {
+		p.previous, p.current = p.current, 0
+		if current > g.window+1 {
 			p.previous = 0
 		}
 		g.ranks[i] = p.previous
@@ -90,21 +98,29 @@ func (g *group) roll(now time.Duration) {
 
 // Top returns the n heaviest clients, heaviest first.
 func (t *Table) Top(now time.Duration, n int) []Client {
-	top := make([]Client, 0, n+1)
+	var top []Client
 	for i := range t.groups {
-		g := &t.groups[i]
-		g.mu.Lock()
-		g.roll(now)
-		for j := range g.places {
-			p := &g.places[j]
-			weight := p.current + p.previous
-			at, _ := slices.BinarySearchFunc(top, weight, func(c Client, weight int64) int { return cmp.Compare(weight, c.Weight) })
-			if weight > 0 && at < n {
-				top = slices.Insert(top, at, Client{p.scope, string(p.name[:p.size]), weight})
-				top = top[:min(n, len(top))]
-			}
+		top = t.groups[i].rank(top, now, n)
+	}
+	return top
+}
+
+// rank inserts the group's names into top, which it keeps sorted and no longer than n.
+func (g *group) rank(top []Client, now time.Duration, n int) []Client {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.slots == nil {
+		return top
+	}
+	g.roll(now)
+	for i := range g.places {
+		p := &g.places[i]
+		weight := p.current + p.previous
+		at, _ := slices.BinarySearchFunc(top, weight, func(c Client, weight int64) int { return cmp.Compare(weight, c.Weight) })
+		if weight > 0 && at < n {
+			top = slices.Insert(top, at, Client{p.scope, string(p.name), weight})
+			top = top[:min(n, len(top))]
 		}
-		g.mu.Unlock()
 	}
 	return top
 }

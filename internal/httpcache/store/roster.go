@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -23,20 +24,17 @@ const (
 )
 
 var (
-	// It returns how many instances are lost, and how many more are silent.
-	// ARGV[2] is for how long the caller has been reaching Redis.
-	signRoster = redislink.NewScript(`
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local function ago(ms) return string.format('%.0f', now - ms) end
-redis.call('ZADD', KEYS[1], ago(0), ARGV[1])
-redis.call('PEXPIRE', KEYS[1], ARGV[6])
-redis.call('ZREMRANGEBYSCORE', KEYS[1], ago(ARGV[2]), ago(ARGV[4]))
-local lost = 0
-if tonumber(ARGV[2]) >= tonumber(ARGV[5]) then
-  lost = redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', ago(ARGV[2]))
+	// signRoster returns how many instances are lost, and how many more are silent.
+	// reached is for how long the caller has been reaching Redis.
+	signRoster = redislink.NewScript(redislua.Members + `
+local roster, id, life, now = KEYS[1], ARGV[1], ARGV[6], clock()
+local reached, silentAfter, crashedAfter, lostAfter = tonumber(ARGV[2]), ARGV[3], ARGV[4], tonumber(ARGV[5])
+local lost = #renewMember(roster, id, now, life)
+redis.call('ZREMRANGEBYSCORE', roster, whole(now - reached), whole(now - crashedAfter))
+if reached >= lostAfter then
+  lost = lost + redis.call('ZREMRANGEBYSCORE', roster, '-inf', whole(now - reached))
 end
-return {lost, redis.call('ZCOUNT', KEYS[1], '-inf', ago(ARGV[3]))}`)
+return {lost, #silentMembers(roster, now, silentAfter)}`)
 
 	leaveRoster = redislink.NewScript(`return redis.call('ZREM', KEYS[1], ARGV[1])`)
 )
@@ -71,7 +69,8 @@ func (s *Store) sign(ctx context.Context) {
 		return
 	}
 	counts, err := s.link.Do(ctx, command).Int64Slice()
-	if r.signed = now; err != nil || len(counts) != 2 {
+	r.signed = now
+	if err != nil || len(counts) != 2 {
 		r.reachedSince = time.Time{}
 		return
 	}

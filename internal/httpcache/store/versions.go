@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -38,10 +39,9 @@ func (v version) ago(s stamp) time.Duration { return time.Duration(v.read-s) * t
 // luaVersion starts every script that touches versions. Stamps stay strings
 // where they can, because Lua prints large numbers inexactly. Its keys are
 // those of versionKeys.
-const luaVersion = `
+const luaVersion = redislua.Clock + `
 local tags = #KEYS / 2
-local time = redis.call('TIME')
-local now = time[1] .. string.format('%06d', tonumber(time[2]))
+local now = whole(micros())
 local function version(key)
   local found = redis.pcall('GET', key)
   if type(found) == 'string' then return string.match(found, '^(%d+):(%d+):(%d+)$') end
