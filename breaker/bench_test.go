@@ -12,7 +12,7 @@ func BenchmarkClosed(b *testing.B) {
 	b.ReportAllocs()
 	b.RunParallel(func(pb *testing.PB) {
 		for pb.Next() {
-			call, _ := br.Allow()
+			call, _ := br.Admit(breaker.Request{})
 			call.Done(breaker.Success)
 		}
 	})
@@ -20,11 +20,11 @@ func BenchmarkClosed(b *testing.B) {
 
 func BenchmarkOpen(b *testing.B) {
 	br := newBreaker(b, breaker.Config{MinRequests: 1, OpenFor: time.Hour})
-	call, _ := br.Allow()
+	call, _ := br.Admit(breaker.Request{})
 	call.Done(breaker.Failure)
 	b.ReportAllocs()
 	for b.Loop() {
-		_, _ = br.Allow()
+		_, _ = br.Admit(breaker.Request{})
 	}
 }
 

@@ -5,156 +5,159 @@ import (
 	"time"
 )
 
+// Blame keeps one broken route, or one caller who sends bad requests, from
+// opening the breaker for everyone. Say that 400 calls a second arrive, and 300
+// of them are Eve's and fail. Three quarters fail, and yet the backend works.
+//
+// So when a circuit is about to open, it asks two questions:
+//
+//  1. Do a few callers or routes account for the failures? They are the suspects.
+//     Here that is Eve. Often there are two answers, such as "Eve" and "the
+//     route that she calls", and both are kept.
+//  2. Has a call from outside the suspects succeeded meanwhile? That is the proof
+//     that they fail alone.
+//
+// With proof, the suspects become culprits: the circuit stays closed, and leaves
+// their failures uncounted for as long as others succeed. A route that is a
+// culprit is rested by its own circuit. Without proof the circuit opens, but it
+// admits outsiders as witnesses, whose success is the proof: see trial.go.
 const (
-	maxCulprits = 32 // routes, and as many callers
-	// Culprits are excused until this many calls in a row fail from sources that used to succeed.
-	doubtsToCountAll = 3
-	// A culprit is ordinary again after this many successes in a row.
-	successesToForgive = 20
+	// Suspects must leave at most one in this many failures unexplained.
+	unexplainedOneIn = 4
+	// A suspect has at least one in this many failures, which bounds their number.
+	suspectOneIn = 10
+	// This many failures in a row from outside the culprits look like an outage, and end the excuses.
+	doubtsToEndExcuses = 3
+	maxCulprits        = 32 // routes, and as many callers
 )
 
 // group is some routes and some callers. A call is in it if its route or its caller is.
 type group struct{ routes, callers []id }
 
+func (g group) isEmpty() bool { return len(g.routes)+len(g.callers) == 0 }
+
 func (g group) has(s source) bool {
 	return slices.Contains(g.routes, s.route) || slices.Contains(g.callers, s.caller)
 }
 
-// canTell reports whether s names enough of itself to be known to lie outside g.
-func (g group) canTell(s source) bool {
-	return (len(g.routes) == 0 || s.route != 0) && (len(g.callers) == 0 || s.caller != 0)
+// excludes reports whether s is known to lie outside g. A call that names no caller could be anyone's.
+func (g group) excludes(s source) bool {
+	return !g.has(s) && (len(g.routes) == 0 || s.route != 0) && (len(g.callers) == 0 || s.caller != 0)
 }
 
-// apartFrom drops the routes if s is on one of them, and likewise the callers.
-func (g group) apartFrom(s source) group {
-	if slices.Contains(g.routes, s.route) {
-		g.routes = nil
-	}
-	if slices.Contains(g.callers, s.caller) {
-		g.callers = nil
-	}
-	return g
-}
-
-// outside returns the events that are not in g.
-func (g group) outside(events []event) []event {
+// without returns the events that are not in g.
+func (g group) without(events []event) []event {
 	return slices.DeleteFunc(slices.Clone(events), func(e event) bool { return g.has(e.source) })
 }
 
 func routeOf(e event) id  { return e.route }
 func callerOf(e event) id { return e.caller }
 
-// frequent returns the routes or callers that each have a tenth of the failures, and more than one.
+// frequent returns the routes or callers that each have their share of the failures, and more than one.
 func frequent(failures []event, of func(event) id) (ids []id) {
-	least := min(max(len(failures)/10, 2), len(failures))
-	for i, f := range failures {
-		candidate, count := of(f), 0
-		if candidate == 0 || slices.Contains(ids, candidate) {
-			continue
-		}
-		for _, later := range failures[i:] {
-			if of(later) == candidate {
-				count++
-			}
-		}
-		if count >= least {
-			ids = append(ids, candidate)
+	least := min(max(len(failures)/suspectOneIn, 2), len(failures))
+	counts := make(map[id]int, len(failures))
+	for _, f := range failures {
+		counts[of(f)]++
+		if of(f) != 0 && counts[of(f)] == least {
+			ids = append(ids, of(f))
 		}
 	}
 	return ids
 }
 
-// explanations returns the groups that account for three quarters of the
-// failures: of callers, of routes, or of both.
-func explanations(failures []event) []group {
+// suspects returns the groups that would explain the failures. It tries the
+// callers alone and the routes alone, and then both together: once with the
+// callers first, and once with the routes on which nobody succeeds first.
+func (h *history) suspects(failures []event) []group {
 	callers := group{callers: frequent(failures, callerOf)}
 	routes := group{routes: frequent(failures, routeOf)}
-	both := group{callers: callers.callers, routes: frequent(callers.outside(failures), routeOf)}
-	return slices.DeleteFunc([]group{callers, routes, both}, func(g group) bool {
-		return len(g.outside(failures)) > len(failures)/4
+	callersFirst := group{callers: callers.callers, routes: frequent(callers.without(failures), routeOf)}
+	routesFirst := group{routes: slices.DeleteFunc(slices.Clone(routes.routes), h.succeedsOn)}
+	routesFirst.callers = frequent(routesFirst.without(failures), callerOf)
+
+	return slices.DeleteFunc([]group{callers, routes, callersFirst, routesFirst}, func(g group) bool {
+		return g.isEmpty() || len(g.without(failures)) > len(failures)/unexplainedOneIn
 	})
 }
 
-// culprits are the routes and callers that were seen to fail while others
-// succeeded. Their failures are not counted for as long as the others succeed.
+// proofAgainst returns the latest success that shows the suspects to be failing alone.
+//
+// An outsider's success in the later half of the failures shows that. An older one
+// may be from before an outage. It counts only if the suspects have not succeeded
+// since, and nobody else has failed since.
+func (h *history) proofAgainst(suspects group, failures []event, notBefore time.Duration) (proof event, found bool) {
+	var theirs event
+	for _, s := range h.successes {
+		if suspects.has(s.source) && s.order > theirs.order {
+			theirs = s.event
+		}
+		if suspects.excludes(s.source) && s.stands && s.end >= notBefore && s.order > proof.order {
+			proof = s.event
+		}
+	}
+	switch {
+	case proof.order == 0 || len(failures) == 0:
+		return event{}, false
+	case proof.follows(failures[len(failures)/2]):
+		return proof, true
+	case allFrom(proof.caller, failures):
+		// One caller, such as a load balancer, is all the traffic. Its past says little of the present.
+		return event{}, false
+	}
+	othersFailed := slices.ContainsFunc(h.failures[:], func(f event) bool { return f.order > proof.order && !suspects.has(f.source) })
+	return proof, proof.follows(theirs) && !othersFailed
+}
+
+func allFrom(caller id, events []event) bool {
+	return !slices.ContainsFunc(events, func(e event) bool { return e.caller != caller })
+}
+
+// culprits are the routes and callers that were seen to fail while others succeeded.
 type culprits struct {
-	routes, callers []culprit
-	othersSucceeded time.Duration
-	doubts          int
+	group
+	othersSucceeded, lastFailed time.Duration
+	doubts                      int // failures of others since their last success
 }
 
-type culprit struct {
-	id        id
-	successes int // in a row
-}
-
-func (c *culprits) add(g group, othersSucceeded time.Duration) {
+func (c *culprits) add(g group, othersSucceeded, now time.Duration) {
 	c.routes, c.callers = withCulprits(c.routes, g.routes), withCulprits(c.callers, g.callers)
-	c.othersSucceeded, c.doubts = othersSucceeded, 0
+	c.othersSucceeded, c.lastFailed, c.doubts = othersSucceeded, now, 0
 }
 
-func withCulprits(list []culprit, ids []id) []culprit {
-	for _, id := range ids {
-		if find(list, id) == nil {
-			list = append(list, culprit{id: id})
+func withCulprits(list, ids []id) []id {
+	for _, one := range ids {
+		if !slices.Contains(list, one) {
+			list = append(list, one)
 		}
 	}
 	return slices.Delete(list, 0, max(len(list)-maxCulprits, 0))
 }
 
-func find(list []culprit, id id) *culprit {
-	for i := range list {
-		if list[i].id == id {
-			return &list[i]
-		}
-	}
-	return nil
-}
-
-func (c *culprits) none() bool { return len(c.routes)+len(c.callers) == 0 }
-
-func (c *culprits) of(s source) [2]*culprit {
-	return [2]*culprit{find(c.routes, s.route), find(c.callers, s.caller)}
-}
-
-func (c *culprits) has(s source) bool { return c.of(s) != [2]*culprit{} }
-
 func (c *culprits) noteSuccess(e event) {
-	if c.none() {
-		return
-	}
-	if !c.has(e.source) {
+	if !c.isEmpty() && !c.has(e.source) {
 		c.othersSucceeded, c.doubts = e.end, 0
-		return
 	}
-	for _, one := range c.of(e.source) {
-		if one != nil {
-			one.successes++
-		}
-	}
-	forgiven := func(one culprit) bool { return one.successes >= successesToForgive }
-	c.routes, c.callers = slices.DeleteFunc(c.routes, forgiven), slices.DeleteFunc(c.callers, forgiven)
 }
 
-// excuse reports whether a failure is a culprit's, and so is not to be counted.
-func (c *culprits) excuse(e event, window time.Duration) (excused bool) {
-	if e.end-c.othersSucceeded > window {
-		*c = culprits{}
-	}
-	for _, one := range c.of(e.source) {
-		if one != nil {
-			one.successes, excused = 0, true
+// excuses reports whether a failure is a culprit's, and so is not to be counted.
+// The culprits are forgotten after a window in which they did not fail, or nobody else succeeded.
+func (c *circuit) excuses(failure event) bool {
+	known := &c.culprits
+	usedToSucceed := c.history.withdrawSuccess(failure.source)
+	switch {
+	case known.isEmpty():
+	case failure.end-min(known.othersSucceeded, known.lastFailed) > c.breaker.cfg.Window:
+		*known = culprits{}
+	case known.has(failure.source):
+		known.lastFailed = failure.end
+		return true
+	case usedToSucceed:
+		known.doubts++
+		if known.doubts >= doubtsToEndExcuses {
+			*known = culprits{}
+			c.history.withdrawAll()
 		}
 	}
-	return excused
-}
-
-// doubt notes that a source has failed that used to succeed. It reports whether
-// that has ended the excuses.
-func (c *culprits) doubt() bool {
-	if c.doubts++; c.none() || c.doubts < doubtsToCountAll {
-		return false
-	}
-	*c = culprits{}
-	return true
+	return false
 }

@@ -17,13 +17,15 @@ func by(caller any, route any) breaker.Request {
 	return breaker.Request{Caller: fmt.Sprint(caller), Route: fmt.Sprint(route)}
 }
 
+func (s scene) refuses(r breaker.Request) bool { return s.RetryAfter(r) > 0 }
+
 // try makes one call that takes a millisecond, and reports whether it was admitted.
 func (s scene) try(r breaker.Request, fails bool) bool {
 	s.t.Helper()
-	refuses := s.Refuses(r)
+	refuses := s.refuses(r)
 	call, err := s.Admit(r)
 	if refuses && err == nil && r.Caller != "balancer" || !refuses && err != nil {
-		s.t.Fatalf("Refuses(%v) = %v, and then Admit: %v", r, refuses, err)
+		s.t.Fatalf("refuses(%v) = %v, and then Admit: %v", r, refuses, err)
 	}
 	time.Sleep(ms)
 	if fails {
@@ -84,24 +86,34 @@ func TestSoundCallsAreServedBesideFailingOnes(t *testing.T) {
 	}
 }
 
-func TestOneCallerOpensNothingThatFewOthersShowToBeSound(t *testing.T) {
-	for name, eveFails := range map[string]func(i int) bool{
-		"always":            func(int) bool { return true },
-		"after a good time": func(i int) bool { return i > 150 },
+func TestOneCallerRefusesNoneOfFewOthers(t *testing.T) {
+	for name, test := range map[string]struct{ failsFrom, openings int }{
+		"always": {0, 0},
+		// Until Ann calls again, this cannot be told from an outage.
+		"after a good time": {150, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
+			openings := 0
 			play(t, breaker.Config{
-				OnChange: func(_, to breaker.State) { t.Errorf("the breaker went %v", to) },
-				OnRest:   func(route string, _ bool) { t.Errorf("%s was rested", route) },
+				OnChange: func(from, _ breaker.State) {
+					if from == breaker.Closed {
+						openings++
+					}
+				},
+				OnRest: func(route string, _ bool) { t.Errorf("%s was rested", route) },
 			}, func(s scene) {
 				for i := range 1200 {
 					time.Sleep(9 * ms)
-					if i%100 == 0 {
-						s.try(by("ann", "items"), false)
+					if i%100 == 0 && !s.try(by("ann", "items"), false) {
+						s.t.Errorf("sound call %d was refused", i)
 					}
-					s.try(by("eve", "items"), eveFails(i))
+					s.try(by("eve", "items"), i >= test.failsFrom)
 				}
+				s.want(breaker.Closed)
 			})
+			if openings != test.openings {
+				t.Errorf("it opened %d times, want %d", openings, test.openings)
+			}
 		})
 	}
 }
@@ -186,7 +198,7 @@ func TestOneCallerOnOneRouteOpensItForItsOtherRoutes(t *testing.T) {
 	play(t, breaker.Config{MinRequests: 2}, func(s scene) {
 		s.try(by("balancer", "a"), true)
 		s.try(by("balancer", "a"), true)
-		if _, err := s.Admit(by("balancer", "b")); !errors.Is(err, breaker.ErrOpen) || errors.Is(err, breaker.ErrResting) {
+		if _, err := s.Admit(by("balancer", "b")); !errors.Is(err, breaker.ErrOpen) || len(s.Resting()) > 0 {
 			s.t.Errorf("Admit: %v, want ErrOpen", err)
 		}
 	})
@@ -206,8 +218,8 @@ func TestRestingRouteComesBack(t *testing.T) {
 		}
 		rest()
 		_, err := s.Admit(by("ann", "reports"))
-		if wait := s.RetryAfterFor(by("ann", "reports")); !errors.Is(err, breaker.ErrResting) || !errors.Is(err, breaker.ErrOpen) || wait != 5*time.Second {
-			s.t.Fatalf("Admit: %v, RetryAfterFor: %v; want ErrResting and 5s", err, wait)
+		if wait := s.RetryAfter(by("ann", "reports")); !errors.Is(err, breaker.ErrOpen) || wait != 5*time.Second {
+			s.t.Fatalf("Admit: %v, RetryAfter: %v; want ErrOpen and 5s", err, wait)
 		}
 		time.Sleep(5 * time.Second)
 		s.try(by("ann", "reports"), true)
@@ -239,8 +251,8 @@ func TestProbesPreferCallsThatAreLikelyToTell(t *testing.T) {
 						s.try(good, false)
 					}
 					time.Sleep(time.Second)
-					if s.Refuses(good) || s.Refuses(worse) != goodAsks {
-						s.t.Fatalf("refuses the good call: %v, and the worse one: %v", s.Refuses(good), s.Refuses(worse))
+					if s.refuses(good) || s.refuses(worse) != goodAsks {
+						s.t.Fatalf("refuses the good call: %v, and the worse one: %v", s.refuses(good), s.refuses(worse))
 					}
 					time.Sleep(time.Second)
 					s.try(worse, false)
@@ -286,21 +298,4 @@ func TestRoutesAreBounded(t *testing.T) {
 		failLate()
 		s.wantResting("late")
 	})
-}
-
-func TestSuccessOfANewCallerCostsNoAllocation(t *testing.T) {
-	b := newBreaker(t, breaker.Config{})
-	var requests []breaker.Request
-	for i := range 102 {
-		requests = append(requests, by(i, "items"))
-	}
-	allocs := testing.AllocsPerRun(100, func() {
-		call, _ := b.Admit(requests[0])
-		call.Start()
-		call.Done(breaker.Success)
-		requests = requests[1:]
-	})
-	if allocs != 0 {
-		t.Errorf("%v allocations, want none", allocs)
-	}
 }

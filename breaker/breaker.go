@@ -29,15 +29,14 @@ type Breaker struct {
 	created time.Time
 	seed    maphash.Seed
 
-	// These are written under mu, and spare a healthy backend's callers the lock.
-	calm       atomic.Bool   // closed, with no route resting and no limit
-	limited    atomic.Bool   // ramp is not nil
-	generation atomic.Uint64 // counts the changes of state of all circuits
+	// These are written under mu, so that a healthy backend's state can be read without it.
+	calm    atomic.Bool // closed, with no route resting and no limit
+	limited atomic.Bool // ramp is not nil
 
 	mu         sync.Mutex
 	backend    *circuit
 	routes     routes
-	preference preference
+	callers    knownCallers
 	ramp       *ramp
 	usual      usualTime // of calls that have no route
 	ended      uint64    // counts the calls that have ended
@@ -64,7 +63,7 @@ func (b *Breaker) Do(ctx context.Context, call func(context.Context) error) erro
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	c, err := b.Allow()
+	c, err := b.Admit(Request{})
 	if err != nil {
 		return err
 	}
@@ -78,10 +77,6 @@ func (b *Breaker) Do(ctx context.Context, call func(context.Context) error) erro
 	return err
 }
 
-// Allow admits one call, which must end with Done, or returns ErrOpen. It is
-// Admit for a call with no route and no caller.
-func (b *Breaker) Allow() (Call, error) { return b.Admit(Request{}) }
-
 // State returns the backend's state now. Routes may rest while it is Closed.
 func (b *Breaker) State() State {
 	if b.calm.Load() {
@@ -89,12 +84,8 @@ func (b *Breaker) State() State {
 	}
 	b.mu.Lock()
 	defer b.unlock()
-	return b.backend.current().state
+	return b.backend.state()
 }
-
-// RetryAfter returns the time until the next probe, or 0 if Allow would admit a
-// call now. While all probes are out, it is the time until they are given up.
-func (b *Breaker) RetryAfter() time.Duration { return b.RetryAfterFor(Request{}) }
 
 func (b *Breaker) now() time.Duration { return time.Since(b.created) }
 

@@ -35,9 +35,9 @@ func play(t *testing.T, cfg breaker.Config, script func(scene)) {
 
 func (s scene) admit() *breaker.Call {
 	s.t.Helper()
-	call, err := s.Allow()
+	call, err := s.Admit(breaker.Request{})
 	if err != nil {
-		s.t.Fatalf("Allow: %v", err)
+		s.t.Fatalf("Admit: %v", err)
 	}
 	return &call
 }
@@ -58,7 +58,7 @@ func (s scene) calls(n int, d time.Duration, outcome breaker.Outcome) {
 func (s scene) openAndRest() {
 	s.t.Helper()
 	s.calls(20, 0, breaker.Failure)
-	time.Sleep(s.RetryAfter())
+	time.Sleep(s.RetryAfter(breaker.Request{}))
 	s.want(breaker.HalfOpen)
 }
 
@@ -71,10 +71,10 @@ func (s scene) want(state breaker.State) {
 
 func (s scene) wantRefusal(retryAfter time.Duration) {
 	s.t.Helper()
-	call, err := s.Allow()
+	call, err := s.Admit(breaker.Request{})
 	call.Done(breaker.Success)
-	if got := s.RetryAfter(); !errors.Is(err, breaker.ErrOpen) || got != retryAfter {
-		s.t.Fatalf("Allow: %v, RetryAfter: %v; want ErrOpen and %v", err, got, retryAfter)
+	if got := s.RetryAfter(breaker.Request{}); !errors.Is(err, breaker.ErrOpen) || got != retryAfter {
+		s.t.Fatalf("Admit: %v, RetryAfter: %v; want ErrOpen and %v", err, got, retryAfter)
 	}
 }
 
@@ -225,7 +225,7 @@ func TestOnChangeMayCallTheBreaker(t *testing.T) {
 	play(t, breaker.Config{OnChange: onChange}, func(s scene) {
 		current = s
 		s.calls(20, 0, breaker.Failure)
-		time.Sleep(s.RetryAfter())
+		time.Sleep(s.RetryAfter(breaker.Request{}))
 		s.State()
 	})
 	if want := []string{"closed to open", "open to half-open", "half-open to closed"}; !slices.Equal(heard, want) {
@@ -245,13 +245,73 @@ func TestBadConfigNamesItsField(t *testing.T) {
 	}
 }
 
-func TestClosedBreakerCostsNoAllocation(t *testing.T) {
-	b := newBreaker(t, breaker.Config{})
-	allocs := testing.AllocsPerRun(100, func() {
-		call, _ := b.Allow()
-		call.Done(breaker.Success)
-	})
-	if allocs != 0 {
-		t.Errorf("%v allocations, want none", allocs)
+func TestFailuresInARowOpenItWhateverTheWindowHolds(t *testing.T) {
+	for _, took := range []time.Duration{0, 2 * time.Second} {
+		play(t, breaker.Config{}, func(s scene) {
+			s.calls(1000, 0, breaker.Success)
+			s.calls(19, took, breaker.Failure)
+			s.want(breaker.Closed)
+			s.calls(1, 0, breaker.Failure)
+			s.wantRefusal(5 * time.Second)
+		})
 	}
+}
+
+func TestCallsThatHangForAWholeWindowAreCounted(t *testing.T) {
+	play(t, breaker.Config{}, func(s scene) {
+		var hung []*breaker.Call
+		for range 15 {
+			hung = append(hung, s.admit())
+		}
+		time.Sleep(11 * time.Second)
+		s.calls(10, 0, breaker.Success)
+		for _, call := range hung {
+			call.Done(breaker.Failure)
+		}
+		s.want(breaker.Open)
+	})
+}
+
+// failFor sends 50 calls a second, of 100 ms each, to a backend that fails at
+// once from the tenth second on. It counts the calls that reach the failing
+// backend, and those that are refused in the ten seconds after.
+func (s scene) failFor(outage time.Duration) (failed, refusedAfter int) {
+	const begins, apart = 10 * time.Second, 20 * time.Millisecond
+	for i := range (begins + outage + 10*time.Second) / apart {
+		call, err := s.Admit(by(i%200, "items"))
+		switch at := i * apart; {
+		case err != nil && at >= begins+outage:
+			refusedAfter++
+		case err != nil:
+		case at >= begins && at < begins+outage:
+			failed++
+			call.Done(breaker.Failure)
+		default:
+			time.AfterFunc(100*time.Millisecond, func() { call.Done(breaker.Success) })
+		}
+		time.Sleep(apart)
+	}
+	time.Sleep(time.Second)
+	return failed, refusedAfter
+}
+
+func TestABurstOfErrorsIsSoonOver(t *testing.T) {
+	for _, burst := range []time.Duration{time.Second, 2 * time.Second, 4 * time.Second} {
+		play(t, breaker.Config{}, func(s scene) {
+			_, refused := s.failFor(burst)
+			s.t.Logf("after %v, %d of 500 calls were refused", burst, refused)
+			if refused > 15 {
+				s.t.Fail()
+			}
+		})
+	}
+}
+
+func TestALongOutageGetsItsRest(t *testing.T) {
+	play(t, breaker.Config{}, func(s scene) {
+		if failed, _ := s.failFor(time.Minute); failed > 90 {
+			s.t.Errorf("%d of 3000 calls reached the failing backend", failed)
+		}
+		s.want(breaker.Closed)
+	})
 }

@@ -5,13 +5,11 @@ import "time"
 // Call is one admitted call. Report on one copy of it only.
 type Call struct {
 	breaker            *Breaker
-	route              string
 	source             source
-	generation         uint64
-	atBackend, atRoute role
+	route              *route // may be nil
+	atBackend, atRoute pass
 	ramp               *ramp // nil unless it was admitted under a Limit
-	start              time.Duration
-	waited             time.Duration // between Admit and Start
+	admitted, start    time.Duration
 	started            bool
 	done               bool // guarded by breaker.mu
 }
@@ -21,7 +19,7 @@ type Call struct {
 // once for every call, before Done. On the zero Call it does nothing.
 func (c *Call) Start() {
 	if c.breaker != nil {
-		c.waited, c.started = c.breaker.now()-c.start, true
+		c.start, c.started = c.breaker.now(), true
 	}
 }
 
@@ -29,13 +27,13 @@ func (c *Call) Start() {
 // since it was admitted. Ask after a wait, and end a revoked call as Neutral.
 func (c *Call) Revoked() bool {
 	b := c.breaker
-	if b == nil || b.generation.Load() == c.generation {
+	if b == nil || b.calm.Load() {
 		return false
 	}
 	b.mu.Lock()
 	defer b.unlock()
-	rt := b.routes.byID[c.source.route]
-	return b.backend.revokes(c, rt.wasSound()) || rt != nil && rt.revokes(c, true)
+	return c.atBackend.revoked(applicant{source: c.source, routeWorked: c.route.worked()}) ||
+		c.atRoute.revoked(applicant{source: c.source, routeWorked: true})
 }
 
 // Done reports how the call ended. If the state has changed since it was admitted,
@@ -55,8 +53,8 @@ func (c *Call) Done(outcome Outcome) {
 	c.done = true
 	b.ended++
 	r := result{
-		event:   event{source: c.source, order: b.ended, start: c.start + c.waited, end: now},
-		outcome: outcome, admitted: c.start, generation: c.generation,
+		event:   event{source: c.source, order: b.ended, start: c.start, end: now},
+		outcome: outcome, admitted: c.admitted,
 	}
 	if outcome == Success && b.cfg.Slow > 0 && r.took() > b.cfg.Slow {
 		r.outcome = Failure
@@ -67,29 +65,25 @@ func (c *Call) Done(outcome Outcome) {
 // result is a call that has ended.
 type result struct {
 	event
-	outcome    Outcome
-	admitted   time.Duration
-	generation uint64
+	outcome  Outcome
+	admitted time.Duration
 }
 
 // record tells the route's circuit of r, and then the backend's. It needs b.mu.
 func (b *Breaker) record(c *Call, r result) {
-	rt := b.routeFor(c.route, r.route, r.end)
-	usual := b.usualOf(rt)
+	usual := b.usualOf(c.route)
 	if c.ramp != nil && c.ramp.finish(r, usual.mean) && c.started {
-		return // the limit was too high, and has been cut
+		r.outcome = Neutral // the limit was too high, and has been cut
 	}
 	if r.outcome == Success {
-		b.preference.succeeded(r.caller)
+		b.callers.add(r.caller)
 	}
-	if rt != nil {
-		rt.record(r, c.atRoute)
-		if r.outcome == Failure && c.atRoute != ordinary && c.atBackend == ordinary {
-			return // the route is known to fail
-		}
+	c.atRoute.record(r)
+	if r.outcome == Failure && c.route != nil && !c.atRoute.isOrdinary() && c.atBackend.isOrdinary() {
+		r.outcome = Neutral // the route is known to fail
 	}
-	wasRested := b.backend.phase.state == HalfOpen || b.backend.opening.probed
-	b.backend.record(r, c.atBackend)
+	wasRested := b.backend.phase.state == HalfOpen || b.backend.outage.probed
+	c.atBackend.record(r)
 	if wasRested && b.backend.phase.state == Closed {
 		b.ramp = newRamp(r, usual.mean)
 	}

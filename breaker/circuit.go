@@ -9,222 +9,220 @@ import (
 
 const bucketsPerWindow = 10
 
-var errFailed = errors.New("failed")
-
-// role is why a circuit admitted a call.
-type role uint8
-
-const (
-	ordinary role = iota // it was closed
-	probe                // it was half-open
-	witness              // the call is not from the suspects that opened it
+// gobreaker takes an outcome as an error.
+var (
+	errNeutral = errors.New("neutral")
+	errFailure = errors.New("failure")
 )
 
-// circuit is the state machine of the backend, or of one route. Breaker.mu guards it.
+func (o Outcome) asError() error {
+	switch o {
+	case Success:
+		return nil
+	case Failure:
+		return errFailure
+	default:
+		return errNeutral
+	}
+}
+
+// circuit is the breaker of the backend, or of one route. Breaker.mu guards it.
+//
+// Its machine counts the calls of the window, times the rest, and admits and
+// counts the probes. The circuit adds what gobreaker does not know: who failed
+// (blame.go), and which calls to try while it is not closed (trial.go).
 type circuit struct {
 	breaker *Breaker
-	// machine hears of a call only when it has ended. Told at the start, it would
-	// forget calls that outlast the window, and wait for ever for a lost probe.
-	machine *gobreaker.CircuitBreaker[struct{}]
+	machine *gobreaker.TwoStepCircuitBreaker[struct{}]
 	phase   phase
 	changed func(from, to State)
 	// mayOpen has the last word before a route's circuit opens. It is nil for the backend's.
 	mayOpen func(now time.Duration) bool
 
-	successes successes
-	history   history
-	culprits  culprits
-	opening   opening // zero while closed
-	recount   bool    // machine holds failures that have since been blamed on culprits
+	history  history
+	culprits culprits
+	outage   outage // zero while closed
+}
+
+// phase is one stay in one state. Its times count from Breaker.created.
+type phase struct {
+	state State
+	began time.Duration
+	// number tells it from the phases before, whose calls are no longer counted.
+	number   uint64
+	failures streak
+	probes   []*probe // those that are out
+	trials   int      // trial calls in flight
+}
+
+// pass is a circuit's leave for one call. A trial call has neither done nor probe.
+type pass struct {
+	circuit *circuit // nil in the zero pass
+	phase   uint64
+	done    func(error) // the machine's, if it was closed
+	probe   *probe      // if it was half-open
 }
 
 func newCircuit(b *Breaker, changed func(from, to State)) *circuit {
 	c := &circuit{breaker: b, changed: changed}
-	c.forgetFailures()
+	c.reset()
 	return c
 }
 
-// forgetFailures starts the count afresh, with a closed machine.
-func (c *circuit) forgetFailures() {
+// reset closes the circuit and empties its window. gobreaker has no call for either, so it takes a new machine.
+func (c *circuit) reset() {
 	cfg := &c.breaker.cfg
-	c.machine = gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{
+	c.machine = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		MaxRequests:  uint32(cfg.Probes),
 		Interval:     cfg.Window,
 		BucketPeriod: cfg.Window / bucketsPerWindow,
 		// gobreaker stays open through the last instant of its timeout.
 		Timeout:       max(cfg.OpenFor-1, 1),
 		ReadyToTrip:   c.shouldOpen,
+		IsExcluded:    func(err error) bool { return errors.Is(err, errNeutral) },
 		OnStateChange: func(_ string, _, to gobreaker.State) { c.enter(State(to)) },
 	})
-	c.successes = successes{since: c.breaker.now()}
-	c.phase.failures, c.history.failed, c.recount = streak{}, 0, false
-}
-
-// close closes the circuit without a probe, which gobreaker has no call for.
-func (c *circuit) close() {
-	c.forgetFailures()
 	c.enter(Closed)
 }
 
 func (c *circuit) enter(to State) {
-	b, from := c.breaker, c.phase.state
-	b.calm.Store(false) // first, or Admit could let a call of the new generation through
-	c.phase = phase{state: to, began: b.now(), generation: b.generation.Add(1)}
+	from := c.phase.state
+	c.phase = phase{state: to, began: c.breaker.now(), number: c.phase.number + 1}
 	if to == Closed {
-		c.opening, c.history.failed, c.successes = opening{}, 0, successes{since: c.phase.began}
+		c.outage, c.history.failed = outage{}, 0
 	}
-	c.changed(from, to)
+	if from != to {
+		c.changed(from, to)
+	}
 }
 
-func (c *circuit) current() *phase {
+func (c *circuit) state() State {
 	if c.phase.state == Open {
 		c.machine.State() // it turns half-open only when asked
 	}
-	return &c.phase
+	return c.phase.state
 }
 
 // wait returns how long a call must wait to be admitted.
-func (c *circuit) wait(from source, rank int, soundRoute bool, now time.Duration) (wait time.Duration) {
-	p, cfg := c.current(), &c.breaker.cfg
-	switch {
-	case p.state == Closed || c.takesAsWitness(from, soundRoute):
+func (c *circuit) wait(call applicant, now time.Duration) (wait time.Duration) {
+	cfg := &c.breaker.cfg
+	switch state := c.state(); {
+	case state == Closed, c.takesAsTrial(call, now):
 		return 0
-	case p.state == Open:
-		wait = max(cfg.OpenFor-(now-p.began), 1)
+	case state == Open:
+		wait = max(cfg.OpenFor-(now-c.phase.began), 1)
 	default:
-		wait = max(p.probes.untilNext(now, *cfg), c.opening.asked.holdBack(rank, p.began, now, cfg.OpenFor))
+		wait = max(c.untilNextProbe(now), c.outage.asked.holdBack(call.rank, c.phase.began, now, cfg.OpenFor))
 	}
 	if wait > 0 {
-		c.opening.refused++
-		c.opening.asked.note(rank, now)
+		c.outage.refused++
+		c.outage.asked.note(call.rank, now)
 	}
 	return wait
 }
 
-func (c *circuit) takesAsWitness(from source, soundRoute bool) bool {
-	// The bound is for a backend that hangs.
-	return c.phase.witnesses < max(c.breaker.cfg.MinRequests, minWitnessCalls) && c.opening.clears(from, soundRoute)
-}
-
 // admit takes a call for which wait has just returned 0.
-func (c *circuit) admit(from source, soundRoute bool, now time.Duration) role {
+func (c *circuit) admit(call applicant, now time.Duration) pass {
+	p := pass{circuit: c, phase: c.phase.number}
 	switch {
 	case c.phase.state == Closed:
-		return ordinary
-	case c.takesAsWitness(from, soundRoute):
-		c.phase.witnesses++
-		return witness
+		p.done, _ = c.machine.Allow() // a closed machine admits every call
+	case c.takesAsTrial(call, now):
+		c.phase.trials++
 	default:
-		c.phase.probes.admit(now, c.breaker.cfg)
-		return probe
+		p.probe = c.admitProbe(now)
+	}
+	return p
+}
+
+func (p pass) isOrdinary() bool { return p.done != nil }
+
+// revoked reports whether the circuit has opened against the call since it was admitted.
+func (p pass) revoked(call applicant) bool {
+	c := p.circuit
+	return c != nil && c.state() == Open && p.phase != c.phase.number && !c.outage.isWitness(call)
+}
+
+func (p pass) record(r result) {
+	switch c := p.circuit; {
+	case c == nil, p.phase != c.phase.number:
+	case p.isOrdinary():
+		c.recordOrdinary(r, p.done)
+	case p.probe != nil:
+		c.recordProbe(r, p.probe)
+	default:
+		c.recordTrial(r)
 	}
 }
 
-func (c *circuit) revokes(call *Call, soundRoute bool) bool {
-	return c.current().state == Open && call.generation < c.phase.generation && !c.opening.clears(call.source, soundRoute)
-}
-
-func (c *circuit) record(r result, as role) {
-	if r.generation < c.phase.generation || as == ordinary && c.phase.state != Closed {
-		return
-	}
-	switch as {
-	case ordinary:
-		c.recordOrdinary(r)
-	case probe:
-		c.recordProbe(r)
-	case witness:
-		c.recordWitness(r)
-	}
-}
-
-func (c *circuit) recordOrdinary(r result) {
-	cfg := &c.breaker.cfg
+func (c *circuit) recordOrdinary(r result, done func(error)) {
+	window := c.breaker.cfg.Window
 	switch r.outcome {
 	case Success:
 		c.history.addSuccess(r.event)
 		c.culprits.noteSuccess(r.event)
 		c.phase.failures = streak{}
-		c.successes.add(r.end, cfg.Window)
 	case Failure:
-		wasSound := c.history.withdrawSuccess(r.source)
-		if c.culprits.excuse(r.event, cfg.Window) {
+		if c.excuses(r.event) {
+			done(errNeutral)
 			return
 		}
-		if wasSound && c.culprits.doubt() {
-			c.history.trustedFrom = r.order
-		}
 		c.history.addFailure(r.event)
-		c.phase.failures.extend(r.admitted, r.end, cfg.Window)
-		if c.count(errFailed); c.recount {
-			c.forgetFailures()
-		}
+		c.phase.failures.extend(r.admitted, r.end, window)
 	case Neutral:
 	}
-}
-
-func (c *circuit) recordProbe(r result) {
-	c.phase.probes.finish(r.admitted, r.outcome)
-	switch r.outcome {
-	case Success:
-		c.count(nil)
-	case Failure:
-		c.opening.probed, c.opening.failedProbe = true, r.source
-		c.count(errFailed)
-	case Neutral:
+	// gobreaker files a call under the time when it began, so it would not count
+	// one that hangs for a whole window. A long call moves to the time of its end.
+	if r.end-r.admitted > window/bucketsPerWindow {
+		done(errNeutral)
+		done, _ = c.machine.Allow()
 	}
+	done(r.outcome.asError())
 }
 
-func (c *circuit) recordWitness(r result) {
-	c.phase.witnesses--
-	switch r.outcome {
-	case Success:
-		c.history.addSuccess(r.event)
-		if c.opening.passed++; c.opening.passed >= c.breaker.cfg.Probes {
-			blamed := c.opening.suspects.apartFrom(r.source)
-			if c.opening.clearsJoint(r.source) {
-				blamed = c.opening.joint
-			}
-			c.culprits.add(blamed, r.end)
-			c.close()
-		}
-	case Failure:
-		c.opening.widen(r.source)
-	case Neutral:
-	}
-}
-
-func (c *circuit) count(result error) {
-	_, _ = c.machine.Execute(func() (struct{}, error) { return struct{}{}, result })
-}
-
+// shouldOpen is asked by the machine after each failure.
 func (c *circuit) shouldOpen(counts gobreaker.Counts) bool {
-	if !c.tooManyFail(counts) {
+	cfg, now := &c.breaker.cfg, c.breaker.now()
+	calls := float64(counts.TotalFailures) + float64(counts.TotalSuccesses)
+	windowIsFull := calls >= float64(cfg.MinRequests)
+	byRatio := windowIsFull && float64(counts.TotalFailures)/calls >= cfg.FailureRatio
+	if !byRatio && c.phase.failures.length < cfg.MinRequests {
 		return false
 	}
-	now, window := c.breaker.now(), c.breaker.cfg.Window
-	failures := c.history.failuresSince(now - window)
-	for _, suspects := range explanations(failures) {
-		if w, found := c.history.witness(suspects, failures, now-window); found {
-			c.culprits.add(suspects, w.end)
-			c.recount = true
+	failures := c.history.failuresSince(now - cfg.Window)
+	suspects := c.history.suspects(failures)
+	for _, g := range suspects {
+		if proof, found := c.history.proofAgainst(g, failures, now-cfg.Window); found {
+			c.culprits.add(g, proof.end, now)
+			c.reset()
 			return false
 		}
 	}
 	if c.mayOpen != nil && !c.mayOpen(now) {
 		return false
 	}
-	c.opening = newOpening(failures)
-	c.opening.joint = c.history.jointSuspects(failures)
+	c.outage = newOutage(failures, suspects)
+	if windowIsFull && !byRatio {
+		c.outage.mayBeBurstUntil = c.phase.failures.began + cfg.OpenFor
+		c.outage.lastTrial = now
+	}
 	return true
 }
 
-func (c *circuit) tooManyFail(counts gobreaker.Counts) bool {
-	cfg := &c.breaker.cfg
-	failures := float64(counts.TotalFailures)
-	calls := failures + float64(c.successes.total(c.breaker.now(), cfg.Window))
-	if calls >= float64(cfg.MinRequests) {
-		return failures/calls >= cfg.FailureRatio
+// streak counts failures in a row. gobreaker's count of them ends with its window,
+// but a hung backend behind 16 slots and a 10s timeout never fails 20 times in 10s.
+// So only the idle time between the failing calls can end a streak.
+type streak struct {
+	length         int
+	idle           time.Duration
+	began, lastEnd time.Duration
+}
+
+func (s *streak) extend(start, end, window time.Duration) {
+	s.idle += max(start-s.lastEnd, 0)
+	if s.length == 0 || s.idle >= window {
+		*s = streak{began: start}
 	}
-	return c.phase.failures.length >= cfg.MinRequests
+	s.length++
+	s.lastEnd = max(s.lastEnd, end)
 }

@@ -26,14 +26,14 @@ func Example() {
 	// breaker: open
 }
 
-func ExampleBreaker_Allow() {
+func ExampleBreaker_Admit() {
 	b, err := breaker.New(breaker.Config{MinRequests: 2})
 	if err != nil {
 		log.Fatal(err)
 	}
 
 	for _, status := range []int{404, 404, 500, 500} {
-		call, err := b.Allow()
+		call, err := b.Admit(breaker.Request{})
 		if err != nil {
 			break
 		}

@@ -28,7 +28,7 @@ func TestNoProbeIsLeakedAndChangesArriveInOrder(t *testing.T) {
 					arrival, work, outcome := upTo(60), upTo(7), breaker.Outcome(random.IntN(3))
 					callers.Go(func() {
 						time.Sleep(arrival)
-						call, _ := s.Allow()
+						call, _ := s.Admit(breaker.Request{})
 						time.Sleep(work)
 						call.Done(outcome)
 						call.Done(breaker.Failure)
@@ -38,10 +38,10 @@ func TestNoProbeIsLeakedAndChangesArriveInOrder(t *testing.T) {
 
 				// With nobody out, exactly the probes still needed are admitted, at once.
 				if s.State() == breaker.Open {
-					time.Sleep(s.RetryAfter())
+					time.Sleep(s.RetryAfter(breaker.Request{}))
 				}
 				var probes []*breaker.Call
-				for s.State() == breaker.HalfOpen && s.RetryAfter() == 0 && len(probes) <= cfg.Probes {
+				for s.State() == breaker.HalfOpen && s.RetryAfter(breaker.Request{}) == 0 && len(probes) <= cfg.Probes {
 					probes = append(probes, s.admit())
 				}
 				for _, probe := range probes {

@@ -6,8 +6,7 @@ import (
 	"time"
 )
 
-// ErrResting means that the request's route alone is refused. It matches ErrOpen too.
-var ErrResting = fmt.Errorf("%w for this route", ErrOpen)
+var errResting = fmt.Errorf("%w for this route", ErrOpen)
 
 // Request describes a call, so that its failure is blamed on the right party.
 // An empty Route or Caller takes no part in that.
@@ -35,63 +34,66 @@ func (b *Breaker) idOf(name string) id {
 	return id(maphash.String(b.seed, name) | 1<<63)
 }
 
-// Admit admits one call, which must end with Done, or returns ErrOpen or ErrResting.
+// Admit admits one call, which must end with Done, or returns an error that matches ErrOpen.
 //
 // If a few routes or callers caused the failures and no other call has shown
 // whether the backend works, the breaker opens but still admits the others.
 // Their success closes it, and their failure makes it refuse everyone.
 func (b *Breaker) Admit(r Request) (Call, error) {
-	c := Call{breaker: b, route: r.Route, source: b.sourceOf(r), generation: b.generation.Load(), start: b.now()}
-	if b.calm.Load() {
-		return c, nil
-	}
+	c := Call{breaker: b, source: b.sourceOf(r)}
 	b.mu.Lock()
 	defer b.unlock()
-	if _, err := b.refusal(c.source, r.Write); err != nil {
+	c.admitted = b.now()
+	c.route = b.routeFor(r.Route, c.source.route, c.admitted)
+	if _, err := b.refusal(c.source, r.Write, c.route, c.admitted); err != nil {
 		return Call{}, err
 	}
-	c.generation, c.start = b.generation.Load(), b.now()
-	rt := b.routes.byID[c.source.route]
-	c.atBackend = b.backend.admit(c.source, rt.wasSound(), c.start)
-	if rt != nil {
-		c.atRoute = rt.admit(c.source, true, c.start)
+	c.atBackend = b.backend.admit(b.atBackend(c.source, r.Write, c.route), c.admitted)
+	if c.route != nil {
+		c.atRoute = c.route.admit(c.route.applicant(c.source, r.Write), c.admitted)
 	}
-	if c.ramp = b.ramp; c.ramp != nil {
-		c.ramp.admit(c.start, b.usualOf(rt).mean)
+	c.start, c.ramp = c.admitted, b.ramp
+	if c.ramp != nil {
+		c.ramp.admit(c.admitted, b.usualOf(c.route).mean)
 	}
 	return c, nil
 }
 
-// Refuses reports whether Admit would fail now. It takes no probe.
-func (b *Breaker) Refuses(r Request) bool { return b.RetryAfterFor(r) > 0 }
-
-// RetryAfterFor returns the time until r could be admitted, or 0 if it would be now.
-func (b *Breaker) RetryAfterFor(r Request) time.Duration {
+// RetryAfter returns the time until r could be admitted, or 0 if Admit would
+// take it now. It takes no probe. While all probes are out, it is the time until one is replaced.
+func (b *Breaker) RetryAfter(r Request) time.Duration {
 	if b.calm.Load() {
 		return 0
 	}
 	from := b.sourceOf(r)
 	b.mu.Lock()
 	defer b.unlock()
-	wait, _ := b.refusal(from, r.Write)
+	wait, _ := b.refusal(from, r.Write, b.routes.byID[from.route], b.now())
 	return wait
 }
 
-// refusal returns how long a call must wait and why, or 0 and nil. It needs b.mu.
-func (b *Breaker) refusal(from source, write bool) (wait time.Duration, err error) {
-	now := b.now()
-	b.sweepRoutes(now)
+// The methods below need b.mu. Their route may be nil.
+
+// refusal returns how long a call must wait and why, or 0 and nil.
+func (b *Breaker) refusal(from source, write bool, rt *route, now time.Duration) (wait time.Duration, err error) {
+	if b.calm.Load() {
+		return 0, nil
+	}
 	b.advanceRamp(now)
-	rt := b.routes.byID[from.route]
 	if rt != nil {
 		rt.lastUsed = now
-		if wait = rt.wait(from, b.preference.rank(rt.circuit, from, write, true), true, now); wait > 0 {
-			err = ErrResting
+		if wait = rt.wait(rt.applicant(from, write), now); wait > 0 {
+			err = errResting
 		}
 	}
-	rank := b.preference.rank(b.backend, from, write, from.route == 0 || rt.wasSound() && rt.phase.state == Closed)
-	if forAll := b.backend.wait(from, rank, rt.wasSound(), now); forAll > 0 {
+	b.sweepRoutes(now)
+	if forAll := b.backend.wait(b.atBackend(from, write, rt), now); forAll > 0 {
 		return max(wait, forAll), ErrOpen
 	}
 	return wait, err
+}
+
+func (b *Breaker) atBackend(from source, write bool, rt *route) applicant {
+	sound := from.route == 0 || rt.worked() && rt.phase.state == Closed
+	return applicant{source: from, routeWorked: rt.worked(), rank: b.backend.rank(from, write, sound)}
 }

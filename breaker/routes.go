@@ -20,8 +20,12 @@ type route struct {
 	lastUsed time.Duration
 }
 
-// wasSound reports whether the route, which may be nil, has ever succeeded.
-func (r *route) wasSound() bool { return r != nil && r.usual.known }
+// worked reports whether the route, which may be nil, has ever succeeded.
+func (r *route) worked() bool { return r != nil && r.usual.known }
+
+func (r *route) applicant(from source, write bool) applicant {
+	return applicant{source: from, routeWorked: true, rank: r.rank(from, write, true)}
+}
 
 type routes struct {
 	byID    map[id]*route
@@ -33,7 +37,7 @@ type routes struct {
 func (rs *routes) forgetFailures() {
 	for _, r := range rs.byID {
 		if r.phase.state == Closed && r.history.failed > 0 {
-			r.forgetFailures()
+			r.reset()
 		}
 	}
 }
@@ -92,7 +96,7 @@ func (b *Breaker) newRoute(name string, key id) *route {
 	})
 	r.mayOpen = func(now time.Duration) bool {
 		since := now - b.cfg.Window
-		_, othersSucceed := b.backend.history.witness(group{routes: []id{key}}, r.history.failuresSince(since), since)
+		_, othersSucceed := b.backend.history.proofAgainst(group{routes: []id{key}}, r.history.failuresSince(since), since)
 		return b.backend.phase.state == Closed && (othersSucceed || b.backend.culprits.has(source{route: key}))
 	}
 	return r
@@ -111,9 +115,10 @@ func (b *Breaker) sweepRoutes(now time.Duration) {
 			continue
 		}
 		if r.phase.state != Closed {
-			r.close()
+			r.reset()
 		}
 		if full {
+			r.mayOpen = func(time.Duration) bool { return false } // a call may still be out
 			delete(b.routes.byID, key)
 		}
 	}

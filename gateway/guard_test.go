@@ -99,13 +99,26 @@ var guardScenarios = []scenario{{
 			hurried, cancel := context.WithTimeout(s.Context(), time.Millisecond)
 			equal(s, "with next to none", s.guard(hurried, "pay", hang), context.DeadlineExceeded)
 			cancel()
-			for _, err := range []error{fmt.Errorf("user 7: %w", sql.ErrNoRows), sqlState("23505"), sqlState("22P02"), sqlState("40001")} {
+			for _, err := range []error{fmt.Errorf("user 7: %w", sql.ErrNoRows), sqlState("23505"), sqlState("22P02"), sqlState("40001"), sqlState("P0001")} {
 				equal(s, "the error", s.guard(s.Context(), "pay", returns(err)), err)
 			}
 		}
 		s.failuresAre(0, 0)
 		_ = s.guard(s.Context(), "pay", returns(sqlState("53300")))
 		s.failuresAre(0, 1)
+	},
+}, {
+	name: "a database's no to one request does not rest the route that passes it on", config: twoBackends,
+	run: func(s *site) {
+		cause := error(sqlState("P0001"))
+		s.handleErr(func(ctx context.Context) error { return s.guard(ctx, "db", returns(cause)) })
+		for range 5 {
+			s.do("POST /a").is(500)
+		}
+		s.failuresAre(0, 0)
+		cause = sqlState("53300")
+		s.twice("POST /a")
+		s.breakerIs("open")
 	},
 }, {
 	name: "a dependency's failure or refusal takes the ladder, and is its own", config: twoBackends,

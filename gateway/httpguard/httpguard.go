@@ -7,8 +7,11 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strings"
+	"sync/atomic"
 
 	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/gateway/internal/admit"
 )
 
 // Wrap returns a transport that admits each request to the named backend, and
@@ -18,6 +21,9 @@ import (
 // backend's timeout covers the body. A refused call is not sent, and its error
 // matches gateway.ErrBusy. Give each request the context of the one being
 // served, which carries its priority and caller.
+//
+// Each host has a breaker of its own, so one that is broken rests alone. All
+// hosts share the backend's rate and slots.
 func Wrap(gw *gateway.Gateway, backend string, next http.RoundTripper) http.RoundTripper {
 	if next == nil {
 		next = http.DefaultTransport
@@ -34,7 +40,7 @@ type transport struct {
 var errNoResponse = errors.New("httpguard: the transport returned no response")
 
 func (t *transport) RoundTrip(req *http.Request) (res *http.Response, err error) {
-	admitted, permit, err := t.gw.Acquire(req.Context(), t.backend)
+	admitted, permit, err := t.gw.Acquire(admit.WithGuarded(req.Context(), admit.Guarded{Host: hostOf(req)}), t.backend)
 	if err != nil {
 		if req.Body != nil {
 			_ = req.Body.Close() // as every RoundTripper must
@@ -49,7 +55,11 @@ func (t *transport) RoundTrip(req *http.Request) (res *http.Response, err error)
 			cancel()
 		}
 	}()
-	if res, err = t.next.RoundTrip(req.WithContext(ctx)); err != nil {
+	sent := req.WithContext(ctx)
+	if req.Body != nil && req.Body != http.NoBody && req.GetBody == nil { // the others are in memory
+		sent.Body = &upload{ReadCloser: req.Body, permit: permit}
+	}
+	if res, err = t.next.RoundTrip(sent); err != nil {
 		return nil, err
 	} else if res == nil {
 		return nil, errNoResponse
@@ -70,6 +80,33 @@ func (t *transport) RoundTrip(req *http.Request) (res *http.Response, err error)
 		stopWatching: context.AfterFunc(ctx, func() { permit.Done(ctx.Err()) }),
 	}
 	return res, nil
+}
+
+func hostOf(req *http.Request) string {
+	if req.URL == nil {
+		return "" // the next transport reports it
+	}
+	return strings.ToLower(req.URL.Host)
+}
+
+// upload is a request's body. If it cannot be read, the host is not to blame.
+type upload struct {
+	io.ReadCloser
+	permit *gateway.Permit
+	closed atomic.Bool // by the transport, which fails a Read that is under way
+}
+
+func (u *upload) Close() error {
+	u.closed.Store(true)
+	return u.ReadCloser.Close()
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	n, err := u.ReadCloser.Read(p)
+	if err != nil && err != io.EOF && !u.closed.Load() {
+		u.permit.Done(admit.ErrNoVerdict)
+	}
+	return n, err
 }
 
 // CloseIdleConnections keeps the http.Client method of that name working.

@@ -17,7 +17,8 @@ import (
 // Configure makes a pool that is built from cfg admit each caller to the named
 // backend before it hands out a connection. The slot is held until the
 // connection is back: after an Exec, when rows are closed, or when a transaction
-// ends. The backend's timeout covers all of that time.
+// ends. The backend's timeout covers a query with its rows, or a whole transaction.
+// Nothing is refused on a connection that has been handed out.
 //
 // A refused call's error matches gateway.ErrBusy. Give each call the context of
 // the request being served, which carries its priority and caller.

@@ -3,8 +3,12 @@ package pgxguard_test
 import (
 	"context"
 	"errors"
+	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -23,6 +27,19 @@ func (r rig) pool(own pgx.QueryTracer) *pgxpool.Pool {
 	r.must(err)
 	r.Cleanup(pool.Close)
 	return pool
+}
+
+// lossy is a connection to a server that hears nothing while it is hung.
+type lossy struct {
+	net.Conn
+	hung *atomic.Bool
+}
+
+func (l lossy) Write(p []byte) (int, error) {
+	if l.hung.Load() {
+		return len(p), nil
+	}
+	return l.Conn.Write(p)
 }
 
 var pgxScenarios = []scenario{
@@ -45,6 +62,11 @@ var pgxScenarios = []scenario{
 		r.is(pool.QueryRow(ctx, "SELECT id FROM mistakes").Scan(new(int)), pgx.ErrNoRows)
 		r.hasState(second(pool.Exec(ctx, "INSERT INTO mistakes VALUES (1), (1)")), "23505")
 		r.hasState(second(pool.CopyFrom(ctx, pgx.Identifier{"mistakes"}, []string{"id"}, pgx.CopyFromRows([][]any{{1}, {1}}))), "23505")
+		r.hasState(second(pool.Exec(ctx, "DO $$ BEGIN RAISE 'sold out'; END $$")), "P0001")
+		r.hasState(second(pool.Exec(ctx, "DO $$ BEGIN RAISE lock_not_available; END $$")), "55P03")
+		r.equal(second(pool.Exec(ctx, "INSERT INTO mistakes VALUES ($1)", 1<<40)) != nil, "true")
+		broken := pgx.CopyFromFunc(func() ([]any, error) { return nil, io.ErrUnexpectedEOF })
+		r.hasState(second(pool.CopyFrom(ctx, pgx.Identifier{"mistakes"}, []string{"id"}, broken)), "57014")
 		r.equal(pool.QueryRow(ctx, "SELECT 'text'").Scan(new(int)) != nil, "true")
 		r.expect(0, 0)
 	}},
@@ -97,6 +119,42 @@ var pgxScenarios = []scenario{
 		r.is(tx.Commit(ctx), context.DeadlineExceeded)
 		r.must(pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return second(tx.Exec(ctx, "SELECT 1")) }))
 		r.must(conn.Close(ctx))
+	}},
+	{"a session keeps its lock past the timeout, and can free it", short, func(r rig) {
+		pool, ctx := r.pool(nil), r.Context()
+		conn, err := pool.Acquire(ctx)
+		r.must(err)
+		defer conn.Release()
+		r.must(second(conn.Exec(ctx, "SELECT pg_advisory_lock(2)")))
+		r.expect(0, 0) // the slot is free again
+		time.Sleep(300 * time.Millisecond)
+		_, _, err = r.gw.Acquire(ctx, "db")
+		r.must(err)
+		var freed bool
+		r.must(conn.QueryRow(ctx, "SELECT pg_advisory_unlock(2)").Scan(&freed))
+		r.equal(freed, "true")
+	}},
+	{"a ping ends at the timeout", short, func(r rig) {
+		var hung atomic.Bool
+		cfg, err := pgxpool.ParseConfig(r.url)
+		r.must(err)
+		dial := cfg.ConnConfig.DialFunc
+		cfg.ConnConfig.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := dial(ctx, network, addr)
+			return lossy{conn, &hung}, err
+		}
+		cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
+		pgxguard.Configure(r.gw, "db", cfg)
+		pool, err := pgxpool.NewWithConfig(r.Context(), cfg)
+		r.must(err)
+		defer pool.Close()
+		r.must(pool.Ping(r.Context()))
+		hung.Store(true)
+		err = pool.Ping(r.Context())
+		hung.Store(false)
+		timeout, ok := errors.AsType[net.Error](err)
+		r.equal(ok && timeout.Timeout(), "true")
+		r.expect(0, 1)
 	}},
 	{"callers wait in the queue, not in the pool", `{concurrency: 2, timeout: 30s, queue: {wait: 30s}}`, func(r rig) {
 		pool := r.pool(nil)

@@ -34,6 +34,7 @@ func TestHowCallsAreJudged(t *testing.T) {
 	}{
 		"rows":      {nil, 0},
 		"duplicate": {stateError("23505"), 0},
+		"odd":       {errOdd, 0},
 		"fail":      {errDown, 1},
 		"torn":      {errDown, 1},
 		"hang":      {context.DeadlineExceeded, 1},
@@ -58,7 +59,7 @@ func TestFailingToConnectOpensTheBreaker(t *testing.T) {
 	withBackend(t, `{breaker: {min_requests: 3}}`, func(t *testing.T, r rig) {
 		r.server.down = true
 		for range 3 {
-			is(t, r.exec("rows"), errDown)
+			equal(t, "the error", r.exec("rows"), errNoLogin)
 		}
 		is(t, r.exec("rows"), gateway.ErrBusy)
 	})
@@ -86,8 +87,8 @@ func TestATransactionHoldsOneSlot(t *testing.T) {
 		must(t, tx.QueryRow("rows").Scan(&n))
 		_, err = tx.Exec("duplicate")
 		is(t, err, stateError("23505"))
-		_, err = tx.Exec("fail") // as every statement does in an aborted transaction
-		is(t, err, errDown)
+		_, err = tx.Exec("odd") // every statement fails in an aborted transaction
+		is(t, err, errOdd)
 		is(t, r.exec("rows"), gateway.ErrBusy)
 		must(t, tx.Rollback())
 		r.expect(0, 0)
@@ -96,6 +97,7 @@ func TestATransactionHoldsOneSlot(t *testing.T) {
 
 		tx, err = r.db.Begin()
 		must(t, err)
+		_, _ = tx.Exec("duplicate")
 		_, _ = tx.Exec("fail")
 		must(t, tx.Rollback())
 		r.expect(0, 1)

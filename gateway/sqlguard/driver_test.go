@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"reflect"
 	"strings"
 	"sync"
@@ -19,6 +20,8 @@ import (
 //	session     one row with the number of the connection
 //	sleep       takes 100 ms
 //	hang        ends with its context
+//	freeze      waits for thaw, whatever its context says
+//	odd         fails in a way that no rule knows
 //	torn        fails after its first row
 //	duplicate   violates a constraint
 //	fail        fails
@@ -27,10 +30,15 @@ type server struct {
 	down     bool
 	restarts int // connections from before a restart are bad
 	opened   int
+	thaw     chan struct{}
 	log      []string
 }
 
-var errDown = errors.New("the server is down")
+var (
+	errDown    = &net.OpError{Op: "read", Net: "tcp", Err: errors.New("connection reset")}
+	errNoLogin = errors.New("no login")
+	errOdd     = errors.New("an error that no rule knows")
+)
 
 type stateError string
 
@@ -55,7 +63,7 @@ func (s *server) Connect(context.Context) (driver.Conn, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.down {
-		return nil, errDown
+		return nil, errNoLogin
 	}
 	s.opened++
 	return &conn{server: s, number: s.opened, born: s.restarts}, nil
@@ -125,6 +133,10 @@ func (s stmt) QueryContext(ctx context.Context, args []driver.NamedValue) (drive
 	case "hang":
 		<-ctx.Done()
 		return nil, ctx.Err()
+	case "freeze":
+		<-s.conn.thaw
+	case "odd":
+		return nil, errOdd
 	case "torn":
 		return &rows{sets: [][]driver.Value{{int64(1), errDown}}}, nil
 	case "duplicate":

@@ -23,21 +23,23 @@ type rig struct {
 
 // withBackend runs test in simulated time, with those settings for the backend "db".
 func withBackend(t *testing.T, backend string, test func(*testing.T, rig)) {
-	synctest.Test(t, func(t *testing.T) {
-		cfg, err := gateway.ParseConfig([]byte(`
+	synctest.Test(t, func(t *testing.T) { test(t, newRig(t, backend)) })
+}
+
+func newRig(t *testing.T, backend string) rig {
+	cfg, err := gateway.ParseConfig([]byte(`
 backends: {db: ` + backend + `}
 routes:
   - {match: /held, backend: db}
   - {match: /free, fallback: {body: later}}
   - {match: /urgent, priority: critical}
 `))
-		must(t, err)
-		r := rig{t: t, gw: gatewaytest.New(t, cfg), server: &server{}}
-		r.pool = sql.OpenDB(r.server)
-		r.db = sqlguard.Wrap(r.gw, "db", r.pool)
-		defer func() { must(t, r.db.Close()) }()
-		test(t, r)
-	})
+	must(t, err)
+	r := rig{t: t, gw: gatewaytest.New(t, cfg), server: &server{thaw: make(chan struct{})}}
+	r.pool = sql.OpenDB(r.server)
+	r.db = sqlguard.Wrap(r.gw, "db", r.pool)
+	t.Cleanup(func() { must(t, r.db.Close()) })
+	return r
 }
 
 func (r rig) expect(inFlight, failures int) {

@@ -19,17 +19,12 @@ type rows struct {
 }
 
 func (s *session) query(ctx context.Context, open func(context.Context) (*sql.Rows, error)) (driver.Rows, error) {
-	r := &rows{}
-	_, done, err := s.start(ctx, func(ctx context.Context) (err error) {
-		if r.inner, err = open(ctx); err == nil { //nolint:rowserrcheck // Next checks it
-			r.describe()
-		}
-		return err
-	})
+	inner, done, err := start(ctx, s, open) //nolint:rowserrcheck // advance checks it
 	if err != nil {
 		return nil, err
 	}
-	r.done = done
+	r := &rows{inner: inner, done: done}
+	r.describe()
 	return r, nil
 }
 
@@ -40,9 +35,16 @@ func (r *rows) describe() {
 
 func (r *rows) Columns() []string { return r.columns }
 
-func (r *rows) Next(dest []driver.Value) error {
+func (r *rows) advance() error {
 	if !r.inner.Next() {
 		return cmp.Or(r.inner.Err(), io.EOF)
+	}
+	return nil
+}
+
+func (r *rows) Next(dest []driver.Value) error {
+	if err := r.advance(); err != nil {
+		return err
 	}
 	for i := range r.targets {
 		r.targets[i] = (*any)(&dest[i]) // takes the driver's value as it is

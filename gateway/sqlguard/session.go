@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 
+	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/nesting"
 )
 
@@ -19,6 +20,11 @@ type session struct {
 	conn  *sql.Conn    // nil until borrowed
 	tx    *transaction // nil outside one
 	bound bindings     // ends with conn
+	// abandoned is set when a call outlasts its deadline. From then on conn and bound belong
+	// to that call. It is closed when the call and the cleanups so far have ended.
+	abandoned <-chan struct{}
+	// rollingBack says that database/sql is rolling a transaction back, on a goroutine of its own.
+	rollingBack bool
 }
 
 // target is a sql.Conn or a sql.Tx.
@@ -31,44 +37,51 @@ var errPanicked = errors.New("sqlguard: the driver panicked")
 
 // start admits a call, or joins it to the transaction, and runs it. If it
 // succeeds, the caller must call done when the work has ended.
-func (s *session) start(ctx context.Context, call func(context.Context) error) (_ context.Context, done func(error), err error) {
-	if s.tx != nil {
-		ctx, done, err = s.tx.join(ctx)
-	} else {
-		ctx, done, err = s.admit(ctx)
-	}
+func start[T any](ctx context.Context, s *session, call func(context.Context) (T, error)) (value T, done func(error), err error) {
+	ctx, done, err = s.admit(ctx)
 	if err != nil {
-		return nil, nil, err
+		return value, nil, err
 	}
-	err = errPanicked
+	judgedBy := errPanicked
 	defer func() {
-		if err != nil {
-			done(err)
+		if judgedBy != nil {
+			done(judgedBy)
 		}
 	}()
-	err = call(ctx)
-	return ctx, done, err
+	value, judgedBy = await(ctx, s, call)
+	if connect, ok := errors.AsType[admit.ConnectError](judgedBy); ok {
+		return value, done, connect.Err // the caller gets the driver's own error
+	}
+	return value, done, judgedBy
+}
+
+// run is start for a call whose work ends when it returns.
+func run[T any](ctx context.Context, s *session, call func(context.Context) (T, error)) (T, error) {
+	value, done, err := start(ctx, s, call)
+	if err == nil {
+		done(nil)
+	}
+	return value, err
 }
 
 func (s *session) admit(ctx context.Context) (context.Context, func(error), error) {
+	switch {
+	case s.tx != nil:
+		return s.tx.join(ctx)
+	case s.abandoned != nil:
+		return nil, nil, errAbandoned
+	case s.conn != nil: // only a sql.Conn keeps its connection from one call to the next
+		ctx = admit.WithGuarded(ctx, admit.Guarded{InSession: true})
+	}
 	ctx, permit, err := s.gw.Acquire(nesting.Allow(ctx), s.backend)
 	return ctx, permit.Done, err
 }
 
-// run is start for a call whose work ends when it returns.
-func (s *session) run(ctx context.Context, call func(context.Context) error) error {
-	_, done, err := s.start(ctx, call)
-	if err == nil {
-		done(nil)
-	}
-	return err
-}
-
-// on runs call in the transaction, or else on the session's connection.
-func (s *session) on(ctx context.Context, call func(target) error) error {
+// on runs call in tx, or if that is nil on the session's connection.
+func (s *session) on(ctx context.Context, tx *transaction, call func(target) error) error {
 	switch {
-	case s.tx != nil:
-		return call(s.tx.Tx)
+	case tx != nil:
+		return call(tx.Tx)
 	case s.conn != nil:
 		return call(s.conn)
 	}
@@ -76,33 +89,41 @@ func (s *session) on(ctx context.Context, call func(target) error) error {
 	// ErrBadConn promises that nothing was run. Try them all, and then a new one.
 	var err error
 	for tries, most := 0, 1; tries < most; tries++ {
-		if s.conn, err = s.pool.Conn(ctx); err != nil {
-			return err
+		s.conn, err = s.pool.Conn(ctx)
+		if err != nil {
+			return admit.ConnectError{Err: err}
 		}
 		if err = call(s.conn); !errors.Is(err, driver.ErrBadConn) {
 			break
 		}
-		if _ = s.Close(); tries == 0 {
+		_ = s.release()
+		if tries == 0 {
 			most = s.pool.Stats().Idle + 2
 		}
 	}
 	return err
 }
 
-// Close returns the borrowed connection. The session can be used again.
-func (s *session) Close() error {
+func (s *session) Close() error { return s.whenFree(s.release) }
+
+// release returns the borrowed connection. The session can be used again.
+func (s *session) release() error {
 	for st := range s.bound {
 		_ = s.bound.close(st)
 	}
-	if s.conn != nil {
-		_ = s.conn.Close() // fails only if the pool has taken it back already
-		s.conn = nil
+	switch conn := s.conn; {
+	case conn == nil:
+	case s.rollingBack: // Close waits for that, and the server may be frozen
+		go func() { _ = conn.Close() }()
+	default:
+		_ = conn.Close() // fails only if the pool has taken it back already
 	}
+	s.conn, s.rollingBack = nil, false
 	return nil
 }
 
 // IsValid is called each time that the session goes back to the guarded DB.
-func (s *session) IsValid() bool { return s.Close() == nil }
+func (s *session) IsValid() bool { return s.abandoned == nil && s.release() == nil }
 
 // ResetSession has nothing to do, since the pool resets its own connections.
 func (s *session) ResetSession(context.Context) error { return nil }
@@ -121,25 +142,29 @@ func arguments(values []driver.NamedValue) []any {
 }
 
 func (s *session) Ping(ctx context.Context) error {
-	return s.run(ctx, func(ctx context.Context) error {
-		return s.on(ctx, func(target) error { return s.conn.PingContext(ctx) })
+	tx := s.tx
+	_, err := run(ctx, s, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, s.on(ctx, tx, func(target) error { return s.conn.PingContext(ctx) })
 	})
+	return err
 }
 
-func (s *session) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
-	err = s.run(ctx, func(ctx context.Context) error {
-		return s.on(ctx, func(to target) (err error) {
-			result, err = to.ExecContext(ctx, query, arguments(args)...)
+func (s *session) ExecContext(ctx context.Context, query string, values []driver.NamedValue) (driver.Result, error) {
+	tx, args := s.tx, arguments(values)
+	return run(ctx, s, func(ctx context.Context) (result driver.Result, err error) {
+		err = s.on(ctx, tx, func(to target) (err error) {
+			result, err = to.ExecContext(ctx, query, args...)
 			return err
 		})
+		return result, err
 	})
-	return result, err
 }
 
-func (s *session) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+func (s *session) QueryContext(ctx context.Context, query string, values []driver.NamedValue) (driver.Rows, error) {
+	tx, args := s.tx, arguments(values)
 	return s.query(ctx, func(ctx context.Context) (found *sql.Rows, err error) {
-		err = s.on(ctx, func(to target) (err error) {
-			found, err = to.QueryContext(ctx, query, arguments(args)...) //nolint:rowserrcheck // rows.Next checks it
+		err = s.on(ctx, tx, func(to target) (err error) {
+			found, err = to.QueryContext(ctx, query, args...) //nolint:rowserrcheck // rows.Next checks it
 			return err
 		})
 		return found, err

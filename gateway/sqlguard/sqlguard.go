@@ -19,7 +19,8 @@ import (
 // A query holds its slot until its rows are closed, and a transaction holds one
 // slot from Begin to its end. A refused call's error matches gateway.ErrBusy.
 // Give each call the context of the request being served, which carries its
-// priority and caller.
+// priority and caller. Only the first call on a sql.Conn can be refused, since a
+// later one may be needed to free a lock.
 //
 // Set the pool's size and lifetimes on pool, not on the result. Calls made on
 // pool itself are not guarded, which suits migrations. Closing the result closes pool.

@@ -23,8 +23,11 @@ func (s *session) Prepare(query string) (driver.Stmt, error) {
 }
 
 func (s *session) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
-	st := &statement{session: s, shared: s.prepared.open(query)}
-	if s.tx == nil {
+	if s.abandoned != nil {
+		return nil, errAbandoned
+	}
+	st, tx := &statement{session: s, shared: s.prepared.open(query)}, s.tx
+	if tx == nil {
 		s.bound[st] = nil
 	}
 	// database/sql prepares a statement again for each session. That can wait for
@@ -32,10 +35,7 @@ func (s *session) PrepareContext(ctx context.Context, query string) (driver.Stmt
 	if st.shared.valid.Load() {
 		return st, nil
 	}
-	err := s.run(ctx, func(ctx context.Context) error {
-		_, err := st.resolve(ctx)
-		return err
-	})
+	_, err := run(ctx, s, func(ctx context.Context) (*sql.Stmt, error) { return st.resolve(ctx, tx) })
 	if err != nil {
 		_ = st.Close()
 		return nil, err
@@ -44,18 +44,18 @@ func (s *session) PrepareContext(ctx context.Context, query string) (driver.Stmt
 	return st, nil
 }
 
-// resolve returns the real statement to run now.
-func (st *statement) resolve(ctx context.Context) (stmt *sql.Stmt, err error) {
+// resolve returns the real statement to run now in tx, which may be nil.
+func (st *statement) resolve(ctx context.Context, tx *transaction) (stmt *sql.Stmt, err error) {
 	s := st.session
-	if s.tx != nil {
-		return st.resolveIn(ctx, s.tx)
+	if tx != nil {
+		return st.resolveIn(ctx, tx)
 	}
 	stmt, isBound := s.bound[st]
 	switch {
 	case !isBound:
 		return s.prepared.prepare(ctx, st.shared)
 	case stmt == nil:
-		err = s.on(ctx, func(target) (err error) {
+		err = s.on(ctx, nil, func(target) (err error) {
 			stmt, err = s.conn.PrepareContext(ctx, st.shared.query)
 			return err
 		})
@@ -77,34 +77,37 @@ func (st *statement) resolveIn(ctx context.Context, tx *transaction) (stmt *sql.
 	return stmt, nil
 }
 
-func (st *statement) ExecContext(ctx context.Context, args []driver.NamedValue) (result driver.Result, err error) {
-	err = st.session.run(ctx, func(ctx context.Context) error {
-		stmt, err := st.resolve(ctx)
-		if err == nil {
-			result, err = stmt.ExecContext(ctx, arguments(args)...)
-		}
-		return err
-	})
-	return result, err
-}
-
-func (st *statement) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
-	return st.session.query(ctx, func(ctx context.Context) (*sql.Rows, error) {
-		stmt, err := st.resolve(ctx)
+func (st *statement) ExecContext(ctx context.Context, values []driver.NamedValue) (driver.Result, error) {
+	tx, args := st.session.tx, arguments(values)
+	return run(ctx, st.session, func(ctx context.Context) (driver.Result, error) {
+		stmt, err := st.resolve(ctx, tx)
 		if err != nil {
 			return nil, err
 		}
-		return stmt.QueryContext(ctx, arguments(args)...)
+		return stmt.ExecContext(ctx, args...)
+	})
+}
+
+func (st *statement) QueryContext(ctx context.Context, values []driver.NamedValue) (driver.Rows, error) {
+	tx, args := st.session.tx, arguments(values)
+	return st.session.query(ctx, func(ctx context.Context) (*sql.Rows, error) {
+		stmt, err := st.resolve(ctx, tx)
+		if err != nil {
+			return nil, err
+		}
+		return stmt.QueryContext(ctx, args...)
 	})
 }
 
 func (st *statement) Close() error {
-	s := st.session
-	err := s.bound.close(st)
-	if s.tx != nil {
-		err = errors.Join(err, s.tx.bound.close(st))
-	}
-	return errors.Join(err, s.prepared.close(st.shared))
+	s, tx := st.session, st.session.tx
+	return s.whenFree(func() error {
+		err := s.bound.close(st)
+		if tx != nil {
+			err = errors.Join(err, tx.bound.close(st))
+		}
+		return errors.Join(err, s.prepared.close(st.shared))
+	})
 }
 
 func (b bindings) close(st *statement) error {

@@ -6,7 +6,8 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
-	"sync/atomic"
+
+	"github.com/snowshed/snowshed/gateway/internal/admit"
 )
 
 // A transaction holds one permit for all of its statements. When the permit's
@@ -17,8 +18,7 @@ type transaction struct {
 	bound   bindings
 	ctx     context.Context
 	done    func(error)
-	// firstErr is what the transaction is judged by. Later errors tend to follow from it.
-	firstErr atomic.Pointer[error]
+	err     error // what it is judged by
 }
 
 func (s *session) Begin() (driver.Tx, error) {
@@ -29,18 +29,19 @@ func (s *session) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx
 	if s.tx != nil {
 		return nil, errors.New("sqlguard: the connection is in a transaction already")
 	}
-	var tx *sql.Tx
-	ctx, done, err := s.start(ctx, func(ctx context.Context) error {
-		return s.on(ctx, func(target) (err error) {
-			tx, err = s.conn.BeginTx(ctx, &sql.TxOptions{Isolation: sql.IsolationLevel(opts.Isolation), ReadOnly: opts.ReadOnly})
+	tx, done, err := start(ctx, s, func(ctx context.Context) (*transaction, error) {
+		tx := &transaction{session: s, bound: bindings{}, ctx: ctx}
+		err := s.on(ctx, nil, func(target) (err error) {
+			tx.Tx, err = s.conn.BeginTx(ctx, &sql.TxOptions{Isolation: sql.IsolationLevel(opts.Isolation), ReadOnly: opts.ReadOnly})
 			return err
 		})
+		return tx, err
 	})
 	if err != nil {
 		return nil, err
 	}
-	s.tx = &transaction{Tx: tx, session: s, bound: bindings{}, ctx: ctx, done: done}
-	return s.tx, nil
+	tx.done, s.tx = done, tx
+	return tx, nil
 }
 
 // join gives one statement the transaction's deadline.
@@ -56,24 +57,35 @@ func (t *transaction) join(ctx context.Context) (context.Context, func(error), e
 	return ctx, func(err error) { t.note(err); cancel() }, nil
 }
 
-func (t *transaction) note(err error) {
-	if err != nil {
-		t.firstErr.CompareAndSwap(nil, &err)
+func (t *transaction) note(err error) { t.err = admit.Worse(t.err, err) }
+
+// Commit waits for the driver even past the deadline, since its caller must learn whether the writes were made.
+func (t *transaction) Commit() error {
+	if t.session.abandoned != nil {
+		return cmp.Or(t.Rollback(), context.DeadlineExceeded)
 	}
+	return t.end(t.Tx.Commit)
 }
 
-func (t *transaction) Commit() error { return t.end(t.Tx.Commit) }
-
-func (t *transaction) Rollback() error { return t.end(t.Tx.Rollback) }
+func (t *transaction) Rollback() error {
+	if t.session.abandoned != nil {
+		return t.end(func() error { return nil }) // the end of its context rolls it back
+	}
+	return t.end(func() error {
+		_, err := await(t.ctx, t.session, func(context.Context) (struct{}, error) { return struct{}{}, t.Tx.Rollback() })
+		return err
+	})
+}
 
 func (t *transaction) end(how func() error) (err error) {
 	t.session.tx = nil
 	err = errPanicked
 	defer func() {
 		t.note(err)
-		t.done(*cmp.Or(t.firstErr.Load(), new(error)))
+		t.done(t.err)
 	}()
 	if err = how(); errors.Is(err, sql.ErrTxDone) {
+		t.session.rollingBack = true
 		err = cmp.Or(t.ctx.Err(), err) // say why it was rolled back
 	}
 	return err

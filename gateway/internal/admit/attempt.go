@@ -33,11 +33,12 @@ func (a *attempt) pass() Reason {
 	if reason := a.route.switchedOff(b, a.req.Priority); reason != "" {
 		return reason
 	}
-	if b.breaker != nil {
-		var err error
-		if a.trial, err = b.breaker.Admit(a.req.forBreaker()); err != nil {
+	if b.breakers != nil {
+		trial, err := b.breakers.of(a.req.Guarded.Host).Admit(a.req.forBreaker())
+		if err != nil {
 			return BreakerOpen
 		}
+		a.trial = trial
 		b.followBreaker()
 	}
 	if !a.takeSlot(a.route.slots, a.routeSlot) {
@@ -51,7 +52,8 @@ func (a *attempt) pass() Reason {
 		}
 	}
 	reason := QueueFull
-	if a.sawSlots = true; a.takeBackendSlot() {
+	a.sawSlots = true
+	if a.takeBackendSlot() {
 		reason = a.closedMeanwhile()
 	}
 	if reason != "" && tokens != nil {
@@ -98,7 +100,8 @@ func (a *attempt) takeSlot(l line, slot *queue.Slot) (ok bool) {
 		*slot, ok = l.Observe(a.req.forQueue())
 		return ok
 	}
-	if *slot, ok = l.TryEnter(a.req.forQueue()); ok || !a.waitsIn(l, a.req.forQueue()) {
+	*slot, ok = l.TryEnter(a.req.forQueue())
+	if ok || !a.waitsIn(l, a.req.forQueue()) {
 		return ok
 	}
 	var err error

@@ -32,9 +32,9 @@ type Config struct {
 
 // Backend is one backend's gates under one config. It is safe for concurrent use.
 type Backend struct {
-	cfg     Config
-	breaker *breaker.Breaker
-	slots   line
+	cfg      Config
+	breakers *breakers // nil if it has none
+	slots    line
 	// Those who wait for a token line up at a queue of one slot, whose holder
 	// takes the next token. That gives the rate the same order as the slots.
 	tokenQueue line
@@ -60,21 +60,23 @@ var noBackend = &Backend{lasting: &lasting{}}
 // old keeps its bounds until Commit is called.
 func NewBackend(cfg Config, old *Backend) (b *Backend, err error) {
 	old = cmp.Or(old, &Backend{lasting: &lasting{}})
-	b = &Backend{cfg: cfg, breaker: old.breaker, lasting: old.lasting}
+	b = &Backend{cfg: cfg, breakers: old.breakers, lasting: old.lasting}
 	slots := cfg.Slots
 	if !b.hasSlots() && cfg.Breaker != nil { // a breaker reopens in steps through the queue
 		slots.Slots = math.MaxInt32
 	}
-	if b.slots, err = newLine(slots, old.slots); err != nil {
+	b.slots, err = newLine(slots, old.slots)
+	if err != nil {
 		return nil, err
 	}
 	if cfg.Tokens != nil && cfg.Slots.Size > 0 {
-		if b.tokenQueue, err = newLine(b.lineOf(1), old.tokenQueue); err != nil {
+		b.tokenQueue, err = newLine(b.lineOf(1), old.tokenQueue)
+		if err != nil {
 			return nil, err
 		}
 	}
 	if !reflect.DeepEqual(cfg.Breaker, old.cfg.Breaker) {
-		b.breaker, err = newBreaker(cfg)
+		b.breakers, err = newBreakers(cfg)
 	}
 	return b, err
 }
@@ -93,31 +95,9 @@ func (b *Backend) lineOf(slots int) queue.Config {
 	return queue.Config{Slots: slots, Size: b.cfg.Slots.Size, Wait: b.cfg.Slots.Wait}
 }
 
-func newBreaker(cfg Config) (*breaker.Breaker, error) {
-	if cfg.Breaker == nil {
-		return nil, nil
-	}
-	settings, log := *cfg.Breaker, cfg.Log
-	settings.OnChange = func(from, to breaker.State) {
-		report := log.Info
-		if from == breaker.Closed {
-			report = log.Warn
-		}
-		report("breaker is " + to.String())
-	}
-	settings.OnRest = func(route string, resting bool) {
-		if resting {
-			log.Warn("route is resting: its calls fail while others succeed", "route", route)
-		} else {
-			log.Info("route is no longer resting", "route", route)
-		}
-	}
-	return breaker.New(settings)
-}
-
 // followBreaker keeps the slots within the limit of a breaker that is reopening.
 func (b *Backend) followBreaker() {
-	if b.breaker != nil && int64(b.breaker.Limit()) != b.cap.Load() {
+	if b.breakers != nil && int64(b.breakers.of("").Limit()) != b.cap.Load() {
 		b.applyBreakerLimit()
 	}
 }
@@ -126,8 +106,8 @@ func (b *Backend) applyBreakerLimit() {
 	b.capMu.Lock()
 	defer b.capMu.Unlock()
 	limit := 0
-	if b.breaker != nil {
-		limit = b.breaker.Limit()
+	if b.breakers != nil {
+		limit = b.breakers.of("").Limit()
 	}
 	b.cap.Store(int64(limit))
 	if b.slots.Queue != nil {
@@ -164,8 +144,9 @@ func (b *Backend) Status(switches *Switches) Status {
 		s.HeldBack = append(s.HeldBack, b.tokenQueue.HeldBack(maxHeldBack)...)
 	}
 	s.HeldBack = append(s.HeldBack, b.tokenShare.HeldBack(maxHeldBack)...)
-	if b.breaker != nil {
-		s.Breaker, s.Resting = b.breaker.State().String(), b.breaker.Resting()
+	if b.breakers != nil {
+		state, resting := b.breakers.status()
+		s.Breaker, s.Resting = state.String(), resting
 	}
 	if switches.holdsOpen(b.cfg.Name) {
 		s.Breaker = breaker.Open.String()

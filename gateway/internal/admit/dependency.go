@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"time"
@@ -38,7 +39,8 @@ func (p *Permit) dependencyBegan() {
 	if p.dependencies == nil {
 		p.dependencies = &dependencies{}
 	}
-	if p.dependencies.open++; p.dependencies.open == 1 {
+	p.dependencies.open++
+	if p.dependencies.open == 1 {
 		p.dependencies.since = time.Now()
 	}
 }
@@ -51,7 +53,8 @@ func (p *Permit) dependencyEnded(reason Reason, err error) {
 	if d.open == 1 {
 		d.spent = d.total()
 	}
-	if d.open--; reason != "" {
+	d.open--
+	if reason != "" {
 		d.reason, d.err = reason, err
 	}
 }
@@ -80,10 +83,44 @@ func (d dependencies) fault(res Result) Reason {
 		}
 		return QueueFull
 	}
-	// A handler may do without a dependency, and then fail for a cause of its
-	// own. Handlers often keep only the text of the error that they pass on.
-	if res.Status == serverError && res.Err != nil && d.err != nil && !errors.Is(res.Err, d.err) && !strings.Contains(res.Err.Error(), d.err.Error()) {
+	// A handler may do without a dependency, and then fail for a cause of its own.
+	if res.Status == serverError && d.err != nil && !mayPassOn(res, d.err) {
 		return ""
 	}
 	return d.reason
+}
+
+// mayPassOn reports whether cause can be why a handler failed. Handlers often
+// keep only the text of an error, and those of net/http return none.
+func mayPassOn(res Result, cause error) bool {
+	return res.Err == nil || errors.Is(res.Err, cause) || strings.Contains(res.Err.Error(), cause.Error())
+}
+
+// guardedCallEnded hears of each guarded call that is made within p, which may be nil.
+func (p *Permit) guardedCallEnded(res Result) {
+	if p == nil {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.rejection = nil
+	if res.Status == clientError && !errors.Is(res.Err, ErrNoVerdict) && !errors.Is(res.Err, context.Canceled) {
+		p.rejection = res.Err
+	}
+}
+
+// passesOnRejection reports whether a handler's 500 is only a database's "no"
+// to this one request, such as to a buyer of what is sold out. If that counted,
+// the route would rest, and every other buyer would be refused.
+func (p *Permit) passesOnRejection(res Result) bool {
+	if res.Status != serverError || p.route.cfg.Dependency || p.route.cfg.Backend.cfg.Failed != nil {
+		return false
+	}
+	if kind := kindOf(res.Err); kind == notFound || kind == rejected {
+		return true
+	}
+	p.mu.Lock()
+	rejection := p.rejection
+	p.mu.Unlock()
+	return rejection != nil && mayPassOn(res, rejection)
 }

@@ -56,7 +56,7 @@ func (p *Permit) judge(res Result, took time.Duration, deps dependencies) verdic
 	neutral := verdict{outcome: breaker.Neutral}
 
 	switch {
-	case res.Skipped:
+	case res.Skipped, !res.TimedOut && errors.Is(res.Err, ErrNoVerdict):
 		return neutral
 	case res.TimedOut && (res.ClientFault || deps.total() > took/2):
 		return neutral
@@ -68,8 +68,12 @@ func (p *Permit) judge(res Result, took time.Duration, deps dependencies) verdic
 		return failure(TimedOut, queue.Completed)
 	case res.Left != nil, res.ClientFault, deps.fault(res) != "":
 		return neutral
+	case !res.Broke && p.passesOnRejection(res):
+		return neutral
 	case res.Broke, p.failed(res):
 		return failure(Failed, queue.Unknown)
+	case cfg.Dependency && res.Status == clientError && res.Err != nil && kindOf(res.Err) != rejected:
+		return neutral // it may never have reached the backend
 	case res.Status >= clientError: // it may have been turned down before any work
 		return verdict{outcome: breaker.Success}
 	}
@@ -80,7 +84,7 @@ func (p *Permit) judge(res Result, took time.Duration, deps dependencies) verdic
 func (p *Permit) failed(res Result) bool {
 	status := max(res.Status, success)
 	switch failed := p.route.cfg.Backend.cfg.Failed; {
-	case failed == nil, p.route.cfg.Dependency && status == success && res.Err == nil:
+	case failed == nil, p.route.cfg.Dependency && (status == success && res.Err == nil || kindOf(res.Err) == rejected):
 		return status >= serverError || res.CutOff && status < redirect
 	default:
 		return failed(status, res.Err)

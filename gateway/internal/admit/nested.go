@@ -6,20 +6,21 @@ import "slices"
 // since calls made in parallel cannot be told from nested ones.
 const maxSharing = 2
 
-// nestedCall is an admitted call whose Request says Nests.
+// nestedCall is an admitted call to a database.
 type nestedCall struct {
 	permit  *Permit
 	hasSlot bool
 }
 
-// takeBackendSlot lets a call that Nests go without a slot if none is free and
+// takeBackendSlot lets a call to a database go without a slot if none is free and
 // its request holds one. Otherwise it could wait for the call that waits for it.
 func (a *attempt) takeBackendSlot() (ok bool) {
 	slots, outer := a.backend.slots, a.dependent()
-	if !a.req.Guarded.Nests || outer == nil || slots.Queue == nil {
+	if !a.req.Guarded.Database || outer == nil || slots.Queue == nil {
 		return a.takeSlot(slots, &a.slot)
 	}
-	if a.slot, ok = slots.TryEnter(a.req.forQueue()); !ok && outer.addNested(nestedCall{a.Permit, false}) {
+	a.slot, ok = slots.TryEnter(a.req.forQueue())
+	if !ok && outer.addNested(nestedCall{a.Permit, false}) {
 		return true
 	}
 	return (ok || a.takeSlot(slots, &a.slot)) && outer.addNested(nestedCall{a.Permit, true})

@@ -35,6 +35,7 @@ type Permit struct {
 
 	mu           sync.Mutex
 	dependencies *dependencies // nil until it calls one
+	rejection    error         // of its latest guarded call, if that was the call's fault and not its backend's
 	transferring bool          // it has one of the backend's places for slow clients
 }
 
@@ -43,7 +44,8 @@ var noSlot queue.Slot
 
 func (p *Permit) prepare(r *Route, req Request, enforced bool) {
 	p.route, p.backend, p.req, p.enforced = r, r.backendFor(req.Within, enforced), req, enforced
-	if p.routeSlot = &noSlot; r.slots.Queue != nil {
+	p.routeSlot = &noSlot
+	if r.slots.Queue != nil {
 		p.routeSlot = new(queue.Slot)
 	}
 	if caller := p.dependent(); caller != nil {
@@ -90,7 +92,8 @@ func (p *Permit) Report(res Result) { p.judged.Do(func() { p.report(res, time.Si
 
 func (p *Permit) report(res Result, took time.Duration) {
 	if p.route.cfg.Dependency {
-		res = res.withStatus()
+		res = res.ofGuardedCall(p.req.Guarded)
+		p.req.Within.guardedCallEnded(res)
 	}
 	v := p.judge(res, took, p.dependenciesSoFar())
 	p.timing = v.timing

@@ -86,13 +86,13 @@ func (req *Request) forQueue() queue.Request {
 // that backend's gates at once.
 func (r *Route) Admit(ctx context.Context, req Request, p *Permit) error {
 	p.prepare(r, req, true)
-	a := attempt{Permit: p, ctx: ctx, mayWait: req.MayWait && p.route.cfg.Backend.Wait() > 0}
+	a := attempt{Permit: p, ctx: ctx, mayWait: req.MayWait && !req.Guarded.InSession && p.route.cfg.Backend.Wait() > 0}
 	reason := a.pass()
 	if a.stopWaiting != nil {
 		a.stopWaiting()
 		p.Waited = time.Since(a.waitingSince)
 	}
-	if reason == "" {
+	if reason == "" || req.Guarded.InSession {
 		p.start()
 		return nil
 	}
@@ -117,7 +117,8 @@ func (r *Route) Observe(ctx context.Context, req Request, p *Permit) error {
 			p.slot, _ = slots.Observe(req.forQueue())
 		}
 	}
-	if p.start(); reason != "" {
+	p.start()
+	if reason != "" {
 		return reason
 	}
 	return nil
@@ -136,7 +137,7 @@ func (r *Route) Refusal(req Request) error {
 	if reason := r.switchedOff(b, req.Priority); reason != "" {
 		return reason
 	}
-	if b.breaker != nil && b.breaker.Refuses(req.forBreaker()) {
+	if b.breakers != nil && b.breakers.of(req.Guarded.Host).RetryAfter(req.forBreaker()) > 0 {
 		return BreakerOpen
 	}
 	return nil
@@ -144,8 +145,8 @@ func (r *Route) Refusal(req Request) error {
 
 // RetryAfter returns the time until a breaker lets such a call through again.
 func (r *Route) RetryAfter(req Request) time.Duration {
-	if b := r.cfg.Backend; b.breaker != nil {
-		return b.breaker.RetryAfterFor(req.forBreaker())
+	if b := r.cfg.Backend; b.breakers != nil {
+		return b.breakers.of(req.Guarded.Host).RetryAfter(req.forBreaker())
 	}
 	return 0
 }

@@ -1,6 +1,7 @@
-// Package nesting lets the guards of databases tell Gateway.Acquire that a call
-// may be made while another of its request is still open, as a query is inside
-// a loop over rows. The module pgxguard imports it, so its names must not change.
+// Package nesting lets the guards of databases mark their calls for Gateway.Acquire.
+// Such a call may be made while another of its request is still open, as a query is
+// inside a loop over rows. Every version of the module pgxguard imports it, so its
+// names must not change.
 package nesting
 
 import "context"
