@@ -70,7 +70,8 @@ func (d *database) start(s scene) {
 func (d *database) advance() {
 	share := min(tick, tick*time.Duration(d.cores)/time.Duration(max(len(d.running), 1)))
 	d.running = slices.DeleteFunc(d.running, func(q *query) bool {
-		switch q.left, q.took = q.left-share, q.took+tick; {
+		q.left, q.took = q.left-share, q.took+tick
+		switch {
 		case q.left <= 0:
 			d.served++
 			d.sinceOutage++

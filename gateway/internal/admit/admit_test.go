@@ -22,7 +22,8 @@ func newRoute(t *testing.T, backend Config, route RouteConfig) *Route {
 	backend.Log = slog.New(slog.DiscardHandler)
 	backend.Load = NewLoad(backend.Log)
 	var err error
-	if route.Backend, err = NewBackend(backend, nil); err != nil {
+	route.Backend, err = NewBackend(backend, nil)
+	if err != nil {
 		t.Fatal(err)
 	}
 	route.Switches = func() *Switches { return nil }
