@@ -151,14 +151,8 @@ func (b *bucket) advance(now time.Duration) {
 		} else {
 			b.level = min(uncapped, b.ceiling(now, gain))
 		}
-		if b.shareCost == 0 {
-			b.overlap -= uncapped - b.level
-			if over := b.level + float64(b.lease.ready)*float64(b.leaseWeight) - r.burst; over > b.overlap {
-				b.overlap = over
-			}
-			if b.overlap < 0 {
-				b.overlap = 0
-			}
+		if b.overlap > 0 {
+			b.overlap = max(0, b.overlap-(uncapped-b.level))
 		}
 		b.at = now
 	}
@@ -166,6 +160,9 @@ func (b *bucket) advance(now time.Duration) {
 		b.lease.releaseDue(b.at, r)
 	}
 	b.serveLine()
+	if b.shareCost == 0 && b.lease.ready > 0 {
+		b.overlap = max(b.overlap, b.level+float64(b.lease.ready)*float64(b.leaseWeight)-r.burst)
+	}
 	if b.waiting() == 0 {
 		b.lease.ready = min(b.lease.ready, r.limit.Burst+1)
 	}

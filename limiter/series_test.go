@@ -117,15 +117,18 @@ func TestAnOutageDoesNotAddLeasedTokensToAFullBucket(t *testing.T) {
 	r := newFleet(t, s.Addr(), 1, Limit{Rate: perHour(100)})[0]
 	s.Kill()
 	fleet{r}.awaitHealth(t, false)
-	b := r.bucket("k", r.limiter.now())
-	b.mu.Lock()
-	b.level -= 20
-	b.grant(20, 1)
-	b.lease.expires += time.Hour
-	b.schedule()
-	b.advance(b.at + time.Hour) // the mirror fills up while the lease is unspent
-	b.mu.Unlock()
-	if got := admitted(r, "k", 200); got != 100 {
-		t.Errorf("%d were admitted at once, want the burst of 100", got)
+	// A lease from a bucket that is below empty comes due only later.
+	for key, level := range map[string]float64{"ready": 80, "reserved ahead": -20} {
+		b := r.bucket(key, r.limiter.now())
+		b.mu.Lock()
+		b.level = level
+		b.grant(20, 1)
+		b.lease.expires += 3 * time.Hour
+		b.schedule()
+		b.advance(b.at + b.rule.timeFor(100-level)) // the mirror fills up while the lease is unspent
+		b.mu.Unlock()
+		if got := admitted(r, key, 200); got != 100 {
+			t.Errorf("%s: %d were admitted at once, want the burst of 100", key, got)
+		}
 	}
 }
