@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"regexp"
@@ -53,6 +54,18 @@ func TestTheFlagsAreKept(t *testing.T) {
 		}
 	}
 	keeps(t, "flags.txt", flags)
+}
+
+func run(t *testing.T, program string, args ...string) string {
+	t.Helper()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(t.Context(), program, args...)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s %v: %v\n%s", program, args, err, &stderr)
+	}
+	return string(out)
 }
 
 func TestTheAdminRoutesAreKept(t *testing.T) {
