@@ -148,6 +148,9 @@ func (m Match) Shape() string {
 	return b.String()
 }
 
+// CatchesAll reports whether the path ends in "*".
+func (m Match) CatchesAll() bool { return len(m.Params) > 0 && m.Params[len(m.Params)-1] == Wildcard }
+
 // Param returns a parameter's value in a path that m matches, decoded exactly once.
 func (m Match) Param(escapedPath, name string) string {
 	if name == "" {
