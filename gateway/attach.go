@@ -5,17 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/gateway/internal/resolve"
 )
 
-// Attached is a Route given in code, for a framework to mount on a handler.
+// attached is a Route given in code, for a framework to mount on a handler.
 // Applications use echov4.Route or echov5.Route.
-type Attached struct {
+type attached struct {
 	gateway *Gateway
 	cfg     Route
 	invalid error
@@ -24,7 +24,7 @@ type Attached struct {
 	bound atomic.Pointer[map[mountPoint]binding] // replaced, never changed
 }
 
-// mountPoint is where the router has put an Attached. It is zero if the Route has its own Match.
+// mountPoint is where the router has put an attached route. It is zero if the Route has its own Match.
 type mountPoint struct{ method, template string }
 
 type binding struct {
@@ -36,11 +36,12 @@ type binding struct {
 // Attach adds a route that uses the config's backends and filters, and stays
 // through reloads. Without a Match it takes the method and template of the
 // requests that it serves. A wrong route is logged and reported by Check, and
-// answers 500 sooner than leave its handler unprotected.
-func (g *Gateway) Attach(cfg Route) *Attached {
+// answers 500, so that its handler never runs unprotected.
+func (m internals) Attach(cfg Route) *attached {
+	g := m.gateway
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	a := &Attached{gateway: g, cfg: cfg}
+	a := &attached{gateway: g, cfg: cfg}
 	a.bound.Store(&map[mountPoint]binding{})
 	if _, err := g.policy.Load().cfg.resolveRoute(cfg); err != nil {
 		a.invalid = a.wrap(err)
@@ -52,36 +53,33 @@ func (g *Gateway) Attach(cfg Route) *Attached {
 	return a
 }
 
-// Serve runs the chain under the attached route. After an error it has written nothing.
-func (a *Attached) Serve(w http.ResponseWriter, r *http.Request, adapter Adapter) error {
+// Route returns the route for a request that a framework has matched with template.
+func (a *attached) Route(method, template string) (*chain.Route, error) {
 	if a.invalid != nil {
-		return a.invalid
+		return nil, a.invalid
 	}
 	var at mountPoint
 	if a.cfg.Match == "" {
-		at.template = cmp.Or(adapter.Template(), "/*")
-		if slices.Contains(resolve.Methods, r.Method) { // clients can invent others without end
-			at.method = r.Method
+		at.template = cmp.Or(template, "/*")
+		if slices.Contains(resolve.Methods, method) { // clients can invent others without end
+			at.method = method
 		}
 	}
 	b := a.current(at)
 	if b.err != nil {
-		return b.err
+		return nil, b.err
 	}
-	q := a.gateway.newRequest(b.route, w, r, adapter)
-	q.client.Router = adapter
-	q.serve()
-	return nil
+	return b.route.run, nil
 }
 
-func (a *Attached) current(at mountPoint) binding {
+func (a *attached) current(at mountPoint) binding {
 	if b := (*a.bound.Load())[at]; b.policy == a.gateway.policy.Load() {
 		return b
 	}
 	return a.bind(at)
 }
 
-func (a *Attached) bind(at mountPoint) binding {
+func (a *attached) bind(at mountPoint) binding {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	p, bound := a.gateway.policy.Load(), maps.Clone(*a.bound.Load())
@@ -98,14 +96,14 @@ func (a *Attached) bind(at mountPoint) binding {
 		b.route, b.err = nil, a.wrap(err)
 		a.gateway.log.Error("a route is wrong, and answers 500", "error", b.err)
 	} else {
-		b.route.attached = true
+		b.route.run.Source = chain.FromCode
 	}
 	bound[at] = b
 	a.bound.Store(&bound)
 	return b
 }
 
-func (a *Attached) resolve(p *policy, at mountPoint) (Route, error) {
+func (a *attached) resolve(p *policy, at mountPoint) (Route, error) {
 	cfg := a.cfg
 	if cfg.Match != "" {
 		return p.cfg.resolveRoute(cfg)
@@ -119,11 +117,11 @@ func (a *Attached) resolve(p *policy, at mountPoint) (Route, error) {
 	return p.cfg.resolveRoute(cfg)
 }
 
-func (a *Attached) wrap(err error) error {
+func (a *attached) wrap(err error) error {
 	return fmt.Errorf("the route %q, attached in code: %w", cmp.Or(a.cfg.Name, a.cfg.Match), err)
 }
 
-func (a *Attached) problem() error {
+func (a *attached) problem() error {
 	problems := []error{a.invalid}
 	for _, b := range *a.bound.Load() {
 		problems = append(problems, b.err)
@@ -131,7 +129,7 @@ func (a *Attached) problem() error {
 	return errors.Join(problems...)
 }
 
-func (g *Gateway) allAttached() []*Attached {
+func (g *Gateway) allAttached() []*attached {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return slices.Clone(g.attached)
@@ -164,5 +162,5 @@ func (g *Gateway) routeNamed(name string) *route {
 
 // hasRoute also knows a named route that has served no request yet.
 func (g *Gateway) hasRoute(name string) bool {
-	return name != "" && (g.routeNamed(name) != nil || slices.ContainsFunc(g.allAttached(), func(a *Attached) bool { return a.cfg.Name == name }))
+	return name != "" && (g.routeNamed(name) != nil || slices.ContainsFunc(g.allAttached(), func(a *attached) bool { return a.cfg.Name == name }))
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/snowshed/snowshed/breaker"
 	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/queue"
@@ -60,7 +61,7 @@ func (b builder) gates(of *backend, mode Mode, old gates) (built gates, err erro
 	}
 	if of.Rate.Count > 0 {
 		built.rate, err = charge.New(g.limiter, charge.Config{
-			ID: "backend#" + of.name, Set: modes[mode].buckets(), Key: client.Selector{Kind: "global"}, Rate: of.Rate, Burst: of.Burst,
+			ID: "backend#" + of.name, Set: chain.Mode(mode).Buckets(), Key: client.Selector{Kind: "global"}, Rate: of.Rate, Burst: of.Burst,
 		})
 		if err != nil {
 			return built, err
@@ -72,7 +73,7 @@ func (b builder) gates(of *backend, mode Mode, old gates) (built gates, err erro
 	}
 	b.later(built.Commit)
 	built.guards, err = admit.NewRoute(admit.RouteConfig{
-		Backend: built.Backend, Timeout: of.Timeout, Slow: cmp.Or(of.Breaker, &Breaker{}).Slow, Dependency: true, Switches: g.gateSwitches,
+		Backend: built.Backend, Timeout: of.Timeout, Slow: cmp.Or(of.Breaker, &Breaker{}).Slow, Dependency: true, Switches: g.engine.GateSwitches,
 	}, old.guards)
 	return built, err
 }

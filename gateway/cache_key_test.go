@@ -1,11 +1,9 @@
 package gateway_test
 
 import (
-	"bytes"
 	"compress/gzip"
 	"context"
 	"io"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -139,22 +137,6 @@ func TestMistakesInACacheKeyAreNamed(t *testing.T) {
 		if _, err := gateway.ParseConfig([]byte(`routes: [{match: /a, cache: ` + cache + `}]`)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", cache, err, want)
 		}
-	}
-}
-
-func TestAPerThatNamesNoCredentialIsWarnedOf(t *testing.T) {
-	for per, warns := range map[string]bool{
-		"header:Accept-Language": true, "cookie:language": true,
-		"identity": false, "header:authorization": false, "header:X-Token": false, "cookie:session": false,
-	} {
-		cfg := parse(t, `{credentials: {headers: [x-token], cookies: [session]}, routes: [{match: /a, cache: {per: "`+per+`"}}]}`)
-		var log bytes.Buffer
-		cfg.Logger = slog.New(slog.NewTextHandler(&log, nil))
-		gw, err := gateway.New(nil, cfg)
-		must(t, err)
-		must(t, gw.Shutdown(context.Background()))
-		equal(t, per+" is listed", len(cfg.Warnings()) == 1, warns)
-		equal(t, per+" is logged", strings.Contains(log.String(), "cache.vary"), warns)
 	}
 }
 

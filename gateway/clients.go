@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -125,12 +124,12 @@ func (g *Gateway) clientNamed(name string) (kind, key string, err error) {
 // buildClients compiles what holds for clients on every route.
 func (p *policy) buildClients() (err error) {
 	g, cfg := p.gateway, p.cfg
-	p.proxies, err = client.NewProxies(cfg.TrustedProxies, cfg.ClientIPHeader, g.log)
+	p.run.Proxies, err = client.NewProxies(cfg.TrustedProxies, cfg.ClientIPHeader, g.log)
 	if err != nil {
 		return fmt.Errorf("trusted_proxies: %w", err)
 	}
-	p.clients = charge.Clients{Blocks: g.limiter, Top: g.top}
-	p.clients.Exempt, err = client.ParseRanges(cfg.Exempt)
+	p.run.Clients = charge.Clients{Blocks: g.limiter, Top: g.top}
+	p.run.Clients.Exempt, err = client.ParseRanges(cfg.Exempt)
 	if err != nil {
 		return fmt.Errorf("exempt: %w", err)
 	}
@@ -147,9 +146,8 @@ func (p *policy) buildClients() (err error) {
 	slices.Sort(keys)
 	for _, key := range slices.Compact(keys) {
 		if s := client.ParseSelector(key); s.Name != "" && s.Kind != "param" {
-			p.clients.Keys = append(p.clients.Keys, s)
+			p.run.Clients.Keys = append(p.run.Clients.Keys, s)
 		}
 	}
-	p.pages.Prepare(http.StatusForbidden, blockedMessage)
 	return nil
 }

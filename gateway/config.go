@@ -18,7 +18,7 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/resolve"
 	"github.com/snowshed/snowshed/internal/bloom"
 	"github.com/snowshed/snowshed/internal/defaults"
-	"github.com/snowshed/snowshed/responsecache"
+	"github.com/snowshed/snowshed/internal/httpcache"
 )
 
 // Config is the whole policy of a gateway. A nil section turns its stage off,
@@ -69,10 +69,12 @@ type Config struct {
 	// Routes are the policies, one for each method and path template.
 	Routes []Route `yaml:"routes"`
 
-	// Logger receives state changes. Default: nothing is logged.
+	// Logger receives state changes and warnings. Default slog.Default().
 	Logger *slog.Logger `yaml:"-"`
 	// Render writes the gateway's own refusals in place of problem JSON or a page.
 	Render func(http.ResponseWriter, *http.Request, Refusal) `yaml:"-"`
+
+	fromYAML bool
 }
 
 // Mode says how much of a policy takes effect.
@@ -95,7 +97,8 @@ type Admin struct {
 	Token string `yaml:"token"`
 }
 
-// Credentials adds to Authorization and X-Api-Key, which always count.
+// Credentials adds to those that always count: Authorization, a TLS client
+// certificate, and any header whose name says that it is one, such as X-Auth-Token.
 type Credentials struct {
 	// Headers are further headers that identify a user.
 	Headers []string `yaml:"headers"`
@@ -224,7 +227,7 @@ func (r *resolver) admin(at resolve.Field, a Admin, mainListen string) Admin {
 }
 
 func (r *resolver) memory(at resolve.Field, m Memory) Memory {
-	m.Cache = resolve.Amount(&r.Checker, at.Key("cache"), m.Cache, responsecache.DefaultMaxBytes)
+	m.Cache = resolve.Amount(&r.Checker, at.Key("cache"), m.Cache, httpcache.DefaultMaxBytes)
 	if m.Cache < 1<<10 {
 		r.Fail(at.Key("cache"), "is under 1KiB, which holds no response; give it a unit, as in 64MiB")
 	}

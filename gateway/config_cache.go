@@ -2,17 +2,14 @@ package gateway
 
 import (
 	"cmp"
-	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/resolve"
+	"github.com/snowshed/snowshed/internal/httpcache"
 	"github.com/snowshed/snowshed/internal/pattern"
 	"github.com/snowshed/snowshed/internal/yamlconfig"
-	"github.com/snowshed/snowshed/responsecache"
 )
 
 // Cache says what is stored for a route, and for how long.
@@ -48,6 +45,9 @@ type Cache struct {
 	// Vary adds values to the key, each header:NAME or cookie:NAME. Unlike Per,
 	// it leaves the bypass for credentials in force.
 	Vary []string `yaml:"vary"`
+	// IgnoreHeaders lists request headers that do not change the response. With a
+	// ttl and without public, each value of an unknown header gets its own copy.
+	IgnoreHeaders []string `yaml:"ignore_headers"`
 	// ShareAnonymous lets requests with no credentials share one copy on a route with Per.
 	ShareAnonymous bool `yaml:"share_anonymous"`
 	// CDNCacheControl obeys that response header though the route has a TTL. Without one it is always obeyed.
@@ -70,7 +70,8 @@ func (r *resolver) cache(at resolve.Field, c Cache, t resolve.Template) Cache {
 	} else if c.Query != nil && len(c.Query) == 0 && len(c.IgnoreQuery) == 0 {
 		c.Query, c.IgnoreQuery = nil, []string{"*"} // listing no parameter leaves all of them out
 	}
-	if c.Per = strings.TrimSpace(c.Per); c.Per != "" {
+	c.Per = strings.TrimSpace(c.Per)
+	if c.Per != "" {
 		c.Per = r.Selector(at.Key("per"), c.Per, t, "identity", "header:NAME", "cookie:NAME")
 		if c.Public {
 			r.Fail(at.Key("public"), "contradicts per: a copy is either shared by all users or kept for each; keep one")
@@ -80,11 +81,13 @@ func (r *resolver) cache(at resolve.Field, c Cache, t resolve.Template) Cache {
 		r.Fail(at.Key("share_anonymous"), "needs per; without it, anonymous visitors already share one copy")
 	}
 	c.Vary = resolve.Each(at.Key("vary"), c.Vary, func(at resolve.Field, text string) string { return r.vary(at, text, t) })
+	c.IgnoreHeaders = resolve.Each(at.Key("ignore_headers"), c.IgnoreHeaders, r.ignoredHeader)
 	c.Tags = r.Tags(at.Key("tags"), c.Tags, t)
 	for i, tag := range c.Tags {
 		r.tagFitsKey(at.Key("tags").Index(i), tag, c, t)
 	}
-	if c.MaxSize = resolve.Amount(&r.Checker, at.Key("max_size"), c.MaxSize, responsecache.DefaultMaxSize); c.MaxSize > responsecache.LargestMaxSize {
+	c.MaxSize = resolve.Amount(&r.Checker, at.Key("max_size"), c.MaxSize, httpcache.DefaultMaxSize)
+	if c.MaxSize > httpcache.LargestMaxSize {
 		r.Fail(at.Key("max_size"), "cannot be above 64MiB")
 	}
 	return c
@@ -116,29 +119,15 @@ func (r *resolver) tagFitsKey(at resolve.Field, text string, c Cache, t resolve.
 	}
 }
 
-// Warnings lists what is valid in an effective config but probably a mistake.
-// A gateway logs the same when it starts or reloads.
-func (c Config) Warnings() (warnings []string) {
-	for _, route := range c.Routes {
-		if warning := cmp.Or(route.Cache, &Cache{}).warning(c.Credentials); warning != "" {
-			warnings = append(warnings, fmt.Sprintf("route %q: %s", route.Name, warning))
-		}
-	}
-	return warnings
+func isAlwaysCredential(header string) bool {
+	return header == "Authorization" || header == "X-Api-Key" || header == "Cookie"
 }
 
-func (c *Cache) warning(credentials Credentials) string {
-	per, known := client.ParseSelector(c.Per), credentials.Cookies
-	if per.Kind == "header" {
-		known = slices.Concat([]string{"Authorization", "X-Api-Key", "Cookie"}, credentials.Headers)
-	} else if per.Kind != "cookie" || len(known) == 0 { // then every cookie is a credential
-		return ""
+func (r *resolver) ignoredHeader(at resolve.Field, name string) string {
+	if name = r.HeaderName(at, name); isAlwaysCredential(name) {
+		r.Fail(at, "%s is a credential; if all users get the same page, set public: true instead", name)
 	}
-	if slices.ContainsFunc(known, func(name string) bool { return strings.EqualFold(name, per.Name) }) {
-		return ""
-	}
-	return fmt.Sprintf("cache.per is %s, which is not a credential, so users who send the same value get each other's pages; "+
-		"use cache.vary to add it to the key, or list it under credentials.%ss if it does tell users apart", c.Per, per.Kind)
+	return name
 }
 
 func (r *resolver) lifetimes(at resolve.Field, c Cache) Cache {

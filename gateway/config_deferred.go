@@ -7,7 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/gateway/internal/resolve"
+	"github.com/snowshed/snowshed/internal/journal"
 	"github.com/snowshed/snowshed/internal/seal"
 	"github.com/snowshed/snowshed/internal/yamlconfig"
 )
@@ -99,4 +101,21 @@ func (r *resolver) maxBody(at resolve.Field, size ByteSize) ByteSize {
 		r.Fail(at, "cannot be above 4MiB, since a body goes to Redis in one call")
 	}
 	return resolve.Amount(&r.Checker, at, size, 1<<20)
+}
+
+func (i *Idempotency) compile() *chain.Idempotency {
+	if i == nil {
+		return nil
+	}
+	return &chain.Idempotency{TTL: i.TTL, Required: i.Required, MaxBody: int(i.MaxBody), MaxPerCaller: int64(i.MaxPerCaller)}
+}
+
+func (d *Defer) compile() *chain.Deferral {
+	if d == nil {
+		return nil
+	}
+	return &chain.Deferral{
+		OrderBy: d.OrderBy, MaxBody: int(d.MaxBody),
+		Terms: journal.Terms{Max: d.Max, KeepFor: d.KeepFor, Durability: journal.Durability{Replicas: d.WaitReplicas, AOF: d.WaitAOF}},
+	}
 }

@@ -29,6 +29,7 @@ func parseConfig(file string, data []byte) (Config, error) {
 	if err := source.Err(); err != nil {
 		return Config{}, err
 	}
+	c.fromYAML = true
 	return c, nil
 }
 

@@ -58,6 +58,7 @@ routes:
 			Fallback: &Fallback{Status: 200, ContentType: "text/plain; charset=utf-8"},
 		}},
 	}
+	want.fromYAML = true
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}

@@ -40,7 +40,7 @@ type jsonSchema struct {
 // configKeys returns the fields of a struct that YAML can set.
 func configKeys(t reflect.Type) (keys []reflect.StructField) {
 	for f := range t.Fields() {
-		if f.Tag.Get("yaml") != "-" {
+		if f.Tag.Get("yaml") != "-" && f.IsExported() {
 			keys = append(keys, f)
 		}
 	}

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -9,9 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/snowshed/snowshed/gateway/internal/respond"
 )
 
 // Receipts returns the path under which the receipts of deferred writes lie, and
@@ -21,36 +17,10 @@ import (
 //	path, receipts := gw.Receipts()
 //	e.GET(path+":token", echo.WrapHandler(receipts))
 func (g *Gateway) Receipts() (path string, handler http.Handler) {
-	return g.receiptPath(), http.HandlerFunc(g.sendReceipt)
+	return g.receiptPath(), http.HandlerFunc(g.engine.SendReceipt)
 }
 
-func (g *Gateway) receiptPath() string {
-	return cmp.Or(g.policy.Load().cfg.ReceiptPath, defaultReceiptPath)
-}
-
-// servedReceipt answers r and reports true if it asks for a receipt.
-func (g *Gateway) servedReceipt(w http.ResponseWriter, r *http.Request) bool {
-	if g.writes.stage.Load() == nil || r.Method != http.MethodGet && r.Method != http.MethodHead || !strings.HasPrefix(r.URL.Path, g.receiptPath()) {
-		return false
-	}
-	g.sendReceipt(w, r)
-	return true
-}
-
-func (g *Gateway) sendReceipt(w http.ResponseWriter, r *http.Request) {
-	p, stage := g.policy.Load(), g.writes.stage.Load()
-	refusal := respond.Refusal{Status: http.StatusNotFound, Message: notFoundMessage}
-	if stage != nil {
-		problem := stage.Receipt(w, g.receiptPath(), path.Base(r.URL.Path))
-		refusal.Status, refusal.Message = problem.Status, problem.Message
-	}
-	if refusal.Status == http.StatusServiceUnavailable {
-		refusal.RetryAfter = time.Second
-	}
-	if refusal.Status != 0 {
-		p.pages.Send(w, r, refusal)
-	}
-}
+func (g *Gateway) receiptPath() string { return g.policy.Load().run.ReceiptPath }
 
 // checkDeferral reports what a server still lacks for deferred writes.
 func (g *Gateway) checkDeferral(served iter.Seq2[string, string]) error {
@@ -62,7 +32,7 @@ func (g *Gateway) checkDeferral(served iter.Seq2[string, string]) error {
 		return errNoRedis
 	}
 	var problems []error
-	if g.writes.server.Load() == nil {
+	if g.engine.Server.Handler() == nil {
 		problems = append(problems, errors.New("deferred writes need a server to be replayed through; call gw.Replay with it"))
 	}
 	for method, template := range served {
@@ -76,5 +46,5 @@ func (g *Gateway) checkDeferral(served iter.Seq2[string, string]) error {
 }
 
 func (g *Gateway) attachedDefers() bool {
-	return slices.ContainsFunc(g.allAttached(), func(a *Attached) bool { return a.cfg.Defer != nil })
+	return slices.ContainsFunc(g.allAttached(), func(a *attached) bool { return a.cfg.Defer != nil })
 }

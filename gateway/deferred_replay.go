@@ -1,11 +1,12 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"net/http"
-	"runtime/debug"
 
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/gateway/internal/deferred"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/queue"
@@ -19,23 +20,8 @@ const maxReplays = 16
 // them. Call it once server has all of its routes.
 func (g *Gateway) Replay(server http.Handler) {
 	if server != nil {
-		g.writes.server.Store(&server)
+		g.engine.Server.SetHandler(server)
 	}
-}
-
-// findServer reports whether there is a server to replay through. If Replay
-// has not been called, it takes the one that r came in by.
-func (g *Gateway) findServer(r *http.Request) bool {
-	if g.writes.server.Load() != nil {
-		return true
-	}
-	s, ok := r.Context().Value(http.ServerContextKey).(*http.Server)
-	if ok {
-		g.writes.server.CompareAndSwap(nil, new(cmp.Or[http.Handler](s.Handler, http.DefaultServeMux)))
-	} else if !g.writes.warned.Swap(true) {
-		g.log.Error("no write is deferred, since nothing could replay it; call Replay")
-	}
-	return ok
 }
 
 type replayedKey struct{}
@@ -48,53 +34,46 @@ func ReplayedIdentity(ctx context.Context) (who Identity, ok bool) {
 	return who, who.ID != ""
 }
 
-// replay sends a stored write as a warm-up does: past the limits, at low priority, and with no event.
-func (g *Gateway) replay(w http.ResponseWriter, r *http.Request, stored deferred.Replay) (report deferred.Report) {
+// replay sends a stored write through the server: past the limits, at low priority, and with no event.
+func (g *Gateway) replay(w http.ResponseWriter, r *http.Request, stored deferred.Replay) deferred.Report {
 	rt, found := g.routeForReplay(r.Method, stored)
 	if !found {
 		return deferred.Report{NoRoute: true}
 	}
-	outer := &record{warming: true, whole: true, route: &route{}}
-	ctx, cancel := context.WithCancel(context.WithValue(r.Context(), recordKey{g}, outer))
-	defer cancel()
-	fields := message.Fields(stored.Identity)
+	ctx, fields := g.engine.Server.Context(r.Context()), message.Fields(stored.Identity)
 	if who := (Identity{ID: fields.Next(), Plan: fields.Next(), Priority: queue.Priority(fields.NextInt())}); who.ID != "" {
 		ctx = context.WithValue(WithIdentity(ctx, who), replayedKey{}, who)
 	}
+	trip := g.engine.Send(chain.Replay, g.engine.Server.Handler(), w, r.WithContext(ctx), stored.Path)
 
-	defer func() {
-		event := outer.inner.Load()
-		if report.Reached = event != nil; report.Reached {
-			switch event.Reason {
-			case "":
-			case ReasonError, ReasonTimeout:
-				report.Failure, report.Unsettled = string(event.Reason), rt.unsettled(event.Reason)
-			default:
-				report.Refused = true
-			}
+	report := deferred.Report{OthersSucceed: g.othersSucceeded(stored.Route, rt.backend())}
+	if res := trip.Result; res != nil {
+		report.Reached, report.Unsettled = res.Call != chain.NotCalled, rt.run.Unsettled(res.Call)
+		if res.Reason == admit.Failed || res.Reason == admit.TimedOut {
+			report.Failure = string(res.Reason)
+		} else {
+			report.Refused = res.Reason != "" // by its own gates, or by those of a guard in its handler
 		}
-		if panicked := recover(); panicked != nil { // no server stands above to do it
-			if report.Failure = "a broken response"; panicked != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so too
-				report.Failure = "a panic"
-				g.log.Error("handler panicked in a replay", "route", stored.Route, "panic", panicked, "stack", string(debug.Stack()))
-			}
-		}
-		report.OthersSucceed = g.othersSucceeded(stored.Route, rt.backend)
-	}()
-	(*g.writes.server.Load()).ServeHTTP(w, r.WithContext(ctx))
+	}
+	if errors.Is(trip.Panic, http.ErrAbortHandler) {
+		report.Failure = "a broken response"
+	} else if trip.Panic != nil {
+		report.Failure = "a panic"
+	}
 	return report
 }
 
 // routeForReplay follows a route that was renamed, or that no longer defers.
 func (g *Gateway) routeForReplay(method string, stored deferred.Replay) (rt *route, found bool) {
-	if rt, found = g.policy.Load().byPath.Find(method, stored.Path); found {
-		return rt, true
+	p := g.policy.Load()
+	if run := p.run.ForPath(method, stored.Path); run != nil {
+		return p.byName[run.Name], true
 	}
-	if rt = g.routeNamed(stored.Route); rt != nil && rt.attached {
+	if rt = g.routeNamed(stored.Route); rt != nil && rt.run.Source == chain.FromCode {
 		return rt, true
 	}
 	// The match of an attached route is known only after its first request.
-	return &route{}, g.attachedDefers()
+	return &route{policy: p, run: &chain.Route{}}, g.attachedDefers()
 }
 
 // othersSucceeded reports whether a call to b has succeeded since the route's last replay.
@@ -109,7 +88,7 @@ func (g *Gateway) othersSucceeded(routeName string, b *backend) bool {
 
 // replayWorkers leaves half of the slots to clients, who may have no queue to wait in.
 func (g *Gateway) replayWorkers(routeName string) int {
-	if g.writes.server.Load() == nil {
+	if g.engine.Server.Handler() == nil {
 		return 0
 	}
 	workers := maxReplays

@@ -1,8 +1,9 @@
 package gateway
 
 import (
-	"net/http"
 	"time"
+
+	"github.com/snowshed/snowshed/gateway/internal/chain"
 )
 
 // Outcome is what a client got.
@@ -70,4 +71,10 @@ type Refusal struct {
 	RetryAfter time.Duration
 }
 
-type observer func(*http.Request, Event)
+func eventOf(res *chain.Result) Event {
+	outcome, reason := res.Shown()
+	return Event{
+		Route: res.Route, Backend: res.Backend, Shadow: res.Shadow, CacheAsked: res.CacheAsked, Outcome: Outcome(outcome), Reason: Reason(reason),
+		Limit: res.Limit, Status: res.Status, Waited: res.Waited, Duration: res.Duration, Err: res.Err,
+	}
+}

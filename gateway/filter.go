@@ -4,15 +4,13 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"net/http"
 	"slices"
 	"sync/atomic"
 
+	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/internal/bloom"
 	"github.com/snowshed/snowshed/internal/changes"
-	"github.com/snowshed/snowshed/internal/httpx"
-	"github.com/snowshed/snowshed/internal/pattern"
-	"github.com/snowshed/snowshed/responsecache"
+	"github.com/snowshed/snowshed/internal/httpcache"
 )
 
 // filter is a running existence filter. It outlives a reload that changes
@@ -63,54 +61,6 @@ func (p *policy) closeFilters(other *policy) {
 	}
 }
 
-// absent reports whether the route's filter knows that the request's id does not
-// exist. On a route for any method, a write may be what creates it.
-func (q *request) absent(ctx context.Context) bool {
-	rt := q.route
-	mustExist := httpx.IsSafe(q.method) || rt.match.Method != "" && rt.creates == nil
-	return rt.exists != nil && mustExist && rt.exists.Absent(ctx, q.client.Param(rt.Exists.Param))
-}
-
-// A cached 404 on a route with exists has a tag for any id of its filter, one for
-// its id as written, and one for each id that it could be a spelling of. So
-// creating 42 removes the 404 of 042. No configured tag holds a newline.
-func anyIDTag(filterName string) string { return "\n" + filterName }
-
-func idTags(filterName, id string, keys ...string) []string {
-	stem := anyIDTag(filterName) + "\n"
-	tags := []string{stem + id}
-	for _, key := range keys {
-		if key != id {
-			tags = append(tags, stem+key)
-		}
-	}
-	return tags
-}
-
-func notFoundTags(exists *Exists, match pattern.Match) func(*http.Request) []string {
-	if exists == nil {
-		return nil
-	}
-	return func(r *http.Request) []string {
-		id := match.Param(r.URL.EscapedPath(), exists.Param)
-		return append(idTags(exists.Filter, id, bloom.Keys(id)...), anyIDTag(exists.Filter))
-	}
-}
-
-// maxCreatedTags keeps a bulk import from invalidating a tag for each of its ids.
-const maxCreatedTags = 64
-
-// createdTags are those of the cached 404s that new ids make wrong. An id of "" is unknown.
-func createdTags(filterName string, ids ...string) (tags []string) {
-	if len(ids) > maxCreatedTags || slices.Contains(ids, "") {
-		return []string{anyIDTag(filterName)}
-	}
-	for _, id := range ids {
-		tags = append(tags, idTags(filterName, id, bloom.Key(id))...)
-	}
-	return tags
-}
-
 func (g *Gateway) filterNamed(name string) (*filter, error) {
 	if f := g.policy.Load().filters[name]; f != nil {
 		return f, nil
@@ -124,7 +74,7 @@ func (g *Gateway) AddIDs(ctx context.Context, filterName string, ids ...string) 
 	f, err := g.filterNamed(filterName)
 	if err == nil {
 		f.Add(ctx, ids...)
-		g.cache.Invalidate(ctx, responsecache.Change{Tags: createdTags(filterName, ids...)})
+		g.cache.Invalidate(ctx, httpcache.Change{Tags: chain.CreatedTags(filterName, ids...)})
 	}
 	return err
 }
@@ -136,7 +86,7 @@ func (g *Gateway) RebuildFilter(ctx context.Context, filterName string) error {
 	if err != nil {
 		return err
 	}
-	g.cache.Invalidate(ctx, responsecache.Change{Tags: []string{anyIDTag(filterName)}})
+	g.cache.Invalidate(ctx, httpcache.Change{Tags: chain.CreatedTags(filterName, "")})
 	return f.Rebuild(ctx)
 }
 
@@ -149,7 +99,7 @@ func (g *Gateway) applyChange(ctx context.Context, c changes.Change) (shared boo
 			continue
 		}
 		f.Add(ctx, ids...)
-		c.Invalidate = slices.Concat(c.Invalidate, createdTags(name, ids...))
+		c.Invalidate = slices.Concat(c.Invalidate, chain.CreatedTags(name, ids...))
 	}
-	return g.cache.Invalidate(ctx, responsecache.Change{Tags: c.Invalidate, StaleTags: c.Expire})
+	return g.cache.Invalidate(ctx, httpcache.Change{Tags: c.Invalidate, StaleTags: c.Expire})
 }

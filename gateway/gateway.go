@@ -14,16 +14,17 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
 	"github.com/snowshed/snowshed/internal/changes"
 	"github.com/snowshed/snowshed/internal/controls"
+	"github.com/snowshed/snowshed/internal/httpcache"
 	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/redislink"
 	"github.com/snowshed/snowshed/responsecache"
@@ -40,19 +41,19 @@ type Gateway struct {
 	link      *redislink.Link       // nil without Redis
 	limiter   *limiter.Limiter
 	top       *charge.Top
-	cache     *responsecache.Cache
+	cache     *httpcache.Cache
 	controls  *controls.Set
 	changes   *changes.Consumer
+	engine    *chain.Engine
 	writes    writeStages
 
-	policy    atomic.Pointer[policy]
-	switches  atomic.Pointer[switches] // nil while no control is in force
-	observers atomic.Pointer[[]*observer]
-	warming   atomic.Int32
-	closed    atomic.Bool
+	policy   atomic.Pointer[policy]
+	switches atomic.Pointer[switches] // nil while no control is in force
+	warming  atomic.Int32
+	closed   atomic.Bool
 
-	mu       sync.Mutex // orders Reload, Attach, Observe and Shutdown
-	attached []*Attached
+	mu       sync.Mutex // orders Reload, Attach and Shutdown
+	attached []*attached
 }
 
 // New starts a gateway. rdb is the application's client, which stays its own
@@ -63,7 +64,8 @@ func New(rdb redis.UniversalClient, cfg Config) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), top: charge.NewTop()}
+	g := &Gateway{log: cmp.Or(cfg.Logger, slog.Default()), top: charge.NewTop()}
+	g.engine = &chain.Engine{Log: g.log, Top: g.top}
 	if err := g.start(rdb, cfg); err != nil {
 		return nil, errors.Join(err, g.Shutdown(context.Background()))
 	}
@@ -80,10 +82,10 @@ func (g *Gateway) start(rdb redis.UniversalClient, cfg Config) (err error) {
 	if g.limiter, err = limiter.New(limiter.Config{Link: g.link, MaxKeys: cfg.Memory.LimiterKeys}); err != nil {
 		return err
 	}
-	if g.cache, err = responsecache.New(responsecache.Config{Link: g.link, MaxBytes: int64(cfg.Memory.Cache), Logger: g.log}); err != nil {
+	if g.cache, err = httpcache.New(httpcache.Config{Link: g.link, MaxBytes: int64(cfg.Memory.Cache), Logger: g.log}); err != nil {
 		return err
 	}
-	g.writes.answers = idempotency.New(g.link)
+	g.engine.Cache, g.engine.Answers = g.cache, idempotency.New(g.link)
 	if err := g.apply(cfg, &policy{}); err != nil {
 		return err
 	}
@@ -119,7 +121,8 @@ func (g *Gateway) Shutdown(ctx context.Context) (err error) {
 	if wasClosed {
 		return nil
 	}
-	defer func(replaying error) { err = errors.Join(replaying, err) }(g.writes.shutdown(ctx)) // a replay needs all the rest
+	defer func(replaying error) { err = errors.Join(replaying, err) }(g.stopWrites(ctx)) // a replay needs all the rest
+	g.engine.StopRefreshes(ctx)
 	if g.changes != nil {
 		g.changes.Close()
 	}
@@ -148,7 +151,7 @@ func (g *Gateway) Shutdown(ctx context.Context) (err error) {
 
 // Cache is the gateway's own, for responsecache.ReadThrough and WriteThrough.
 // Their items share tags with the routes.
-func (g *Gateway) Cache() *responsecache.Cache { return g.cache }
+func (g *Gateway) Cache() *responsecache.Cache { return (*responsecache.Cache)(g.cache) }
 
 // Link is the gateway's own way to Redis, or nil if it has none. Give it to a
 // limiter or a cache that the application uses beside the gateway. Shutdown closes it.
@@ -157,22 +160,5 @@ func (g *Gateway) Link() *redislink.Link { return g.link }
 // Observe calls hook once for each request that has a policy, on that
 // request's goroutine, after its response is written, until stop is called.
 func (g *Gateway) Observe(hook func(*http.Request, Event)) (stop func()) {
-	added := new(observer(hook))
-	g.editObservers(func(all []*observer) []*observer { return append(all, added) })
-	return func() {
-		g.editObservers(func(all []*observer) []*observer {
-			return slices.DeleteFunc(all, func(o *observer) bool { return o == added })
-		})
-	}
-}
-
-func (g *Gateway) editObservers(edit func([]*observer) []*observer) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	all := edit(slices.Clone(*cmp.Or(g.observers.Load(), new([]*observer))))
-	if len(all) == 0 {
-		g.observers.Store(nil)
-	} else {
-		g.observers.Store(&all)
-	}
+	return g.engine.Observe(func(r *http.Request, res chain.Result) { hook(r, eventOf(&res)) })
 }

@@ -48,8 +48,5 @@ func IdentityFrom(ctx context.Context) Identity { return Identity(client.Identit
 // the context of a request that has passed a mount of the gateway. It is not
 // valid for any other context, or for a client that has no IP address.
 func (g *Gateway) AddressFrom(ctx context.Context) netip.Addr {
-	if rec := g.recordIn(ctx); rec.route != nil {
-		return rec.client.Proxies.Address(rec.client.HTTP)
-	}
-	return netip.Addr{}
+	return g.engine.AddressFrom(ctx)
 }

@@ -19,9 +19,9 @@ func TestStagesKnowNothingOfOneAnother(t *testing.T) {
 	t.Parallel()
 	const internal = module + "gateway/internal/"
 	leaves := []string{internal + "client", internal + "histogram", internal + "message", internal + "nesting"}
-	adapters := []string{internal + "echoroute", internal + "echotest"}
+	joiners := []string{internal + "chain", internal + "echoroute", internal + "echotest"}
 	for _, stage := range listPackages(t, internal+"...") {
-		if slices.Contains(adapters, stage) {
+		if slices.Contains(joiners, stage) {
 			continue
 		}
 		for _, dep := range listPackages(t, "-deps", stage) {

@@ -2,29 +2,22 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/snowshed/snowshed/gateway/internal/deferred"
-	"github.com/snowshed/snowshed/gateway/internal/idempotency"
-	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/internal/seal"
 	"github.com/snowshed/snowshed/writebehind"
 )
 
-// writeStages is what idempotency and defer keep across reloads.
+var errNoRedis = errors.New("defer: keeps writes in Redis until they are applied, and there is no Redis; add a redis section")
+
+// writeStages is what defer keeps across reloads.
 type writeStages struct {
-	buffers message.Buffers
-	answers *idempotency.Store
-	// stage is nil until there is a secret. It needs no route that defers, since
-	// the writes of one that has been removed must still be replayed or shown.
-	stage  atomic.Pointer[deferred.Stage]
-	keys   atomic.Pointer[seal.Keys]
-	server atomic.Pointer[http.Handler]
-	warned atomic.Bool
+	keys atomic.Pointer[seal.Keys]
 	// successes holds, by route, its backend's count of them at its last replay.
 	successes sync.Map
 	added     sync.Map // of Journal, by name
@@ -34,20 +27,20 @@ type writeStages struct {
 func (g *Gateway) applyToWrites(p *policy) {
 	w := &g.writes
 	w.keys.Store(new(seal.New(p.cfg.Secret...)))
-	if len(p.cfg.Secret) == 0 || g.link == nil || w.stage.Load() != nil {
+	if len(p.cfg.Secret) == 0 || g.link == nil || g.engine.Journal.Load() != nil {
 		return
 	}
-	w.stage.Store(deferred.Start(deferred.Config{
+	g.engine.Journal.Store(deferred.Start(deferred.Config{
 		Link: g.link, Logger: g.log, Keys: func() seal.Keys { return *w.keys.Load() },
 		Routes: g.deferringRoutes, Workers: g.replayWorkers, Send: g.replay,
 	}))
 }
 
-func (w *writeStages) shutdown(ctx context.Context) error {
-	if w.answers != nil {
-		w.answers.Close()
+func (g *Gateway) stopWrites(ctx context.Context) error {
+	if g.engine.Answers != nil {
+		g.engine.Answers.Close()
 	}
-	if stage := w.stage.Load(); stage != nil {
+	if stage := g.engine.Journal.Load(); stage != nil {
 		if err := stage.Shutdown(ctx); err != nil {
 			return fmt.Errorf("gateway: a replay is still running: %w", err)
 		}
@@ -101,7 +94,7 @@ func (g *Gateway) journals() map[string]Journal {
 	for name, j := range g.writes.added.Range {
 		byName[name.(string)] = j.(Journal)
 	}
-	if stage := g.writes.stage.Load(); stage != nil {
+	if stage := g.engine.Journal.Load(); stage != nil {
 		for _, name := range append(stage.Holding(), g.deferringRoutes()...) {
 			byName[name] = routeJournal{g, stage, name}
 		}
@@ -125,7 +118,7 @@ func (j routeJournal) Backlog() writebehind.Backlog {
 	if rt := j.gateway.routeNamed(j.name); rt != nil && rt.Defer != nil {
 		backlog.Max = rt.Defer.Max
 	}
-	if j.gateway.writes.server.Load() == nil {
+	if j.gateway.engine.Server.Handler() == nil {
 		backlog.HeldUp = "there is no server to replay through; call Replay"
 	}
 	return backlog

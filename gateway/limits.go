@@ -16,7 +16,7 @@ import (
 func (b builder) limits(rt *route) (err error) {
 	buckets, kinds := b.policy.gateway.limiter, map[string]int{}
 	for _, l := range rt.Limits {
-		cfg, err := l.compile(rt.mode.buckets())
+		cfg, err := l.compile(rt.run.Mode.Buckets())
 		if err != nil {
 			return err
 		}
@@ -32,13 +32,13 @@ func (b builder) limits(rt *route) (err error) {
 		if err != nil {
 			return err
 		}
-		rt.limits, rt.waitsForTokens = append(rt.limits, built), rt.waitsForTokens || cfg.Wait > 0
+		rt.limits = append(rt.limits, built)
 	}
 	charge.Sort(rt.limits)
-	rt.charged, rt.metered = rt.limits, rt.Mode != Off
-	rt.anonymous = slices.DeleteFunc(slices.Clone(rt.limits), (*charge.Limit).NeedsIdentity)
-	if rt.match.Method == "" || rt.match.Method == http.MethodOptions {
-		rt.preflights, err = charge.Preflights(buckets, rt.Name, rt.limits)
+	rt.run.Limits.All = rt.limits
+	rt.run.Limits.Early = slices.DeleteFunc(slices.Clone(rt.limits), (*charge.Limit).NeedsIdentity)
+	if rt.run.Match.Method == "" || rt.run.Match.Method == http.MethodOptions {
+		rt.run.Limits.Preflights, err = charge.Preflights(buckets, rt.Name, rt.limits)
 	}
 	return err
 }
@@ -75,7 +75,7 @@ func (g *Gateway) Spend(ctx context.Context, limitName, key string) (limiter.Dec
 	if err != nil {
 		return limiter.Decision{}, err
 	}
-	d, err := l.Spend(ctx, key, g.switches.Load().forLimits())
+	d, err := l.Spend(ctx, key, g.engine.LimitSwitches())
 	if err != nil {
 		return d, fmt.Errorf("gateway: %w", err)
 	}
@@ -91,7 +91,7 @@ func (g *Gateway) Spend(ctx context.Context, limitName, key string) (limiter.Dec
 // limits, or with no names to all that have a Cost or a CostFrom. It reports
 // whether there was one, and ignores a negative cost.
 func (g *Gateway) SetCost(ctx context.Context, cost int, limitNames ...string) bool {
-	return g.recordIn(ctx).charged.SetCost(cost, limitNames)
+	return g.engine.SetCost(ctx, cost, limitNames)
 }
 
 // Usage reads where a client stands under a named limit, without spending. key
@@ -101,7 +101,7 @@ func (g *Gateway) Usage(ctx context.Context, limitName, key string) (limiter.Usa
 	if err != nil {
 		return limiter.Usage{}, err
 	}
-	return l.Usage(ctx, key, g.switches.Load().forLimits()), nil
+	return l.Usage(ctx, key, g.engine.LimitSwitches()), nil
 }
 
 // ResetUsage gives a client the whole of a named limit back, on every instance,
@@ -112,7 +112,7 @@ func (g *Gateway) ResetUsage(ctx context.Context, limitName, key string) error {
 	if err != nil {
 		return err
 	}
-	return l.Reset(ctx, key, g.switches.Load().forLimits())
+	return l.Reset(ctx, key, g.engine.LimitSwitches())
 }
 
 func (g *Gateway) findLimit(id string) (*charge.Limit, error) {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"net/url"
 
-	"github.com/snowshed/snowshed/responsecache"
+	"github.com/snowshed/snowshed/internal/httpcache"
 )
 
 // Invalidate removes the copies that carry any of tags, so that they are not
@@ -22,7 +22,7 @@ func (g *Gateway) Expire(ctx context.Context, tags ...string) error {
 	if g.closed.Load() {
 		return ErrShutdown
 	}
-	g.cache.Invalidate(ctx, responsecache.Change{StaleTags: tags})
+	g.cache.Invalidate(ctx, httpcache.Change{StaleTags: tags})
 	return nil
 }
 
@@ -41,7 +41,7 @@ func (g *Gateway) Purge(ctx context.Context, what Purge) (fleetWide bool, err er
 	if g.closed.Load() {
 		return false, ErrShutdown
 	}
-	change := responsecache.Change{Tags: what.Tags, Routes: what.Routes}
+	change := httpcache.Change{Tags: what.Tags, Routes: what.Routes}
 	for _, text := range what.URLs {
 		u, err := url.ParseRequestURI(text)
 		if err != nil || u.Opaque != "" {

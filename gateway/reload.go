@@ -10,17 +10,26 @@ import (
 // nothing. Buckets, cached entries, waiters and breakers carry over where
 // their own settings are the same, and requests under way finish under the old
 // config. Redis, Memory and Changes cannot change, and Logger stays as it was.
+//
+// A config from LoadConfig or ParseConfig keeps the functions of the one in
+// force, such as a KeyFunc, wherever it has none of its own.
 func (g *Gateway) Reload(cfg Config) error {
-	cfg, err := cfg.resolved()
-	if err != nil {
-		return err
-	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.closed.Load() {
 		return ErrShutdown
 	}
 	old := g.policy.Load()
+	cfg, err := cfg.Effective()
+	if err == nil && cfg.fromYAML {
+		err = cfg.keepGoFields(old.cfg)
+	}
+	if err == nil {
+		cfg, err = cfg.resolved()
+	}
+	if err != nil {
+		return err
+	}
 	problems := []error{
 		unchanged("redis", old.cfg.Redis, cfg.Redis),
 		unchanged("memory", old.cfg.Memory, cfg.Memory),
@@ -57,6 +66,7 @@ func (g *Gateway) apply(cfg Config, old *policy) error {
 	}
 	next.commit()
 	g.policy.Store(next)
+	g.engine.Policy.Store(next.run)
 	close(next.live)
 	g.applyToWrites(next)
 	old.closeFilters(next)

@@ -70,7 +70,7 @@ var reloadScenarios = []scenario{{
 }, {
 	name: "a bad config changes nothing", config: reloaded, inProcess: true,
 	run: func(s *site) {
-		s.gw.Attach(gateway.Route{Name: "in code", Backend: "sick"})
+		s.gw.Internal().Attach(gateway.Route{Name: "in code", Backend: "sick"})
 		for field, spoil := range map[string]func(*gateway.Config){
 			"routes[0].backend": func(c *gateway.Config) { c.Routes[0].Backend = "nothing" },
 			"memory":            func(c *gateway.Config) { c.Memory.Cache = 1 << 20 },
@@ -121,7 +121,7 @@ func record(t testing.TB, server http.Handler, line string, headers ...string) r
 func TestAThousandReloadsLeakNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, "echov4", scenario{config: filtered, adjust: listOneID})
-		s.gw.Attach(gateway.Route{Match: "/in-code", Cache: &gateway.Cache{}})
+		s.gw.Internal().Attach(gateway.Route{Match: "/in-code", Cache: &gateway.Cache{}})
 		cfg := parse(t, filtered)
 		listOneID(&cfg)
 		after := func(reloads int) (heap int64, goroutines int) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -109,6 +110,7 @@ func parse(t *testing.T, yaml string) gateway.Config {
 	if cfg.Backends == nil {
 		cfg.Backends = map[string]gateway.Backend{"db": {}}
 	}
+	cfg.Logger = slog.New(slog.DiscardHandler)
 	for name, b := range cfg.Backends {
 		b.URL = "http://backend.test"
 		cfg.Backends[name] = b
@@ -116,6 +118,7 @@ func parse(t *testing.T, yaml string) gateway.Config {
 	for _, route := range cfg.Routes {
 		if route.Cache != nil {
 			route.Cache.Jitter = new(0.0)
+			route.Cache.IgnoreHeaders = append(route.Cache.IgnoreHeaders, "Take", "Do", "Peer", "User", "Plan", "Rank", "Deadline", "Ignore", "Row")
 		}
 	}
 	return cfg

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/queue"
 	"github.com/snowshed/snowshed/redislink"
@@ -44,6 +45,8 @@ type RouteStatus struct {
 	Limits map[string]limiter.Rate `json:"limits"`
 	// Tags are those in its cache.tags, invalidates and expires, as written there.
 	Tags []string `json:"tags,omitempty"`
+	// Unshared is nil unless a request header keeps requests from sharing its copies.
+	Unshared *Unshared `json:"unshared,omitempty"`
 }
 
 // BackendStatus describes a backend. Its counts run from the gateway's start.
@@ -106,19 +109,19 @@ type FilterStatus struct {
 
 // Status makes no call to Redis.
 func (g *Gateway) Status() Status {
-	p, switches := g.policy.Load(), g.switches.Load()
-	s := Status{Ready: g.warming.Load() == 0 && !g.closed.Load(), Cache: g.cache.Stats(), Controls: switches.list(), Journals: g.backlogs()}
+	p, gates := g.policy.Load(), g.engine.GateSwitches()
+	s := Status{Ready: g.warming.Load() == 0 && !g.closed.Load(), Cache: g.cache.Stats(), Controls: g.switches.Load().list(), Journals: g.backlogs()}
 	s.TopClients = g.topClients()
 	if g.link != nil {
 		s.Redis = new(g.link.Status())
 	}
 	waitingAtRoutes := map[string]int{}
 	for _, rt := range slices.Concat(p.routes, g.attachedRoutes()) {
-		s.Routes = append(s.Routes, rt.status(switches))
-		waitingAtRoutes[rt.Backend] += rt.gate.Waiting()
+		s.Routes = append(s.Routes, rt.status(gates))
+		waitingAtRoutes[rt.Backend] += rt.run.Gate.Waiting()
 	}
 	for _, name := range sortedNames(p.backends) {
-		b := p.backends[name].status(switches)
+		b := p.backends[name].status(gates)
 		b.Waiting += waitingAtRoutes[name]
 		s.Backends = append(s.Backends, b)
 	}
@@ -129,21 +132,21 @@ func (g *Gateway) Status() Status {
 	return s
 }
 
-func (rt *route) status(switches *switches) RouteStatus {
+func (rt *route) status(switches *admit.Switches) RouteStatus {
 	s := RouteStatus{
 		Name: rt.Name, Match: rt.Match, Backend: rt.Backend, Mode: rt.Mode, Priority: rt.Priority,
-		Cached: rt.cache != nil, Limits: map[string]limiter.Rate{},
+		Cached: rt.Cache != nil, Unshared: rt.unshared(), Limits: map[string]limiter.Rate{},
 		Tags: slices.Concat(cmp.Or(rt.Cache, &Cache{}).Tags, rt.Invalidates, rt.Expires),
 	}
-	s.Off = switches.forGates().RouteRefusal(rt.Name, rt.Priority) != ""
+	s.Off = switches.RouteRefusal(rt.Name, rt.Priority) != ""
 	for _, l := range rt.limits {
 		s.Limits[l.ID] = l.Rate
 	}
 	return s
 }
 
-func (b *backend) status(switches *switches) BackendStatus {
-	gates, load := b.enforced.Status(switches.forGates()), b.load.Status()
+func (b *backend) status(switches *admit.Switches) BackendStatus {
+	gates, load := b.enforced.Status(switches), b.load.Status()
 	s := BackendStatus{
 		Name: b.name, Breaker: gates.Breaker, InFlight: load.InFlight, Waiting: gates.Waiting,
 		Rate: b.Rate, Concurrency: b.Concurrency, QueueSize: cmp.Or(b.Queue, &Queue{}).Size, Adaptive: b.Adaptive != nil,

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/internal/controls"
 	"github.com/snowshed/snowshed/limiter"
@@ -15,9 +16,8 @@ import (
 
 // switches are the controls in force, also in the forms that the stages read. The methods work on nil, which has none.
 type switches struct {
-	byKey  map[controlKey]Control
-	gates  admit.Switches
-	limits charge.Overrides
+	byKey map[controlKey]Control
+	chain.Switches
 }
 
 func newSwitches(entries []controls.Entry) *switches {
@@ -25,14 +25,16 @@ func newSwitches(entries []controls.Entry) *switches {
 		return nil
 	}
 	s := &switches{
-		byKey:  map[controlKey]Control{},
-		gates:  admit.Switches{RoutesOff: map[string]admit.Reason{}, ShedBelow: queue.Low, BreakersOpen: map[string]bool{}, Rates: map[string]limiter.Rate{}},
-		limits: charge.Overrides{Rates: map[string]limiter.Rate{}, Shut: map[string]bool{}},
+		byKey: map[controlKey]Control{},
+		Switches: chain.Switches{
+			Gates:  admit.Switches{RoutesOff: map[string]admit.Reason{}, ShedBelow: queue.Low, BreakersOpen: map[string]bool{}, Rates: map[string]limiter.Rate{}},
+			Limits: charge.Overrides{Rates: map[string]limiter.Rate{}, Shut: map[string]bool{}},
+		},
 	}
 	for _, e := range entries {
 		kind, target, _ := strings.Cut(e.Key, " ")
 		c := Control{Kind: ControlKind(kind), Target: target, Until: e.Until}
-		// What cannot be read comes from a later release, and has no effect here.
+		// What cannot be read has no effect here.
 		if c.Kind.takesRate() {
 			c.Rate, _ = limiter.ParseRate(e.Value)
 		} else if slices.Contains(handlerReasons, Reason(e.Value)) {
@@ -47,26 +49,31 @@ func (s *switches) add(c Control) {
 	s.byKey[controlKey{c.Kind, c.Target}] = c
 	switch c.Kind {
 	case ControlRouteOff:
-		s.gates.RoutesOff[c.Target] = admit.Reason(cmp.Or(c.Reason, ReasonSwitch))
+		s.Gates.RoutesOff[c.Target] = admit.Reason(cmp.Or(c.Reason, ReasonSwitch))
 	case ControlShedBelow:
 		var below queue.Priority
 		if below.UnmarshalText([]byte(c.Target)) == nil {
-			s.gates.ShedBelow = max(s.gates.ShedBelow, below)
+			s.Gates.ShedBelow = max(s.Gates.ShedBelow, below)
 		}
 	case ControlBreakerOpen:
-		s.gates.BreakersOpen[c.Target] = true
+		s.Gates.BreakersOpen[c.Target] = true
 	case ControlBackendRate:
-		s.gates.Rates[c.Target] = c.Rate
+		s.Gates.Rates[c.Target] = c.Rate
 	case ControlLimit:
-		s.limits.Rates[c.Target] = c.Rate
+		s.Limits.Rates[c.Target] = c.Rate
 	case ControlLimitShut:
-		s.limits.Shut[c.Target] = true
+		s.Limits.Shut[c.Target] = true
 	}
 }
 
 func (g *Gateway) controlsChanged(entries []controls.Entry) {
 	next := newSwitches(entries)
 	old := g.switches.Swap(next)
+	if next == nil {
+		g.engine.Switches.Store(nil)
+	} else {
+		g.engine.Switches.Store(&next.Switches)
+	}
 	for _, c := range next.list() {
 		if was := old.get(c.Kind, c.Target); was.Kind == "" || was.Rate != c.Rate || was.Until.IsZero() != c.Until.IsZero() {
 			log := g.log.With("kind", c.Kind, "target", c.Target)
@@ -84,22 +91,6 @@ func (g *Gateway) controlsChanged(entries []controls.Entry) {
 			g.log.Info("control ended", "kind", c.Kind, "target", c.Target)
 		}
 	}
-}
-
-func (g *Gateway) gateSwitches() *admit.Switches { return g.switches.Load().forGates() }
-
-func (s *switches) forGates() *admit.Switches {
-	if s == nil {
-		return nil
-	}
-	return &s.gates
-}
-
-func (s *switches) forLimits() *charge.Overrides {
-	if s == nil {
-		return nil
-	}
-	return &s.limits
 }
 
 func (s *switches) get(kind ControlKind, target string) Control {

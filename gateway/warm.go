@@ -9,7 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/snowshed/snowshed/gateway/internal/respond"
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/chain"
 )
 
 const (
@@ -49,7 +50,8 @@ func (g *Gateway) Warm(ctx context.Context, server http.Handler, requests iter.S
 			ok := g.warmOne(ctx, server, r)
 			mu.Lock()
 			defer mu.Unlock()
-			if total.Done++; !ok {
+			total.Done++
+			if !ok {
 				total.Failed++
 			}
 			if report != nil {
@@ -63,18 +65,15 @@ func (g *Gateway) Warm(ctx context.Context, server http.Handler, requests iter.S
 }
 
 func (g *Gateway) warmOne(ctx context.Context, server http.Handler, r *http.Request) (ok bool) {
-	defer func() {
-		if panicked := recover(); panicked != nil { // no server stands above to do it
-			g.log.Error("handler panicked in a warm-up", "path", r.URL.Path, "panic", panicked)
-		}
-	}()
 	for try, pause := 1, firstWarmPause; ; try, pause = try+1, 2*pause {
 		w := &discard{header: http.Header{}}
-		g.sendWarm(ctx, server, w, r)
-		switch degraded := Reason(w.header.Get(respond.DegradedHeader)); {
-		case degraded == "":
+		trip := g.sendWarm(ctx, server, w, r)
+		switch res := trip.Result; {
+		case trip.Panic != nil:
+			return false
+		case res == nil || res.Reason == "":
 			return w.status < http.StatusBadRequest
-		case try == warmTries, degraded != ReasonRate && degraded != ReasonQueue:
+		case try == warmTries, res.Reason != admit.OverRate && res.Reason != admit.QueueFull:
 			return false
 		}
 		select {
@@ -86,16 +85,16 @@ func (g *Gateway) warmOne(ctx context.Context, server http.Handler, r *http.Requ
 }
 
 // sendWarm keeps the values of r's own context, such as an Identity.
-func (g *Gateway) sendWarm(ctx context.Context, server http.Handler, w http.ResponseWriter, r *http.Request) {
+func (g *Gateway) sendWarm(ctx context.Context, server http.Handler, w http.ResponseWriter, r *http.Request) chain.Trip {
 	own, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	r = r.Clone(context.WithValue(own, recordKey{g}, &record{warming: true}))
+	r = r.Clone(own)
 	r.RequestURI = r.URL.RequestURI()
 	if r.Body == nil {
 		r.Body = http.NoBody
 	}
-	server.ServeHTTP(w, r)
+	return g.engine.Send(chain.WarmUp, server, w, r, r.URL.EscapedPath())
 }
 
 // discard is the client of a warm-up.

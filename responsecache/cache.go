@@ -5,16 +5,11 @@
 package responsecache
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"log/slog"
-	"net/url"
-	"sync/atomic"
 	"time"
 
-	"github.com/snowshed/snowshed/internal/httpcache/bodies"
-	"github.com/snowshed/snowshed/internal/httpcache/store"
+	"github.com/snowshed/snowshed/internal/httpcache"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -25,40 +20,30 @@ type Config struct {
 	// MaxBytes bounds the level in memory. Default 64 MiB. Responses that are being
 	// buffered, or sent to slow clients, hold as much again, or 32 MiB if that is more.
 	MaxBytes int64
-	// Logger is told when the log of pending invalidations overflows, or a
-	// background refresh panics. Default: nothing is logged.
+	// Logger is told when the log of pending invalidations overflows. Default slog.Default().
 	Logger *slog.Logger
 }
 
 // A Cache holds the entries of any number of routes and typed items. Use Route
 // for HTTP, and ReadThrough and WriteThrough for other code. It is safe for
 // concurrent use.
-type Cache struct {
-	store      *store.Store
-	bodies     *bodies.Budget
-	replicaLag atomic.Int64
-}
+type Cache httpcache.Cache
+
+func (c *Cache) inner() *httpcache.Cache { return (*httpcache.Cache)(c) }
 
 // New starts a cache, which Shutdown stops.
 func New(cfg Config) (*Cache, error) {
-	if cfg.MaxBytes < 0 {
-		return nil, errors.New("responsecache: MaxBytes is negative")
-	}
-	maxBytes := cmp.Or(cfg.MaxBytes, DefaultMaxBytes)
-	s, err := store.New(cfg.Link, maxBytes, cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)))
-	if err != nil {
-		return nil, err
-	}
-	return &Cache{store: s, bodies: bodies.NewBudget(maxBytes)}, nil
+	c, err := httpcache.New(httpcache.Config(cfg))
+	return (*Cache)(c), err
 }
 
 // Shutdown sends the invalidations that are still pending, and stops the
 // cache. Its error counts those that could not be sent.
-func (c *Cache) Shutdown(ctx context.Context) error { return c.store.Shutdown(ctx) }
+func (c *Cache) Shutdown(ctx context.Context) error { return c.inner().Shutdown(ctx) }
 
 // SetReplicaLag makes every later invalidation fire a second time after lag,
 // to undo fills from a replica that had not seen the write yet.
-func (c *Cache) SetReplicaLag(lag time.Duration) { c.replicaLag.Store(int64(lag)) }
+func (c *Cache) SetReplicaLag(lag time.Duration) { c.inner().SetReplicaLag(lag) }
 
 // Change names the copies that a write has outdated.
 type Change struct {
@@ -81,68 +66,20 @@ type Change struct {
 // Invalidate applies change to this process at once. It reports whether the
 // fleet has been told too; if not, it is told when Redis is back.
 func (c *Cache) Invalidate(ctx context.Context, change Change) (shared bool) {
-	inv := store.Invalidation{
-		Hard: namedTags(change.Tags), Soft: namedTags(change.StaleTags), Failed: namedTags(change.FailedTags),
-		Again: c.repeats(change.AgainAfter),
-	}
-	for _, path := range change.FailedPaths {
-		inv.Failed = append(inv.Failed, pathTag(path))
-	}
-	for _, path := range change.Paths {
-		inv.Hard = append(inv.Hard, pathTag(path))
-	}
-	for _, name := range change.Routes {
-		inv.Hard = append(inv.Hard, store.NewTag(store.Route, name).Everywhere()...)
-	}
-	return c.store.Invalidate(ctx, inv)
+	return c.inner().Invalidate(ctx, httpcache.Change(change))
 }
 
-const firstRepeat = 250 * time.Millisecond
+// AddTags tags the response that is being made under ctx, as a listing names
+// the products on it. It does nothing if that response is not being cached. A
+// response with more than 1,024 tags is not stored.
+func AddTags(ctx context.Context, tags ...string) { httpcache.AddTags(ctx, tags...) }
 
-func (c *Cache) repeats(againAfter time.Duration) []time.Duration {
-	lag := time.Duration(c.replicaLag.Load())
-	delays := []time.Duration{lag}
-	if againAfter > 0 {
-		delays = append(delays, againAfter, againAfter+lag)
-	}
-	// When the write commits is unknown, and most often soon.
-	for delay := firstRepeat; delay < againAfter; delay *= 2 {
-		delays = append(delays, delay)
-	}
-	return delays
-}
-
-// HoldsTag reports whether a copy in this process's memory carries tag, even one that
-// has been invalidated. It looks at every copy, so keep it off the path of a request.
-func (c *Cache) HoldsTag(tag string) bool { return c.store.Holds(store.NewTag(store.Named, tag)) }
-
-// Stats sizes a Cache at one moment.
-type Stats struct {
-	// Entries and Bytes are what memory holds.
-	Entries int   `json:"entries"`
-	Bytes   int64 `json:"bytes"`
-	// Owed counts the invalidations that Redis has not confirmed.
-	Owed int `json:"owed"`
-}
+// Stats sizes a Cache at one moment: the Entries and Bytes in memory, and the
+// invalidations that are Owed, since Redis has not confirmed them.
+type Stats = httpcache.Stats
 
 // Stats does not call Redis.
-func (c *Cache) Stats() Stats {
-	s := c.store.Stats()
-	return Stats{Entries: s.Entries, Bytes: s.Bytes, Owed: s.Pending}
-}
+func (c *Cache) Stats() Stats { return c.inner().Stats() }
 
-func namedTags(names []string) []store.Tag {
-	tags := make([]store.Tag, len(names))
-	for i, name := range names {
-		tags[i] = store.NewTag(store.Named, name)
-	}
-	return tags
-}
-
-// pathTag is one tag for all spellings of a path.
-func pathTag(escaped string) store.Tag {
-	if path, err := url.PathUnescape(escaped); err == nil {
-		return store.NewTag(store.Path, path)
-	}
-	return store.NewTag(store.Path, escaped)
-}
+// HotKey is a much requested URL, with an estimate of its Requests in the last 30 to 60 seconds.
+type HotKey = httpcache.HotKey

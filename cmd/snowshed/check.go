@@ -37,9 +37,6 @@ func (c checkCommand) Run() error {
 		out.route(route)
 	}
 	out.heading(c.Config + " is valid.")
-	for _, warning := range cfg.Warnings() {
-		out.heading("Warning: " + warning)
-	}
 	if lacking := located(c.Config, proxyNeeds(cfg)); lacking != nil {
 		out.heading("Note: it suits the Go library as it is, but \"snowshed serve\" needs more:\n" + lacking.Error())
 	} else {

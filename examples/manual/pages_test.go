@@ -64,9 +64,6 @@ func parse(t *testing.T, yaml string) gateway.Config {
 	if err != nil {
 		t.Fatalf("%v, in\n%s", err, yaml)
 	}
-	if warnings := cfg.Warnings(); len(warnings) > 0 {
-		t.Errorf("warnings %q, in\n%s", warnings, yaml)
-	}
 	return cfg
 }
 

@@ -37,7 +37,7 @@ func decodePurge(r *http.Request) (gateway.Purge, error) {
 }
 
 func (h *Handler) match(what gateway.Purge) purgecheck.Result {
-	return purgecheck.Check(what, h.gateway.Status().Routes, h.gateway.Cache().HoldsTag)
+	return purgecheck.Check(what, h.gateway.Status().Routes, h.gateway.Internal().Cache.HoldsTag)
 }
 
 // purge sends even what seems to match nothing, since another instance may have another config.

@@ -19,10 +19,11 @@ import (
 // returns it for outer middleware to log. Whatever is written for that error
 // afterwards is dropped. A route that is not enforced only returns it.
 func Middleware(gw *gateway.Gateway) echo.MiddlewareFunc {
+	chain := gw.Internal()
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
 			q := route(c, next)
-			if gw.Serve(&q.client, c.Request(), q) {
+			if chain.ServeRouted(&q.client, c.Request(), q) {
 				return q.finish()
 			}
 			return next(c)
@@ -34,10 +35,11 @@ func Middleware(gw *gateway.Gateway) echo.MiddlewareFunc {
 // refused before it reaches authentication. Middleware does not charge them again.
 // Where one of them depends on the answer, Limits renders errors as Middleware does.
 func Limits(gw *gateway.Gateway) echo.MiddlewareFunc {
+	chain := gw.Internal()
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
 			q := route(c, next)
-			admitted, ended := gw.ServeLimitsAround(&q.client, c.Request(), q)
+			admitted, ended := chain.ServeLimits(&q.client, c.Request(), q)
 			if admitted == nil {
 				return q.finish()
 			}
@@ -52,14 +54,19 @@ func Limits(gw *gateway.Gateway) echo.MiddlewareFunc {
 // Route is Middleware for one route that is given in code. Its Match may be
 // left out. If it is wrong, Check says why, and its requests fail.
 func Route(gw *gateway.Gateway, route gateway.Route) echo.MiddlewareFunc {
-	attached := gw.Attach(route)
+	chain := gw.Internal()
+	attached := chain.Attach(route)
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
-			q := newRequest(c, next)
-			if err := attached.Serve(&q.client, c.Request(), q); err != nil {
+			rt, err := attached.Route(c.Request().Method, c.Path())
+			if err != nil {
 				return err
 			}
-			return q.finish()
+			q := newRequest(c, next)
+			if chain.ServeRoute(rt, &q.client, c.Request(), q) {
+				return q.finish()
+			}
+			return next(c)
 		}
 	}
 }
@@ -71,7 +78,10 @@ func SetIdentity(c echo.Context, who gateway.Identity) {
 
 // Check reports the configured routes that e does not have, and those given to
 // Route that are wrong. Call it once e has all of its routes.
-func Check(gw *gateway.Gateway, e *echo.Echo) error { return gw.Check(routes(e)) }
+func Check(gw *gateway.Gateway, e *echo.Echo) error {
+	gw.Internal().Server.Expect(e.Server)
+	return gw.Internal().Check(routes(e))
+}
 
 func routes(e *echo.Echo) iter.Seq2[string, string] {
 	return func(yield func(method, template string) bool) {

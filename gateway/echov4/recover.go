@@ -2,32 +2,33 @@ package echov4
 
 import (
 	"errors"
-	"fmt"
+	"net/http"
 	"reflect"
-	"strings"
 
 	"github.com/labstack/echo/v4"
 )
 
-// watchRecover calls next, and also returns an error that middleware inside it
-// handled after the response had begun. Echo's Recover does that with a panic:
-// it logs it, calls c.Error, which writes nothing, and returns nil. The half
-// of a body would then look whole.
+// Echo's Recover ends a panic by calling c.Error and returning nil. If the
+// response has begun, c.Error writes nothing, so with Recover mounted inside the
+// gateway half of a body would look whole, and be stored. This file notices that call.
+
+// watchRecover calls next, and also returns an error that middleware inside it handled after the response had begun.
 func watchRecover(c echo.Context, next echo.HandlerFunc) (recovered, err error) {
-	// Echo's router, and code that expects the application's own type, cannot take another context.
-	if t := reflect.TypeOf(c); c.Path() != "" && t.Kind() == reflect.Pointer && t.Elem().PkgPath() == echoPackage {
-		watched := &errorWatcher{Context: c}
-		err = next(watched)
-		return watched.late, err
+	if !canReplace(c) {
+		return watchResponse(c, next)
 	}
-	watched := &logWatcher{Logger: c.Logger(), c: c}
-	defer c.SetLogger(watched.Logger)
-	c.SetLogger(watched)
-	err = next(c)
+	watched := &errorWatcher{Context: c}
+	err = next(watched)
 	return watched.late, err
 }
 
-var echoPackage = reflect.TypeFor[echo.Echo]().PkgPath()
+// canReplace reports whether next can be given another context. Echo's router
+// cannot, and nor can code that expects the application's own type.
+func canReplace(c echo.Context) bool {
+	plain := c.Echo().AcquireContext()
+	defer c.Echo().ReleaseContext(plain)
+	return c.Path() != "" && reflect.TypeOf(c) == reflect.TypeOf(plain)
+}
 
 type errorWatcher struct {
 	echo.Context
@@ -41,20 +42,24 @@ func (w *errorWatcher) Error(err error) {
 	w.Context.Error(err)
 }
 
-type logWatcher struct {
-	echo.Logger
-	c    echo.Context
-	late error
-}
+var errAfterBegun = errors.New("an error was handled after the response had begun")
 
-func (w *logWatcher) note(args []any) {
-	if line, _, _ := strings.Cut(fmt.Sprint(args...), "\n"); strings.HasPrefix(line, "[PANIC RECOVER]") && w.c.Response().Committed {
-		w.late = errors.New(line)
-	}
+// watchResponse marks the handler's Response as not committed after each write,
+// so that Echo's error handler tries to write its status, which gives it away.
+func watchResponse(c echo.Context, next echo.HandlerFunc) (recovered, err error) {
+	res, first := c.Response(), 0
+	res.Before(func() {
+		if first != 0 && res.Status != first && res.Status >= http.StatusBadRequest {
+			recovered = errAfterBegun
+		}
+	})
+	res.After(func() {
+		if first == 0 {
+			first = res.Status
+		}
+		res.Committed = false
+	})
+	err = next(c)
+	res.Committed = res.Committed || first != 0
+	return recovered, err
 }
-
-func (w *logWatcher) Print(args ...any) { w.note(args); w.Logger.Print(args...) }
-func (w *logWatcher) Debug(args ...any) { w.note(args); w.Logger.Debug(args...) }
-func (w *logWatcher) Info(args ...any)  { w.note(args); w.Logger.Info(args...) }
-func (w *logWatcher) Warn(args ...any)  { w.note(args); w.Logger.Warn(args...) }
-func (w *logWatcher) Error(args ...any) { w.note(args); w.Logger.Error(args...) }

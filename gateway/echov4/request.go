@@ -12,7 +12,7 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
 )
 
-// request implements gateway.Adapter.
+// request implements chain.Adapter.
 type request struct {
 	c      echo.Context
 	routed echo.Context // holds the template and the parameters

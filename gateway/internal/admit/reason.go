@@ -22,9 +22,6 @@ const (
 
 func (r Reason) Error() string { return string(r) }
 
-// DegradedReason implements responsecache.Reasoner.
-func (r Reason) DegradedReason() string { return string(r) }
-
 // ErrBusy is what application code gets for any refusal. It wraps the Reason beside it.
 var ErrBusy = errors.New("gateway: the backend is busy")
 

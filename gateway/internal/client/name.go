@@ -112,6 +112,9 @@ func ParseName(text string) (kind, rest string, err error) {
 	case kind == KindKey && isDigest(rest):
 		return kind, strings.ToLower(rest), nil
 	case kind == KindKey, kind == KindIdentity:
+		if scheme, _, _ := strings.Cut(rest, " "); kind == KindKey && knownScheme(scheme) != "" {
+			rest = oneSpelling(rest)
+		}
 		return KindKey, string(AppendDigest(nil, ValueKey(rest))), nil
 	}
 	// The text is not quoted, since it may be a credential.

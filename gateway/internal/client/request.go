@@ -80,13 +80,15 @@ func (r *Request) Key(s Selector) string {
 		value = s.Func(r.HTTP)
 	case "param":
 		value = r.Param(s.Name)
+	case "cookie":
+		value = soleCookie(r.HTTP, s.Name)
 	default:
 		value = s.Value(r.HTTP)
 	}
 	if value == "" {
 		return r.Address()
 	}
-	return ValueKey(value)
+	return s.KeyOf(value)
 }
 
 // ValueKey keeps a client's text apart from addresses, and short.
@@ -132,22 +134,17 @@ func (s Selector) Value(r *http.Request) string {
 	return ""
 }
 
-// Owner is Value for a cache's "per". A value that is sent twice names nobody,
-// since the handler may believe the other one.
-func (s Selector) Owner(r *http.Request) string {
-	if s.Kind == "header" && len(r.Header[s.Name]) > 1 || s.Kind == "cookie" && len(r.CookiesNamed(s.Name)) > 1 {
-		return ""
-	}
-	return s.Value(r)
-}
-
 // KeyOf returns the key that s would select from a request that had this value.
 func (s Selector) KeyOf(value string) string {
-	switch address, isAddress := AddressKey(value); {
+	switch {
 	case s.Kind == "global":
 		return ""
-	case s.Kind == "ip" && isAddress:
-		return address
+	case s.Kind == "ip":
+		if address, ok := AddressKey(value); ok {
+			return address
+		}
+	case s.isAuthorization():
+		value = oneSpelling(value)
 	}
 	return ValueKey(value)
 }

@@ -27,7 +27,7 @@ type Replay struct {
 type Report struct {
 	// NoRoute says that it was not sent, as the config has no route for it.
 	NoRoute bool
-	// Reached says that it got through outer middleware, as far as the gateway.
+	// Reached says that it got through outer middleware and the gateway, as far as the handler.
 	Reached bool
 	// Refused says that the gateway did not call the backend.
 	Refused bool
@@ -87,7 +87,7 @@ func judge(report Report, answer message.Answer) journal.Result {
 		result.Verdict, result.Wait = journal.Postponed, max(asked, time.Second)
 	case status >= http.StatusBadRequest:
 		result.Verdict = journal.Rejected
-	case status >= http.StatusMultipleChoices && !report.Reached: // such as a redirect to a login page
+	case !report.Reached: // such as a login page, or a redirect to one
 		result.Verdict, result.Detail = journal.Rejected, result.Detail+", from outside the route"
 	default:
 		result.Verdict = journal.Applied

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -88,6 +89,12 @@ func onEachVersion(t *testing.T, yaml string, test func(t *testing.T, a *app)) {
 			cfg, err := gateway.ParseConfig([]byte(yaml))
 			if err != nil {
 				t.Fatal(err)
+			}
+			cfg.Logger = slog.New(slog.DiscardHandler)
+			for _, route := range cfg.Routes {
+				if route.Cache != nil {
+					route.Cache.IgnoreHeaders = []string{"Do"}
+				}
 			}
 			a := &app{t: t, gw: gatewaytest.New(t, cfg)}
 			a.server = newServer(a.gw)

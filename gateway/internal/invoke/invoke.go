@@ -151,7 +151,7 @@ func (c *Call) Run(w http.ResponseWriter, r *http.Request, h Handler, plan Plan,
 	c.given, c.own = r, r.WithContext(&c.ctx)
 	c.out.start(c, w)
 	if c.ctx.timed {
-		c.deadline, c.ctx.detached = plan.Timeout, plan.Detached && plan.Timeout != Never
+		c.deadline, c.ctx.detached = plan.Timeout, plan.Detached
 		// A context derived from one with a deadline relies on it, so none is announced that may move.
 		if plan.IdleTimeout == 0 && plan.Timeout != Never && !asksForStream(r) {
 			c.ctx.deadline = c.began.Add(plan.Timeout)

@@ -14,8 +14,8 @@ type CORS struct {
 
 const exposedHeaders = "Retry-After, RateLimit, RateLimit-Policy, Location, " + DegradedHeader
 
-// allow lets the page that sent r read the response, if its origin is listed, and reports whether it is.
-func (c *CORS) allow(h http.Header, r *http.Request) bool {
+// Allow lets the page that sent r read the response, if its origin is listed, and reports whether it is.
+func (c *CORS) Allow(h http.Header, r *http.Request) bool {
 	if c == nil {
 		return false
 	}
@@ -37,18 +37,17 @@ func (c *CORS) allow(h http.Header, r *http.Request) bool {
 	return true
 }
 
-// Responder is a ladder's first step. It lets the listed origins read what the
-// later steps write, and answers their preflights: a browser whose preflight
-// fails never sends the request that a stale copy or a fallback would answer.
-func (c *CORS) Responder(w http.ResponseWriter, r *http.Request, _ Failure) (Answer, bool) {
+// AnswerPreflight answers 204 and reports true if r is the preflight of a listed origin.
+// A browser whose preflight fails never sends the request that a stale copy or a fallback would answer.
+func (c *CORS) AnswerPreflight(w http.ResponseWriter, r *http.Request) bool {
 	h, method := w.Header(), r.Header.Get("Access-Control-Request-Method")
-	if !c.allow(h, r) || r.Method != http.MethodOptions || method == "" {
-		return Answer{}, false
+	if r.Method != http.MethodOptions || method == "" || !c.Allow(h, r) {
+		return false
 	}
 	h["Cache-Control"] = noStore
 	h.Set("Access-Control-Allow-Methods", method)
 	h["Access-Control-Allow-Headers"] = r.Header["Access-Control-Request-Headers"]
 	h.Set("Access-Control-Max-Age", "0") // once the backend is back, it decides again
 	w.WriteHeader(http.StatusNoContent)
-	return Answer{Outcome: OutcomeFallback, Status: http.StatusNoContent}, true
+	return true
 }

@@ -63,7 +63,7 @@ var (
 func (p *Pages) Send(w http.ResponseWriter, r *http.Request, refusal Refusal) {
 	h := w.Header()
 	h["Cache-Control"] = noStore
-	p.CORS.allow(h, r)
+	p.CORS.Allow(h, r)
 	if refusal.RetryAfter > 0 {
 		setRetryAfter(h, refusal.RetryAfter)
 	}

@@ -9,31 +9,38 @@ import (
 	"time"
 )
 
-func fixed(f *Response) Responder {
-	return Fallback(func(*http.Request, string) *Response { return f })
-}
-
-func TestTheFirstResponderThatSuitsAnswers(t *testing.T) {
-	busy := Busy(&Pages{}, "later")
+func TestAFallbackNeverReportsAWriteAsDone(t *testing.T) {
 	for _, tc := range []struct {
 		method   string
 		fallback *Response
-		want     string
+		suits    bool
 	}{
-		{"GET", &Response{Body: "spare"}, "{fallback 200} no retry"},
-		{"GET", nil, "{busy 503} retry"},
-		{"GET", &Response{Status: 42}, "{busy 503} retry"},
-		{"POST", &Response{}, "{busy 503} retry"},
-		{"POST", &Response{Status: 429}, "{fallback 429} retry"},
+		{"GET", &Response{Body: "spare"}, true},
+		{"GET", nil, false},
+		{"GET", &Response{Status: 42}, false},
+		{"POST", &Response{}, false},
+		{"POST", &Response{Status: 429}, true},
+	} {
+		if tc.fallback.Suits(tc.method) != tc.suits {
+			t.Errorf("%+v suits %s: want %t", tc.fallback, tc.method, tc.suits)
+		}
+	}
+}
+
+func TestOnlyAnAnswerThatAsksForARetrySaysWhen(t *testing.T) {
+	failure := Failure{Reason: "queue", RetryAfter: 5 * time.Second}
+	for want, send := range map[string]func(http.ResponseWriter){
+		"200 no retry": func(w http.ResponseWriter) { Response{Body: "spare"}.Send(w, failure) },
+		"429 retry":    func(w http.ResponseWriter) { Response{Status: 429}.Send(w, failure) },
+		"503 retry": func(w http.ResponseWriter) {
+			(&Pages{}).Busy(w, httptest.NewRequest("GET", "/", nil), "later", failure)
+		},
 	} {
 		w := httptest.NewRecorder()
-		answer := Ladder{fixed(tc.fallback), busy}.Respond(w, httptest.NewRequest(tc.method, "/", nil), Failure{Reason: "queue", RetryAfter: 5 * time.Second})
+		send(w)
 		retry := map[string]string{"": "no retry", "6": "retry", "7": "retry", "8": "retry"}[w.Header().Get("Retry-After")]
-		if got := fmt.Sprint(answer, " ", retry); got != tc.want || w.Code != answer.Status {
-			t.Errorf("%s with %+v: got %s and sent %d, want %s", tc.method, tc.fallback, got, w.Code, tc.want)
-		}
-		if h := w.Header(); h.Get(DegradedHeader) != "queue" || h.Get("Cache-Control") != "no-store" {
-			t.Errorf("headers: %v", h)
+		if got := fmt.Sprint(w.Code, " ", retry); got != want || w.Header().Get("Cache-Control") != "no-store" {
+			t.Errorf("got %s with %v, want %s", got, w.Header(), want)
 		}
 	}
 }

@@ -6,24 +6,34 @@ import (
 	"time"
 )
 
-// Fetch answers q from a copy, from another caller's load, or from q's loader.
-// A caller that has a copy inside a stale window never waits for another.
+// When a popular key expires, hundreds of callers miss it at once, and only one
+// of them should read the source. They are thinned out twice:
+//
+//  1. In this process, the callers of one key join a flight. The first one leads
+//     it, and the others wait for it to end. That is this file.
+//  2. In the fleet, each flight's leader looks in Redis, and then tries to take
+//     the key's rebuild lock. The one that gets it is given a Load. That is rebuild.go.
+//
+// So with 3 instances and 100 callers on each, 3 ask Redis and 1 reads the source.
+// A caller that has a stale copy takes it instead of waiting.
+
+// Fetch answers q from a copy or from another caller's load. Otherwise its
+// Result holds a Load, which the caller must end.
 func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 	q.prepare()
 	r := &rebuild{store: s, query: q, giveUpAt: time.Now().Add(q.Patience)}
 	arrived := s.clock.tick()
-	for retried := false; ; {
+	for {
 		if result, ok := r.consider(s.peekAny(ctx, q)); ok {
 			return result, nil
 		}
-		if _, alone := s.uncoalesced.GetIfPresent(q.Key); alone || q.Alone {
-			return r.load(ctx, q.Load, s.localSnapshot())
+		if _, uncoalesced := s.uncoalesced.GetIfPresent(q.Key); uncoalesced || q.Alone {
+			return r.startLoad(s.localSnapshot()), nil
 		}
-		refusal := q.refusal()
-		if refusal != nil && !r.worthAskingRedis() {
-			return r.refuse(refusal)
+		if q.Refusal != nil && !r.worthAskingRedis() {
+			return r.refuse()
 		}
-		if q.Reload || q.ReadOnly {
+		if q.Reload || q.ReadOnly { // its load would be of no use to others
 			return r.lead(ctx)
 		}
 
@@ -32,8 +42,8 @@ func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 			r.flight = f
 			return r.lead(ctx)
 		}
-		if refusal != nil && r.hasCopy() {
-			return r.refuse(refusal)
+		if q.Refusal != nil && r.hasCopy() {
+			return r.refuse()
 		}
 		if r.needNotWait() {
 			return s.result(r.held, Stored), nil
@@ -47,24 +57,37 @@ func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 			if result, ok := r.join(ctx, end, arrived); ok {
 				return result, nil
 			}
-		case errors.Is(end.err, errLeaderLeft):
-		case end.err == nil: // for the leader alone; twice in a row is no accident
-			q.Alone, retried = retried, true
-		case q.Gate != nil && q.Gate.Outranks(end.err):
-		case errors.Is(end.err, ErrInterrupted) && !retried:
-			r.shortOfTime, retried = true, true
-		default:
+		case !r.triesAgain(end):
 			return r.standIn(r.hasCopy(), end.err)
 		}
 	}
+}
+
+// triesAgain reports whether a caller starts over after the flight that it waited
+// for ended with no entry. Otherwise it takes the flight's error as its own.
+func (r *rebuild) triesAgain(end flightResult) bool {
+	q := r.query
+	switch {
+	case errors.Is(end.err, errLeaderLeft):
+		return true
+	case end.err == nil:
+		// The leader's answer cannot be shared. If that happens twice, stop waiting for a leader.
+		q.Alone, r.retried = r.retried, true
+		return true
+	case end.refused != nil:
+		return r.outranks(*end.refused)
+	case errors.Is(end.err, ErrInterrupted) && !r.retried:
+		r.shortOfTime, r.retried = true, true
+		return true
+	}
+	return false
 }
 
 func (s *Store) result(e *Entry, source Source) Result {
 	return Result{Copy: e.at(s.clock.now()), Source: source}
 }
 
-// consider holds e as the caller's copy if it fits, and reports whether it
-// settles the Fetch.
+// consider holds e as the caller's copy if it fits, and reports whether it answers the Fetch.
 func (r *rebuild) consider(e *Entry) (Result, bool) {
 	s := r.store
 	r.held = nil
@@ -89,6 +112,9 @@ func (r *rebuild) consider(e *Entry) (Result, bool) {
 	if result.Fresh() || r.query.ReadOnly {
 		return result, true
 	}
+	// The copy is within its lifetime, but may have missed an invalidation. After
+	// an outage of Redis all copies are like that, so only a few are reloaded each
+	// second, and the others are served meanwhile.
 	pace := s.reloads
 	if e.Demoted() {
 		pace = s.sweptReloads
@@ -100,7 +126,9 @@ func (r *rebuild) consider(e *Entry) (Result, bool) {
 // await waits for f to end. It also returns, with errLeaderLeft, when the
 // leader has found a stale copy in Redis, so that the caller looks again.
 func (r *rebuild) await(ctx context.Context, f *flight) (flightResult, error) {
-	// A caller that came late outlives a hung leader, if it has time for a load of its own.
+	// A leader may hang. With a patience of 10 s, a caller who came 4 s after it
+	// stops waiting at the leader's tenth second, and has 4 s for a load of its own.
+	// One who came with the leader would have no time left, and fails instead.
 	wait, end := time.Until(r.giveUpAt), ErrOverdue
 	if left := f.since.add(r.query.Patience).sub(r.store.clock.now()); wait-left > r.query.Patience/10 {
 		wait, end = left, nil
@@ -126,7 +154,8 @@ func (r *rebuild) await(ctx context.Context, f *flight) (flightResult, error) {
 }
 
 // join takes the entry that a flight ended with, if it is right for a caller
-// who came at arrived.
+// who came at arrived. A caller must never get a value from before a write that
+// ended before the caller came.
 func (r *rebuild) join(ctx context.Context, end flightResult, arrived moment) (Result, bool) {
 	s, e := r.store, end.entry
 	switch r.query.fit(e) {
@@ -139,7 +168,7 @@ func (r *rebuild) join(ctx context.Context, end flightResult, arrived moment) (R
 		return Result{}, false
 	default:
 	}
-	if arrived < e.since {
+	if arrived < e.since { // the source was read after the caller came
 		return s.result(e, end.source), true
 	}
 	// joinFlight ruled out an earlier invalidation of the tags known then, and a

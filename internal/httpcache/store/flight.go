@@ -16,12 +16,14 @@ type flight struct {
 	flightResult
 }
 
-// flightResult is how a flight ended. With neither field set, its answer was for
-// the leader alone.
+// flightResult is how a flight ended. With no entry and no error, the leader's
+// answer could not be shared.
 type flightResult struct {
 	entry  *Entry
 	source Source // Joined, or Stored if the leader found the entry in Redis
 	err    error
+	// refused is the leader's rank, if err kept it from the source.
+	refused *Rank
 }
 
 type flights struct {

@@ -25,7 +25,7 @@ const (
 // latest one before. An ACL may forbid the broadcast; nobody relies on it then.
 //
 // A failed write is a soft invalidation with a fifth field, "failed", and its
-// stamp goes into a second key too. Older releases see only the soft part.
+// stamp goes into a second key too. A reader that knows no fifth field sees the soft part.
 // For a hard one that had to wait, the fifth field says how many microseconds
 // ago each tag's write was, as "ago=1,2".
 var bumpVersions = redislink.NewScript(luaVersion + `

@@ -26,10 +26,12 @@ type rebuild struct {
 
 	mayReload   bool // it was granted the reload of an unverified or swept copy
 	shortOfTime bool // a load that failed has used some of its time
+	retried     bool // it has started over after a flight that gave it nothing
+	sawRefusal  bool // it has waited for a leader of its own priority that was refused
 	sawCopyOf   *flight
 }
 
-// lead finds the entry in Redis, waits for the instance that is loading it, or loads it.
+// lead finds the entry in Redis, waits for the instance that is loading it, or starts a Load.
 func (r *rebuild) lead(ctx context.Context) (Result, error) {
 	s, q := r.store, r.query
 	// The flight before this one may have ended since memory was read.
@@ -43,13 +45,13 @@ func (r *rebuild) lead(ctx context.Context) (Result, error) {
 		if result, ok := r.adopt(seen.entry); ok {
 			return r.settle(result), nil
 		}
-		if err := q.refusal(); err != nil {
+		if q.Refusal != nil {
 			r.noteAskedRedis()
-			s.endFlight(r.flight, flightResult{err: errLeaderLeft}) // each waiter asks its own gate
-			return r.refuse(err)
+			s.endFlight(r.flight, flightResult{err: errLeaderLeft}) // each waiter may be refused or not
+			return r.refuse()
 		}
 		if q.ReadOnly {
-			return r.load(ctx, q.Load, seen)
+			return r.startLoad(seen), nil
 		}
 
 		lock, answer, holder := s.tryLock(ctx, q, seen)
@@ -58,8 +60,11 @@ func (r *rebuild) lead(ctx context.Context) (Result, error) {
 		}
 		// The source that failed the one we waited for may well hang for us too.
 		r.shortOfTime = r.shortOfTime || holder == failedHolder && len(holders) > 0
-		if r.lock = lock; answer != lockHeld && answer != lockFilled || len(holders) > maxUselessRebuilds {
-			return r.refresh(ctx, seen)
+		r.lock = lock
+		if answer != lockHeld && answer != lockFilled || len(holders) > maxUselessRebuilds {
+			result := r.startLoad(seen)
+			result.Load.Background = r.refreshesInBackground()
+			return result, nil
 		}
 		if answer == lockHeld && r.needNotWait() {
 			s.endFlight(r.flight, flightResult{err: errLeaderLeft})
@@ -133,25 +138,9 @@ func (r *rebuild) sleep(ctx context.Context, pause time.Duration) error {
 	}
 }
 
-// refresh loads in the background if the caller can have its copy meanwhile.
-func (r *rebuild) refresh(ctx context.Context, seen snapshot) (Result, error) {
-	s, q, held := r.store, r.query, r.held
-	if r.refreshesInBackground() {
-		load := q.Background()
-		work := func(ctx context.Context) {
-			defer s.logPanic()
-			_, _ = r.load(ctx, load, seen) // after a failure the copy stays as it is
-		}
-		if s.background.try(work) {
-			return s.result(held, Stored), nil
-		}
-	}
-	return r.load(ctx, q.Load, seen)
-}
-
 func (r *rebuild) refreshesInBackground() bool {
 	q := r.query
-	return q.Background != nil && !q.Reload && r.held != nil && r.held.at(r.store.clock.now()).ServableWhileRefreshing()
+	return q.Background && !q.Reload && r.held != nil && r.held.at(r.store.clock.now()).ServableWhileRefreshing()
 }
 
 // hasCopy reports whether the caller gets the held copy if the load fails.
@@ -171,64 +160,4 @@ func (r *rebuild) standIn(hadCopy bool, err error) (Result, error) {
 	result := r.store.result(r.held, Stored)
 	result.Despite = err
 	return result, nil
-}
-
-// logPanic recovers in a background refresh, as the server would in a request.
-func (s *Store) logPanic() {
-	if cause := recover(); cause != nil {
-		s.log.Warn("a background refresh panicked", "cause", cause)
-	}
-}
-
-// load calls the loader, and stores what it made.
-func (r *rebuild) load(ctx context.Context, load Loader, seen snapshot) (Result, error) {
-	s, q := r.store, r.query
-	defer r.abort(ctx, ErrInterrupted) // has an effect only if the loader panics
-
-	attempt := &Attempt{Previous: r.held, Alone: r.flight == nil, rebuild: r}
-	attempt.HasCopy = r.hasCopy()
-	if r.shortOfTime {
-		attempt.Deadline = r.giveUpAt
-	}
-	value, err := load(ctx, attempt)
-	switch {
-	case err != nil:
-		r.abort(ctx, err)
-		return r.standIn(attempt.HasCopy, err)
-	case value == nil:
-		r.unshare(ctx, false)
-		return Result{}, nil
-	}
-
-	e := r.newEntry(ctx, seen, value)
-	s.keep(e)
-	if value.Life.shareable() {
-		s.uncoalesced.Invalidate(q.Key)
-		s.endFlight(r.flight, flightResult{entry: e, source: Joined})
-	} else {
-		s.uncoalesced.Set(q.Key, struct{}{})
-		s.endFlight(r.flight, flightResult{})
-	}
-	r.lock.fill(ctx, e)
-	return s.result(e, Loaded), nil
-}
-
-func (r *rebuild) abort(ctx context.Context, err error) {
-	if ctx.Err() != nil {
-		err = errLeaderLeft
-	}
-	r.lock.fail(ctx) // first, or the waiter that takes over would find it held
-	r.store.endFlight(r.flight, flightResult{err: err})
-}
-
-func (r *rebuild) unshare(ctx context.Context, lasting bool) {
-	if lasting {
-		r.store.uncoalesced.Set(r.query.Key, struct{}{})
-		if r.held != nil {
-			r.store.drop(r.held)
-		}
-		r.lock.clear(ctx)
-	}
-	r.lock.release(ctx)
-	r.store.endFlight(r.flight, flightResult{})
 }

@@ -10,20 +10,23 @@ const (
 	maxRefusedKeys  = 10_000
 )
 
-// Gate is what a caller knows about refusals.
-type Gate interface {
-	// Refusal is the error that a load would return at once, or nil.
-	Refusal() error
-	// Outranks reports whether the caller should try for itself after the load
-	// that it waited for ended with err.
-	Outranks(err error) bool
+// Rank is how a caller stands with whatever may refuse its load.
+type Rank struct {
+	Priority int
+	Caller   string
 }
 
-func (q *Query) refusal() error {
-	if q.Gate == nil {
-		return nil
+// outranks reports whether the caller tries for itself after its leader was
+// refused. It does not inherit the refusal of a lower priority, nor, the first
+// time, that of another caller, who may have been refused as a heavy one.
+func (r *rebuild) outranks(leader Rank) bool {
+	own := r.query.Rank
+	if own.Priority != leader.Priority {
+		return own.Priority > leader.Priority
 	}
-	return q.Gate.Refusal()
+	first := !r.sawRefusal
+	r.sawRefusal = true
+	return first && own.Caller != leader.Caller
 }
 
 // worthAskingRedis reports whether a caller that may not load should look for
@@ -50,9 +53,9 @@ func (r *rebuild) noteAskedRedis() {
 }
 
 // refuse answers a caller that may not load.
-func (r *rebuild) refuse(err error) (Result, error) {
+func (r *rebuild) refuse() (Result, error) {
 	if r.refreshesInBackground() {
 		return r.store.result(r.held, Stored), nil // it would not have seen the refusal
 	}
-	return r.standIn(r.hasCopy(), err)
+	return r.standIn(r.hasCopy(), r.query.Refusal)
 }

@@ -29,8 +29,7 @@ const (
 	// So it is when the whole cache is swept, where some entries are likely to be wrong.
 	sweptReloads, sweptBurst = 20, 100
 
-	maxBackground = 256
-	maxSlides     = 4096
+	maxSlides = 4096
 	// A key whose answer could not be shared is loaded by each caller for this long.
 	uncoalescedFor = 10 * time.Second
 	maxUncoalesced = 10_000
@@ -57,7 +56,6 @@ type Store struct {
 	sweptReloads *rate.Limiter
 	slides       chan *Entry
 
-	background  *workers
 	unsubscribe func()
 	stopUpkeep  context.CancelFunc
 	upkeepDone  sync.WaitGroup
@@ -77,7 +75,6 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 		sweptReloads: rate.NewLimiter(sweptReloads, sweptBurst),
 		rechecks:     rate.NewLimiter(refusedRechecks, refusedRechecks),
 		slides:       make(chan *Entry, maxSlides),
-		background:   newWorkers(maxBackground),
 		unsubscribe:  func() {},
 	}
 	s.local = newLocalInvalidations(&s.clock)
@@ -129,7 +126,6 @@ func inline(work func()) { work() }
 // Shutdown stops the store after sending the pending
 // invalidations. Its error counts those that could not be sent.
 func (s *Store) Shutdown(ctx context.Context) error {
-	s.background.stop(ctx)
 	s.awaitRepeats(ctx)
 	s.stopUpkeep()
 	s.upkeepDone.Wait()

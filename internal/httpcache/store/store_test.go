@@ -46,20 +46,45 @@ func newStore(t *testing.T, server redistest.Server) *Store {
 	return s
 }
 
-func gives(body string) Loader {
-	return func(context.Context, *Attempt) (*Value, error) { return &Value{Body: []byte(body), Life: anHour}, nil }
+// A loader reads the source.
+type loader func(context.Context, *Load) (*Value, error)
+
+func gives(body string) loader {
+	return func(context.Context, *Load) (*Value, error) { return &Value{Body: []byte(body), Life: anHour}, nil }
 }
 
-func fails(context.Context, *Attempt) (*Value, error) { return nil, errDown }
+func fails(context.Context, *Load) (*Value, error) { return nil, errDown }
 
-func query(load Loader) *Query {
-	return &Query{Key: "k", Tags: []Tag{tagA}, Patience: 10 * time.Second, Load: load}
+// asking is a Query with the loader for its Load.
+type asking struct {
+	Query
+	load loader
+}
+
+func query(load loader) *asking {
+	return &asking{Query{Key: "k", Tags: []Tag{tagA}, Patience: 10 * time.Second}, load}
+}
+
+func (s *Store) read(ctx context.Context, q *asking) (Result, error) {
+	result, err := s.Fetch(ctx, &q.Query)
+	if result.Load == nil {
+		return result, err
+	}
+	value, err := q.load(ctx, result.Load)
+	if err == nil {
+		return result.Load.Commit(ctx, value), nil
+	}
+	result.Load.Fail(ctx, err)
+	if stale := result.Load.StandIn(); stale.Entry != nil {
+		return Result{Copy: stale, Source: Stored, Despite: err}, nil
+	}
+	return Result{}, err
 }
 
 // state describes the copy that q finds when the source is down.
-func state(s *Store, q *Query) string {
-	q.Load = fails
-	result, err := s.Fetch(context.Background(), q)
+func state(s *Store, q *asking) string {
+	q.load = fails
+	result, err := s.read(context.Background(), q)
 	switch {
 	case err != nil:
 		return "gone"
@@ -71,7 +96,7 @@ func state(s *Store, q *Query) string {
 	return "demoted " + string(result.Body)
 }
 
-func wantState(t *testing.T, s *Store, q *Query, want string) {
+func wantState(t *testing.T, s *Store, q *asking, want string) {
 	t.Helper()
 	if got := state(s, q); got != want {
 		t.Errorf("the copy is %q, want %q", got, want)
@@ -90,8 +115,8 @@ func TestEachEffectIsTheSameByEveryWay(t *testing.T) {
 	redistest.Each(t, func(t *testing.T, server redistest.Server) {
 		for want, inv := range invalidations {
 			writer, hearer := newStore(t, server), newStore(t, server)
-			keyed := func(load Loader) *Query { q := query(load); q.Key = want; return q }
-			_, _ = writer.Fetch(t.Context(), keyed(gives("1")))
+			keyed := func(load loader) *asking { q := query(load); q.Key = want; return q }
+			_, _ = writer.read(t.Context(), keyed(gives("1")))
 			wantState(t, hearer, keyed(nil), "fresh 1")
 			if !writer.Invalidate(t.Context(), inv) {
 				t.Error("Redis was not told")
@@ -107,14 +132,14 @@ func TestAnInvalidationDuringALoadAppliesToItsValue(t *testing.T) {
 	for want, inv := range invalidations {
 		for _, late := range []bool{false, true} {
 			s := newStore(t, nil)
-			q := query(func(ctx context.Context, _ *Attempt) (*Value, error) {
+			q := query(func(ctx context.Context, _ *Load) (*Value, error) {
 				s.Invalidate(ctx, inv)
 				return &Value{Body: []byte("1"), Life: anHour, Tags: []Tag{tagA}}, nil
 			})
 			if late {
 				q.Tags = nil
 			}
-			_, _ = s.Fetch(t.Context(), q)
+			_, _ = s.read(t.Context(), q)
 			wantState(t, s, q, want)
 		}
 	}
@@ -124,16 +149,16 @@ func TestFallbacksAreReadButNotWritten(t *testing.T) {
 	t.Parallel()
 	redistest.Each(t, func(t *testing.T, server redistest.Server) {
 		old, s := newStore(t, server), newStore(t, server)
-		moved := func(load Loader) *Query {
+		moved := func(load loader) *asking {
 			q := query(load)
 			q.Key, q.Fallbacks, q.Tags = "new", []string{"none", "k"}, []Tag{tagA, tagB}
 			return q
 		}
-		_, _ = old.Fetch(t.Context(), query(gives("1")))
+		_, _ = old.read(t.Context(), query(gives("1")))
 		wantState(t, s, moved(nil), "fresh 1")
 		s.Invalidate(t.Context(), Invalidation{Hard: []Tag{tagB}})
 		wantState(t, s, moved(nil), "gone")
-		_, _ = s.Fetch(t.Context(), moved(gives("2")))
+		_, _ = s.read(t.Context(), moved(gives("2")))
 
 		later := newStore(t, server)
 		wantState(t, later, moved(nil), "fresh 2")
@@ -143,7 +168,7 @@ func TestFallbacksAreReadButNotWritten(t *testing.T) {
 
 func TestAFallbackInMemoryIsFoundDirectlyNextTime(t *testing.T) {
 	s := newStore(t, nil)
-	_, _ = s.Fetch(t.Context(), query(gives("1")))
+	_, _ = s.read(t.Context(), query(gives("1")))
 	moved := query(nil)
 	moved.Key, moved.Fallbacks = "new", []string{"k"}
 	wantState(t, s, moved, "fresh 1")
@@ -157,12 +182,12 @@ func TestAFallbackInMemoryIsFoundDirectlyNextTime(t *testing.T) {
 func TestCallersShareOneLoadAndItsFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStore(t, nil)
-		for _, load := range []Loader{fails, gives("1")} {
+		for _, load := range []loader{fails, gives("1")} {
 			var loads, loaded, joined, failed atomic.Int64
 			var all sync.WaitGroup
 			for range 10 {
 				all.Go(func() {
-					result, err := s.Fetch(t.Context(), query(func(ctx context.Context, a *Attempt) (*Value, error) {
+					result, err := s.read(t.Context(), query(func(ctx context.Context, a *Load) (*Value, error) {
 						loads.Add(1)
 						time.Sleep(time.Second)
 						return load(ctx, a)
@@ -203,12 +228,12 @@ func TestNoReadIsOlderThanAWriteThatEndedBeforeIt(t *testing.T) {
 							continue
 						}
 						least := acknowledged.Load()
-						q := query(func(ctx context.Context, a *Attempt) (*Value, error) {
+						q := query(func(ctx context.Context, a *Load) (*Value, error) {
 							defer pause()
 							return gives(strconv.FormatInt(row.Load(), 10))(ctx, a)
 						})
 						q.NoDegraded = true
-						result, err := s.Fetch(t.Context(), q)
+						result, err := s.read(t.Context(), q)
 						if err != nil {
 							t.Errorf("seed %d: %v", seed, err)
 						} else if n, _ := strconv.ParseInt(string(result.Body), 10, 64); n < least {
@@ -306,9 +331,9 @@ func TestASweepIsReloadedAtAPace(t *testing.T) {
 	server, life := redistest.Real(t), Life{Fresh: time.Hour} // with no stale window
 	writer, loads := newStore(t, server), 0
 	read := func(s *Store, i int) Result {
-		q := query(func(context.Context, *Attempt) (*Value, error) { loads++; return &Value{Life: life}, nil })
+		q := query(func(context.Context, *Load) (*Value, error) { loads++; return &Value{Life: life}, nil })
 		q.Key = strconv.Itoa(i)
-		result, _ := s.Fetch(t.Context(), q)
+		result, _ := s.read(t.Context(), q)
 		return result
 	}
 	for i := range keys {
@@ -340,7 +365,7 @@ func TestARecentEntryLeavesWithItsPlaceInMemory(t *testing.T) {
 		for _, body := range []string{"1", "2"} {
 			q := query(gives(body))
 			q.Reload = true
-			_, _ = s.Fetch(t.Context(), q)
+			_, _ = s.read(t.Context(), q)
 			wantState(t, s, query(nil), "fresh "+body)
 		}
 		if s.memory.Invalidate("k"); s.recent.slot("k").Load() != nil {
@@ -366,7 +391,7 @@ func TestTheRosterTellsACrashFromALossInAnOutage(t *testing.T) {
 			s := newStore(t, server)
 			s.stopUpkeep()
 			s.upkeepDone.Wait()
-			_, _ = s.Fetch(t.Context(), query(gives("1")))
+			_, _ = s.read(t.Context(), query(gives("1")))
 			client.ZAdd(t.Context(), s.rosterKey()[0], redis.Z{Member: "other", Score: float64(time.Now().Add(-c.silentFor).UnixMilli())})
 			s.roster.reachedSince, s.roster.signed = time.Now().Add(-c.reachedFor), time.Now().Add(-signEvery)
 			s.sign(t.Context())

@@ -26,7 +26,7 @@ type version struct {
 	born, hard, soft stamp
 	// failed is when a write to the tag last failed, or 0, and late is how long
 	// after its write the hard invalidation reached Redis, if it had to wait. They
-	// have a second key, "failed:hard:late", because older releases accept no fourth field.
+	// have a second key, "failed:hard:late", since the first has exactly three fields in every format.
 	failed, late stamp
 	read         stamp // Redis's clock when it answered
 }
@@ -184,8 +184,8 @@ func (vs versions) checkByAge(e *Entry, tags []Tag, since, now moment) (valid, u
 	return true, unverified
 }
 
-// addTags gives e those of tags that it was stored without, by an older release
-// or policy, and reports whether it is still valid.
+// addTags gives e those of tags that it was stored without, under an older
+// policy, and reports whether it is still valid.
 func (vs versions) addTags(e *Entry, tags []Tag, now moment) bool {
 	lacking := slices.DeleteFunc(slices.Clone(tags), func(t Tag) bool { return slices.Contains(e.tags, t) })
 	if len(lacking) == 0 {

@@ -1,12 +1,6 @@
 package store
 
-import (
-	"context"
-
-	"github.com/snowshed/snowshed/redislink"
-)
-
-var unlinkEntries = redislink.NewScript(`return redis.call('UNLINK', unpack(KEYS))`)
+import "context"
 
 func (r *rebuild) withdraw(ctx context.Context, others []string) {
 	s, q := r.store, r.query
@@ -15,9 +9,6 @@ func (r *rebuild) withdraw(ctx context.Context, others []string) {
 		tags = append(tags, NewTag(resource, name).In(q.Partition))
 	}
 	r.withdrawal = new(s.invalidate(ctx, changesOf(tags, hard)))
-	if s.link != nil { // an older release's entry lacks the tag, and may outlast its version
-		s.link.Do(ctx, unlinkEntries.Command(s.entryKeys(q.slots())))
-	}
 }
 
 // newEntry is Store.newEntry, except that the rebuild's own withdrawal does not count against the entry.

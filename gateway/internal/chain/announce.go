@@ -1,0 +1,86 @@
+package chain
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"path"
+	"time"
+
+	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/internal/bloom"
+	"github.com/snowshed/snowshed/internal/httpcache"
+	"github.com/snowshed/snowshed/internal/httpx"
+)
+
+// minLateCommit is the least time for which a write that was cut short is expected to commit yet.
+const minLateCommit = 8 * time.Second
+
+// Creates says where the id that a write adds to a filter is found.
+type Creates struct {
+	Filter *bloom.Filter
+	Name   string
+	From   client.Selector
+}
+
+// outdates reports whether a request, if it succeeds, changes what is cached or filtered.
+func (rt *Route) outdates(method string) bool {
+	declared := len(rt.Invalidates)+len(rt.Expires) > 0 || rt.Creates != nil
+	return declared && rt.Match.Method != "" || (declared || rt.Cache != nil) && !httpx.IsSafe(method)
+}
+
+// announceWrite tells the filter and the cache what a request has written, in
+// every mode, since other routes may be enforced. status is 0 if the handler
+// gave none; uncertain says that the write may still be under way.
+func (q *run) announceWrite(status int, response http.Header, uncertain bool) {
+	rt := q.route
+	if !rt.outdates(q.method) || status/100 == 4 && !uncertain {
+		return
+	}
+	lateCommit := max(rt.Timeout, minLateCommit)
+	tags := q.expand(rt.Invalidates)
+	if rt.Creates != nil {
+		id := q.createdID(response)
+		tags = append(tags, CreatedTags(rt.Creates.Name, id)...)
+		f := cmp.Or(q.engine.Policy.Load().Filters[rt.Creates.Name], rt.Creates.Filter) // a reload may have replaced it
+		if id != "" {
+			f.Add(&q.ctx, id)
+		} else {
+			f.Distrust(&q.ctx)
+			if uncertain {
+				f.DistrustAgain(lateCommit)
+			}
+		}
+	}
+
+	var paths []string
+	if rt.Cache != nil {
+		paths = []string{cmp.Or(q.client.Path, q.client.HTTP.URL.EscapedPath())}
+	}
+	change := httpcache.Change{Tags: tags, StaleTags: q.expand(rt.Expires)}
+	if status == 0 || status >= http.StatusBadRequest {
+		// It may not have committed, so the copies must still stand in for a backend that is down.
+		change = httpcache.Change{FailedTags: change.Tags, StaleTags: change.StaleTags, FailedPaths: paths}
+	} else if uncertain || q.fill == nil { // a fill outdates the path of a success itself, but only once
+		change.Paths = paths
+	}
+	if uncertain {
+		change.AgainAfter = lateCommit
+	}
+	q.engine.Cache.Invalidate(&q.ctx, change)
+}
+
+func (q *run) createdID(response http.Header) string {
+	switch from := q.route.Creates.From; from.Kind {
+	case "param":
+		return q.client.Param(from.Name)
+	case "header":
+		return response.Get(from.Name)
+	}
+	location, err := url.Parse(response.Get("Location"))
+	if err != nil || location.Path == "" {
+		return ""
+	}
+	id, _ := url.PathUnescape(path.Base(location.EscapedPath()))
+	return id
+}

@@ -1,0 +1,185 @@
+package chain
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"runtime/debug"
+
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/invoke"
+	"github.com/snowshed/snowshed/internal/httpx"
+)
+
+// call joins an admitted request's permit to the run of its handler. It implements invoke.Hooks.
+type call struct {
+	run     *run
+	permit  admit.Permit
+	handler invoke.Call
+	// written says that some of the response has been passed to the next writer.
+	written bool
+	// unheard says that the client had left when the answer came.
+	unheard bool
+
+	spare spareRequest
+	late  *lateAnswer // nil unless the client was answered before the handler returned
+}
+
+// errUnrendered ends a run whose handler has left its error for outer middleware to answer.
+var errUnrendered = errors.New("the error is left to outer middleware")
+
+// invoke runs the handler, and returns why its response cannot stand, if it cannot.
+func (q *run) invoke() (failure error) {
+	c, w, r := q.call, q.w, q.client.HTTP
+	if q.fill != nil {
+		w, r = q.fill.Begin(&q.ctx)
+	}
+	plan := q.plan()
+	if plan.Replaceable {
+		c.spare = q.spare()
+	}
+
+	defer func() {
+		panicked := recover()
+		failure = c.finish()
+		switch {
+		case panicked == nil, failure != nil && panicked == http.ErrAbortHandler: //nolint:errorlint // net/http compares it so too
+		case failure != nil && (c.late != nil || q.bestRung() != Busy && !q.hasSent()):
+			q.engine.Log.Error("handler panicked", "route", q.route.Name, "panic", panicked, "stack", string(debug.Stack()))
+		default:
+			panic(panicked) // for the server's own recovery
+		}
+	}()
+	c.handler.Run(w, r, q.handler, plan, c)
+	return nil
+}
+
+func (q *run) plan() invoke.Plan {
+	rt := q.route
+	if rt.Mode != Enforce {
+		return invoke.Plan{Passive: true}
+	}
+	plan := invoke.Plan{Timeout: rt.Timeout, IdleTimeout: rt.IdleTimeout, Stores: q.fill != nil && q.fill.Stores}
+	switch {
+	case q.write.hasClaim(): // the client that has left is the one that will ask again
+		plan.Detached = true
+	case q.isProxied(): // most backends go on working for a client that has left
+		plan.Detached = q.origin == Client && rt.Timeout > 0
+	default: // a write may yet succeed, and must not be told to try again
+		plan.Replaceable = rt.Timeout > 0 && httpx.IsSafe(q.method)
+	}
+	if rt.Gated || plan.Detached {
+		plan.Timeout = cmp.Or(rt.Timeout, invoke.Never)
+	}
+	return plan
+}
+
+// finish settles the call with the backend's gates, the limits, the cache's tags and the client.
+func (c *call) finish() (failure error) {
+	q, res := c.run, c.handler.End()
+	judged := c.forGates(res)
+	c.permit.Done(judged)
+	ending := endingOf(res, q.method)
+	failure = q.failureOf(ending, res, c.permit.DependencyFault(judged))
+
+	if res.Doubtful || q.suspect.Load() {
+		q.suspect.Store(true)
+		if q.outer != nil {
+			q.outer.suspect.Store(true)
+		}
+	}
+	if failure == nil && !res.Panicked && !res.Interrupted() {
+		res.Status = cmp.Or(res.Status, http.StatusOK)
+	}
+	if ending != NotSent {
+		q.meterCall(res, c.handler.Header())
+		q.announceWrite(res.Status, c.handler.Header(), res.Interrupted() || broke(res))
+	}
+	if failure == nil {
+		c.handler.Send()
+	} else {
+		c.written = c.handler.Withdraw()
+	}
+
+	q.result.Call, q.result.Err = ending, res.Err
+	if inner := q.inner.Load(); inner != nil && !res.Interrupted() {
+		q.result.Call = inner.Call
+	}
+	q.result.Passed = c.written || failure == nil && !res.Panicked
+	if q.result.Passed {
+		q.result.Status = cmp.Or(res.Status, http.StatusOK)
+	}
+	switch {
+	case c.unheard, ending == Cancelled:
+		q.result.Outcome = Gone
+	case ending != Answered || failure != nil:
+		q.result.Outcome = Failed
+	default:
+		q.result.Outcome = Served
+	}
+	if res.Unrendered && failure == nil {
+		return errUnrendered
+	}
+	return failure
+}
+
+// forGates describes the call to the breaker and the queue, which decide whether the backend is to blame.
+func (c *call) forGates(res invoke.Result) admit.Result {
+	judged := admit.Result{
+		Status: res.Status, Err: res.Err, Broke: broke(res), CutOff: res.CutOff,
+		TimedOut: res.TimedOut, Left: res.Left, Away: res.Away, ClientFault: res.ClientFault,
+	}
+	// A route mounted inside this one may have answered in the handler's place.
+	if inner := c.run.inner.Load(); inner != nil && !inner.Shadow && inner.Outcome != Served && inner.Outcome != Failed {
+		sameBackend := inner.Backend == "" || inner.Backend == c.run.route.Backend
+		judged.Broke = sameBackend && (inner.Reason == admit.TimedOut || inner.Reason == admit.Failed)
+		judged.Skipped = !judged.Broke && !res.Interrupted()
+	}
+	return judged
+}
+
+// hasSent reports whether some of the handler's response has reached the client.
+func (q *run) hasSent() bool {
+	if q.fill != nil {
+		return q.fill.Sent()
+	}
+	return q.call != nil && q.call.written
+}
+
+func (c *call) Value(key any) any {
+	switch e := c.run.engine; key {
+	case runKey{e}:
+		return c.run
+	case permitKey{e}:
+		return &c.permit
+	}
+	return nil
+}
+
+func (c *call) Decide(status int, late bool) invoke.Disposition {
+	q := c.run
+	q.charged.DropClashes(c.handler.Header())
+	c.unheard = q.isProxied() && q.clientLeft()
+	failed := status >= http.StatusInternalServerError && q.route.Mode == Enforce
+	switch {
+	case failed && (late || q.bestRung() != Busy || errors.Is(q.ctx.Err(), context.DeadlineExceeded)):
+		return invoke.Discard
+	case failed: // the error that the handler returns may yet show that a dependency is at fault
+		return invoke.Hold
+	case q.route.outdates(q.method): // until what it outdates has been invalidated
+		return invoke.Hold
+	}
+	return invoke.Send
+}
+
+// Sending announces a write that may not have committed yet, so finish announces it again.
+func (c *call) Sending(status int, h http.Header) {
+	c.run.charged.DropClashes(h)
+	c.run.announceWrite(status, h, false)
+}
+
+func (c *call) Streaming(res invoke.Result)      { c.permit.Done(c.forGates(res)) }
+func (c *call) TimedOut(res invoke.Result)       { c.permit.Report(c.forGates(res)) }
+func (c *call) Pause() bool                      { return c.permit.Pause() }
+func (c *call) Resume(ctx context.Context) error { return c.permit.Resume(ctx) }

@@ -1,0 +1,103 @@
+package chain
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	"github.com/snowshed/snowshed/gateway/internal/charge"
+)
+
+// ServeLimits applies those of the route's limits that need no identity, so that
+// they can stand before authentication. If it has answered the request, or has
+// run a.Next itself to learn the answer that a limit depends on, admitted is nil.
+// Otherwise the caller goes on with admitted, and then gives ended the status and
+// the error that the rest of its middleware came to.
+func (e *Engine) ServeLimits(w http.ResponseWriter, r *http.Request, a Adapter) (admitted *http.Request, ended func(status int, err error)) {
+	own, alikes := e.targetsOf(r, a)
+	if len(alikes) > 0 { // the next mount applies the others
+		own = alikes[0]
+	}
+	if own.route == nil {
+		return r, func(int, error) {}
+	}
+	q := e.newRun(own, w, r, a)
+	if q.outer != nil && (q.outer.part == wholeChain || q.outer.reportedEarly()) {
+		return r, func(int, error) {}
+	}
+	q.part = earlyLimits
+	if !slices.ContainsFunc(q.route.Limits.Early, (*charge.Limit).Settles) {
+		return q.chargeEarly(), q.reportEarlyFailure
+	}
+
+	answer := &statusWriter{ResponseWriter: w}
+	defer func() {
+		q.charged.Answered(answer.status, w.Header())
+		q.charged.Settle(&q.ctx, charge.Ending{})
+	}()
+	if admitted := q.chargeEarly(); admitted != nil {
+		_, err := a.Next(answer, admitted) // an error has been rendered
+		answer.note(http.StatusOK)
+		q.reportEarlyFailure(answer.status, err)
+	}
+	return nil, nil
+}
+
+// chargeEarly returns the request to go on with, or nil if it was refused.
+func (q *run) chargeEarly() *http.Request {
+	if q.refuses(q.charge(q.route.Limits.Early)) {
+		q.report()
+		return nil
+	}
+	if q.reportedEarly() {
+		q.report()
+	}
+	r := q.client.HTTP
+	return r.WithContext(context.WithValue(r.Context(), runKey{q.engine}, q))
+}
+
+// reportedEarly reports whether shadow has sent the request's event before
+// authentication, which may keep the request from the rest of the chain.
+func (q *run) reportedEarly() bool { return q.part == earlyLimits && q.predicted() }
+
+// reportEarlyFailure counts a request that failed between the early limits and
+// the rest of the chain, as when authentication cannot reach the database.
+func (q *run) reportEarlyFailure(status int, err error) {
+	if status < http.StatusInternalServerError || q.reportedEarly() || q.continued.Load() || q.origin != Client {
+		return
+	}
+	q.result.Outcome, q.result.Status, q.result.Err = Failed, status, err
+	if status == http.StatusServiceUnavailable {
+		q.result.Outcome, q.result.Reason = Busy, reasonOf(err)
+	}
+	q.report()
+}
+
+// statusWriter notes the status of a response.
+type statusWriter struct {
+	http.ResponseWriter
+	status int
+}
+
+func (w *statusWriter) note(status int) {
+	if w.status == 0 && status >= http.StatusOK {
+		w.status = status
+	}
+}
+
+func (w *statusWriter) WriteHeader(status int) {
+	w.note(status)
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *statusWriter) Write(p []byte) (int, error) {
+	w.note(http.StatusOK)
+	return w.ResponseWriter.Write(p)
+}
+
+func (w *statusWriter) Flush() {
+	w.note(http.StatusOK)
+	_ = http.NewResponseController(w.ResponseWriter).Flush() // a failure shows in the next Write
+}
+
+func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -1,0 +1,89 @@
+package chain
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/gateway/internal/deferred"
+	"github.com/snowshed/snowshed/gateway/internal/idempotency"
+	"github.com/snowshed/snowshed/gateway/internal/message"
+	"github.com/snowshed/snowshed/internal/httpcache"
+)
+
+// An Engine is what all of a gateway's runs share, through any number of reloads.
+// Set its fields and its Policy before the first request. It is safe for concurrent use.
+type Engine struct {
+	Log     *slog.Logger
+	Cache   *httpcache.Cache
+	Top     *charge.Top
+	Answers *idempotency.Store
+
+	Policy   atomic.Pointer[Policy]
+	Switches atomic.Pointer[Switches] // nil while no control is in force
+	// Journal is nil until there is a secret. It needs no route that defers, since
+	// the writes of one that has been removed must still be replayed or shown.
+	Journal atomic.Pointer[deferred.Stage]
+	Server  Server
+
+	buffers   message.Buffers
+	refreshes workers
+
+	observersMu sync.Mutex
+	observers   atomic.Pointer[[]*Observer]
+}
+
+// Switches are an operator's controls, in the forms that the steps read.
+type Switches struct {
+	Gates  admit.Switches
+	Limits charge.Overrides
+}
+
+// GateSwitches returns nil if there are none.
+func (e *Engine) GateSwitches() *admit.Switches {
+	if s := e.Switches.Load(); s != nil {
+		return &s.Gates
+	}
+	return nil
+}
+
+// LimitSwitches returns nil if there are none.
+func (e *Engine) LimitSwitches() *charge.Overrides {
+	if s := e.Switches.Load(); s != nil {
+		return &s.Limits
+	}
+	return nil
+}
+
+// StopRefreshes cancels the background refreshes, and waits for them while ctx allows.
+func (e *Engine) StopRefreshes(ctx context.Context) { e.refreshes.stop(ctx) }
+
+// An Observer is given the Result of each client's request, on that request's goroutine.
+type Observer func(*http.Request, Result)
+
+// Observe adds an observer until stop is called.
+func (e *Engine) Observe(observer Observer) (stop func()) {
+	e.editObservers(func(all []*Observer) []*Observer { return append(all, &observer) })
+	return func() {
+		e.editObservers(func(all []*Observer) []*Observer {
+			return slices.DeleteFunc(all, func(o *Observer) bool { return o == &observer })
+		})
+	}
+}
+
+func (e *Engine) editObservers(edit func([]*Observer) []*Observer) {
+	e.observersMu.Lock()
+	defer e.observersMu.Unlock()
+	all := edit(slices.Clone(*cmp.Or(e.observers.Load(), new([]*Observer))))
+	if len(all) == 0 {
+		e.observers.Store(nil)
+	} else {
+		e.observers.Store(&all)
+	}
+}

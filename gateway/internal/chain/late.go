@@ -1,0 +1,60 @@
+package chain
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/respond"
+)
+
+// This file takes the ladder for a client whose handler ignores its deadline, while that handler is still running.
+
+// spareRequest is what the ladder may read of the request then. It shares no header map with the one that the handler holds.
+type spareRequest struct {
+	whole  *http.Request // for rungs that read any header
+	accept []string      // all that the others read
+}
+
+func (q *run) spare() spareRequest {
+	switch r, rt := q.client.HTTP, q.route; {
+	case q.fill != nil && q.fill.Stores: // the cache gives the handler a copy
+		return spareRequest{whole: r}
+	case rt.FallbackFunc != nil || rt.Pages.Render != nil || rt.Pages.CORS != nil:
+		return spareRequest{whole: r.Clone(r.Context())}
+	default:
+		return spareRequest{accept: r.Header["Accept"]}
+	}
+}
+
+type lateAnswer struct {
+	at   time.Time
+	sent sent
+}
+
+// Overdue implements invoke.Hooks.
+func (c *call) Overdue(written bool) (answer func()) {
+	if q := c.run; q.fill != nil && q.fill.Sent() || q.fill == nil && written {
+		return nil
+	}
+	c.late = &lateAnswer{at: time.Now(), sent: sent{outcome: Failed}}
+	return c.answerLate
+}
+
+func (c *call) answerLate() {
+	q, r := c.run, c.spare.whole
+	defer func() { _ = q.engine.logPanic(recover(), q.client.HTTP) }()
+	if r == nil {
+		r = &http.Request{Method: q.method, Header: http.Header{"Accept": c.spare.accept}}
+	}
+	respond.Bypass(q.w)
+	if q.client.HTTP.ProtoMajor == 1 {
+		q.w.Header().Set("Connection", "close") // it can serve no other request until the handler returns
+	}
+	if q.fill != nil {
+		q.fill.Abandon(errTimedOut)
+	}
+	respond.Early(q.w, func(w http.ResponseWriter) {
+		c.late.sent = q.takeLadder(descent{w: w, r: r, failure: errTimedOut, reason: admit.TimedOut})
+	})
+}

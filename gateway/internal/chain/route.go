@@ -1,0 +1,120 @@
+package chain
+
+import (
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/gateway/internal/respond"
+	"github.com/snowshed/snowshed/internal/httpcache"
+	"github.com/snowshed/snowshed/internal/pattern"
+	"github.com/snowshed/snowshed/queue"
+)
+
+// Mode has the values of gateway.Mode. Shadow and Off change nothing that a client or outer middleware sees.
+type Mode string
+
+// Enforce acts on a step's refusal, Shadow notes it, and Off does not ask.
+const (
+	Enforce Mode = "enforce"
+	Shadow  Mode = "shadow"
+	Off     Mode = "off"
+)
+
+// Buckets is the set of token buckets that the mode spends from.
+func (m Mode) Buckets() charge.Set {
+	if m == Enforce {
+		return charge.Real
+	}
+	return charge.Trial
+}
+
+// Source is where a route comes from. Routes from different sources may have the same name.
+type Source uint8
+
+// The sources of a route.
+const (
+	FromConfig Source = iota
+	FromCode
+	lookalike
+)
+
+// Route is a route of the config made ready to run, with each step's fields in
+// the chain's order. A nil step is off. Runs only read it.
+type Route struct {
+	Policy        *Policy
+	Source        Source
+	Name, Backend string
+	Match         pattern.Match
+	Mode          Mode
+
+	Params []ParamRule
+	Limits Limits
+
+	Cache                      *httpcache.Route
+	Tags, Invalidates, Expires []pattern.Tag
+
+	Idempotency *Idempotency
+	Defer       *Deferral
+	Exists      *Exists
+	Creates     *Creates
+
+	Gate *admit.Route
+	// Gated says that it has a backend, or slots of its own.
+	Gated    bool
+	Priority queue.Priority
+	FairBy   client.Selector
+
+	Timeout, IdleTimeout time.Duration
+	ProxyTo              *url.URL
+
+	Pages        *respond.Pages
+	Fallback     *respond.Response
+	FallbackFunc func(*http.Request, Reason) *respond.Response
+}
+
+// ParamRule is a regular expression that the whole of a path parameter must match.
+type ParamRule struct {
+	Name  string
+	Whole *regexp.Regexp
+	// Complaint is the message of its 400.
+	Complaint string
+}
+
+// Limits are a route's, each list in the order in which they are asked.
+type Limits struct {
+	All []*charge.Limit
+	// Early are those that can stand before authentication.
+	Early []*charge.Limit
+	// Preflights are charged to a CORS preflight in their place.
+	Preflights []*charge.Limit
+}
+
+func (l *Limits) waitForTokens() bool {
+	return slices.ContainsFunc(l.All, func(l *charge.Limit) bool { return l.Wait > 0 })
+}
+
+// The messages that a flood asks for, and that are therefore rendered ahead of time.
+const (
+	limitedMessage  = "Too many requests, please slow down."
+	blockedMessage  = "This client is blocked."
+	notFoundMessage = "Not found."
+)
+
+// checkParams refuses a request whose path parameters are not valid.
+func (q *run) checkParams() refusal {
+	if q.route.Mode == Off || q.origin == Refresh {
+		return refusal{}
+	}
+	for _, rule := range q.route.Params {
+		if !rule.Whole.MatchString(q.client.Param(rule.Name)) {
+			return rejection(http.StatusBadRequest, rule.Complaint)
+		}
+	}
+	return refusal{}
+}

@@ -1,0 +1,137 @@
+// Package httpcache keeps HTTP responses in memory and in Redis, as an RFC 9111
+// shared cache. It never calls a handler. Its caller takes these steps:
+//
+//	lookup := route.Lookup(…)        // memory alone; most requests end in lookup.Send()
+//	answer, fill, err := lookup.Join(…) // Redis, or the rebuild that another request leads
+//	w, r := fill.Begin(…)            // this request leads: run the handler with w and r
+//	fill.Commit(…)                   // store the response and send it,
+//	fill.Abandon(err); fill.Stale(…) // or let the waiters go, and send the stale copy
+//
+// Package store, beneath it, holds the bytes and knows nothing of HTTP.
+package httpcache
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"github.com/snowshed/snowshed/internal/httpcache/bodies"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
+	"github.com/snowshed/snowshed/redislink"
+)
+
+// Config has the fields of responsecache.Config.
+type Config struct {
+	Link     *redislink.Link
+	MaxBytes int64
+	Logger   *slog.Logger
+}
+
+// A Cache holds the entries of any number of routes and typed items. It is safe for concurrent use.
+type Cache struct {
+	store      *store.Store
+	bodies     *bodies.Budget
+	replicaLag atomic.Int64
+}
+
+// New starts a cache, which Shutdown stops.
+func New(cfg Config) (*Cache, error) {
+	if cfg.MaxBytes < 0 {
+		return nil, errors.New("responsecache: MaxBytes is negative")
+	}
+	maxBytes := cmp.Or(cfg.MaxBytes, DefaultMaxBytes)
+	s, err := store.New(cfg.Link, maxBytes, cmp.Or(cfg.Logger, slog.Default()))
+	if err != nil {
+		return nil, err
+	}
+	return &Cache{store: s, bodies: bodies.NewBudget(maxBytes)}, nil
+}
+
+// Shutdown sends the invalidations that are still pending, and stops the
+// cache. Its error counts those that could not be sent.
+func (c *Cache) Shutdown(ctx context.Context) error { return c.store.Shutdown(ctx) }
+
+// SetReplicaLag makes every later invalidation fire a second time after lag,
+// to undo fills from a replica that had not seen the write yet.
+func (c *Cache) SetReplicaLag(lag time.Duration) { c.replicaLag.Store(int64(lag)) }
+
+// Change has the fields of responsecache.Change.
+type Change struct {
+	Tags, StaleTags         []string
+	Paths, Routes           []string
+	AgainAfter              time.Duration
+	FailedTags, FailedPaths []string
+}
+
+// Invalidate applies change to this process at once. It reports whether the
+// fleet has been told too; if not, it is told when Redis is back.
+func (c *Cache) Invalidate(ctx context.Context, change Change) (shared bool) {
+	inv := store.Invalidation{
+		Hard: namedTags(change.Tags), Soft: namedTags(change.StaleTags), Failed: namedTags(change.FailedTags),
+		Again: c.repeats(change.AgainAfter),
+	}
+	for _, path := range change.FailedPaths {
+		inv.Failed = append(inv.Failed, pathTag(path))
+	}
+	for _, path := range change.Paths {
+		inv.Hard = append(inv.Hard, pathTag(path))
+	}
+	for _, name := range change.Routes {
+		inv.Hard = append(inv.Hard, store.NewTag(store.Route, name).Everywhere()...)
+	}
+	return c.store.Invalidate(ctx, inv)
+}
+
+const firstRepeat = 250 * time.Millisecond
+
+func (c *Cache) repeats(againAfter time.Duration) []time.Duration {
+	lag := time.Duration(c.replicaLag.Load())
+	delays := []time.Duration{lag}
+	if againAfter > 0 {
+		delays = append(delays, againAfter, againAfter+lag)
+	}
+	// When the write commits is unknown, and most often soon.
+	for delay := firstRepeat; delay < againAfter; delay *= 2 {
+		delays = append(delays, delay)
+	}
+	return delays
+}
+
+// HoldsTag reports whether a copy in this process's memory carries tag, even one that
+// has been invalidated. It looks at every copy, so keep it off the path of a request.
+func (c *Cache) HoldsTag(tag string) bool { return c.store.Holds(store.NewTag(store.Named, tag)) }
+
+// Stats sizes a Cache at one moment.
+type Stats struct {
+	// Entries and Bytes are what memory holds.
+	Entries int   `json:"entries"`
+	Bytes   int64 `json:"bytes"`
+	// Owed counts the invalidations that Redis has not confirmed.
+	Owed int `json:"owed"`
+}
+
+// Stats does not call Redis.
+func (c *Cache) Stats() Stats {
+	s := c.store.Stats()
+	return Stats{Entries: s.Entries, Bytes: s.Bytes, Owed: s.Pending}
+}
+
+func namedTags(names []string) []store.Tag {
+	tags := make([]store.Tag, len(names))
+	for i, name := range names {
+		tags[i] = store.NewTag(store.Named, name)
+	}
+	return tags
+}
+
+// pathTag is one tag for all spellings of a path.
+func pathTag(escaped string) store.Tag {
+	if path, err := url.PathUnescape(escaped); err == nil {
+		return store.NewTag(store.Path, path)
+	}
+	return store.NewTag(store.Path, escaped)
+}
