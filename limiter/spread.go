@@ -37,8 +37,10 @@ const (
 	spreadHashSize = 16_384
 	// busyStep ranks the clients of a report that cannot hold them all.
 	busyStep = 8
-	// spreadMemory is about how many of a client's requests count, for each instance in the fleet.
-	spreadMemory = 32
+	// A share rests on about memoryRequests of the client's requests for each instance. For a
+	// busy client it rests on memoryReports, so that the order in which instances report evens out.
+	memoryRequests = 32
+	memoryReports  = 8
 	// A client that another instance reported less than overlapFor ago uses both at once.
 	overlapFor = 4 * trafficWindow
 
@@ -75,7 +77,7 @@ type spread struct {
 	// streak counts the requests in a row that came here. Those of the last report join it
 	// only at the next, since other instances may have had requests that they had yet to report.
 	streak, unconfirmed uint8
-	reports             uint8 // up to 2
+	reports             uint8 // up to memoryReports
 	// overlaps says that the client was using other instances at the same time as this one.
 	overlaps bool
 }
@@ -119,8 +121,11 @@ func (s *spread) share(l *Limiter) (share float64, guessed bool) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// On average, the others have reported half of the requests that came with our last ones.
-	own := max(0, float64(s.own)-float64(s.reported)/2)
+	own := float64(s.own)
+	if s.reports < memoryReports {
+		// Our last report is a large part of all, and on average only half of the others have made theirs.
+		own -= float64(s.reported) / 2
+	}
 	total := own + float64(s.others)
 	expected := total * even
 	// A difference is chance within two standard deviations, or the timing of reports within 30%.
@@ -191,11 +196,11 @@ func (s *spread) learn(own, before uint32, ago time.Duration) (v votes) {
 		}
 	}
 
-	if float64(s.own+s.others) > spreadMemory*fleet {
+	if float64(s.own+s.others) > max(memoryRequests, memoryReports*float64(own))*fleet {
 		s.own, s.others = s.own/2, s.others/2
 	}
 	s.own, s.others = s.own+float32(own), s.others+float32(others)
-	s.count, s.reported, s.reports = before+own, own, min(s.reports+1, 2)
+	s.count, s.reported, s.reports = before+own, own, min(s.reports+1, memoryReports)
 	return v
 }
 
