@@ -69,7 +69,8 @@ func (t *transaction) Commit() error {
 
 func (t *transaction) Rollback() error {
 	if t.session.abandoned != nil {
-		return t.end(func() error { return nil }) // the end of its context rolls it back
+		go func() { _ = t.Tx.Rollback() }() // it waits for the abandoned call
+		return t.end(func() error { return nil })
 	}
 	return t.end(func() error {
 		_, err := await(t.ctx, t.session, func(context.Context) (struct{}, error) { return struct{}{}, t.Tx.Rollback() })
