@@ -39,7 +39,7 @@ type Config struct {
 	Instances int
 	// MaxRate is the whole fleet's budget of commands a second. Default: unlimited.
 	MaxRate float64
-	// Logger receives changes of health and fleet size. Default: nothing is logged.
+	// Logger receives changes of health and fleet size. Default slog.Default().
 	Logger *slog.Logger
 	// Gateway marks a gateway's own link, and only package gateway needs it. The
 	// other links of its process and prefix then do not add to the fleet's size.
@@ -98,7 +98,7 @@ func New(client redis.UniversalClient, cfg Config) (*Link, error) {
 		kind:     "l",
 		started:  time.Now(),
 		timeout:  cmp.Or(cfg.Timeout, defaults.RedisTimeout),
-		log:      cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		log:      cmp.Or(cfg.Logger, slog.Default()),
 		fleet:    newFleet(max(cfg.Instances, 1)),
 		beatSoon: make(chan struct{}, 1),
 	}

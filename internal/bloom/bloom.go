@@ -41,7 +41,7 @@ type Config struct {
 	// IDs lists every id committed before the call, and stops when its context
 	// ends. An error discards the listing. Required.
 	IDs func(context.Context) iter.Seq2[string, error]
-	// Logger hears of builds and of changes in completeness. Default: silent.
+	// Logger hears of builds and of changes in completeness. Default slog.Default().
 	Logger *slog.Logger
 }
 
@@ -97,7 +97,7 @@ func New(cfg Config) (*Filter, error) {
 	cfg.FalsePositives = cmp.Or(cfg.FalsePositives, 0.03)
 	cfg.RebuildEvery = cmp.Or(cfg.RebuildEvery, time.Hour)
 	cfg.ForgetAfter = cmp.Or(cfg.ForgetAfter, 5*time.Minute)
-	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)).With("filter", cfg.Name)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("filter", cfg.Name)
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ type Config struct {
 	// Apply carries out a batch of entries, one call at a time, and reports
 	// whether the effect has reached Redis. If not, the entries come again. Required.
 	Apply func(context.Context, Change) (shared bool)
-	// Logger hears of malformed entries and of a stream that cannot be read. Default: silent.
+	// Logger hears of malformed entries and of a stream that cannot be read. Default slog.Default().
 	Logger *slog.Logger
 }
 
@@ -60,7 +60,7 @@ func Start(cfg Config) *Consumer {
 		cfg.Group = "snowshed"
 	}
 	if cfg.Logger == nil {
-		cfg.Logger = slog.New(slog.DiscardHandler)
+		cfg.Logger = slog.Default()
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	c := &Consumer{cfg: cfg, stop: stop, done: make(chan struct{}), batch: maxBatch, reclaimAt: streamStart}

@@ -42,7 +42,7 @@ type Entry struct {
 type Config struct {
 	// Link reaches the fleet. Default: none, and decisions stay in this process.
 	Link *redislink.Link
-	// Logger hears of a copy in Redis that cannot be read. Default: silent.
+	// Logger hears of a copy in Redis that cannot be read. Default slog.Default().
 	Logger *slog.Logger
 	// OnChange gets every entry in force whenever they change, one call at a
 	// time. It may call Entries but not Put, Delete or Close. Default: none.
@@ -67,7 +67,7 @@ type Set struct {
 // decisions and has reported them to OnChange.
 func New(cfg Config) *Set {
 	if cfg.Logger == nil {
-		cfg.Logger = slog.New(slog.DiscardHandler)
+		cfg.Logger = slog.Default()
 	}
 	s := &Set{cfg: cfg, ledger: newLedger(), clock: localClock()}
 	s.inForce.Store(new([]Entry))
