@@ -78,6 +78,24 @@ func WithoutFormat(escaped string, write bool) (_ string, ok bool) {
 	return strings.TrimSuffix(escaped, format), true
 }
 
+// Respell returns a path that m matches loosely as m itself would spell it.
+func (m Match) Respell(escaped string) string {
+	var b strings.Builder
+	rest := strings.TrimPrefix(escaped, "/")
+	for _, s := range m.segments {
+		value, after, _ := strings.Cut(rest, "/")
+		switch s.param {
+		case "":
+			value = url.PathEscape(s.literal)
+		case Wildcard:
+			value = rest
+		}
+		b.WriteString("/" + value)
+		rest = after
+	}
+	return b.String()
+}
+
 // LooseRouter is a Router for Readings. It ignores letter case and a final slash.
 type LooseRouter[T any] struct {
 	router  Router[*[]T]

@@ -90,7 +90,7 @@ func addLookalikes(to []target, found []*Route, path string, r *http.Request, ow
 	}
 	for _, alike := range found {
 		if !slices.ContainsFunc(to, func(t target) bool { return t.route == alike }) {
-			to = append(to, target{route: alike, path: path, ambiguous: true})
+			to = append(to, target{route: alike, path: alike.Match.Respell(path), ambiguous: true})
 		}
 	}
 	return to

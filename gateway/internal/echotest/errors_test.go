@@ -105,6 +105,8 @@ func TestABodyThatMayBeCutShortIsNotStored(t *testing.T) {
 		"Recover":                 {nil, []layer{protect{}, recovery{}}, panics, "503"},
 		"Recover with no log":     {nil, []layer{protect{}, quietRecovery{}}, panics, "503"},
 		"Recover, own context":    {nil, []layer{ownContext{}, protect{}, recovery{}}, panics, "503"},
+		"no log, own context":     {nil, []layer{ownContext{}, protect{}, quietRecovery{}}, panics, "503"},
+		"no log, under Pre":       {[]layer{protect{}}, []layer{quietRecovery{}}, panics, "503"},
 		"Recover, under Pre":      {[]layer{protect{}}, []layer{recovery{}}, panics, "503"},
 		"ContextTimeout":          {nil, []layer{protect{}, timeout(300 * time.Millisecond)}, givesUp, "503"},
 		"ContextTimeout, hidden":  {nil, []layer{protect{}, restoring{}, timeout(300 * time.Millisecond)}, givesUp, "503"},
