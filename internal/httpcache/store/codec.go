@@ -81,7 +81,8 @@ func decode(data []byte) (e *Entry, filled time.Time) {
 		if size, err := s2.DecodedLen(e.Body); err != nil || size > MaxBody {
 			return nil, filled
 		}
-		if e.Body, err = s2.Decode(nil, e.Body); err != nil {
+		e.Body, err = s2.Decode(nil, e.Body)
+		if err != nil {
 			return nil, filled
 		}
 	}

@@ -48,6 +48,7 @@ type Store struct {
 	notInRedis   cache[struct{}]
 	rechecks     *rate.Limiter
 	roster       roster
+	ledger       ledger
 	local        *localInvalidations
 	pending      *pendingInvalidations
 	repeats      *repeats
@@ -103,6 +104,7 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 		s.roster.unsettled.Store(true)
 		s.sign(ctx)
 		s.upkeepDone.Go(func() { every(ctx, upkeepEvery, s.sign) })
+		s.upkeepDone.Go(func() { every(ctx, reportEvery, s.report) })
 	}
 	s.upkeepDone.Go(func() { every(ctx, upkeepEvery, s.upkeep) })
 	s.upkeepDone.Go(func() { s.forgetInvalidations(ctx) })
@@ -132,6 +134,7 @@ func (s *Store) Shutdown(ctx context.Context) error {
 	err := s.flush(ctx)
 	if err == nil && s.link != nil {
 		s.leaveRoster(ctx)
+		s.report(ctx)
 	}
 	s.unsubscribe()
 	s.memory.StopAllGoroutines()

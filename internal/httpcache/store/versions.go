@@ -29,6 +29,8 @@ type version struct {
 	// have a second key, "failed:hard:late", since the first has exactly three fields in every format.
 	failed, late stamp
 	read         stamp // Redis's clock when it answered
+	// extended says that reading it made the key, or gave it a later expiry.
+	extended bool
 }
 
 func (v version) latest() stamp { return max(v.born, v.hard, v.soft) }
@@ -55,19 +57,21 @@ end`
 var readVersions = redislink.NewScript(luaVersion + `
 local reply = {now}
 for i = 1, tags do
-  local key, failed, late = KEYS[i], '0', '0'
+  local key, failed, late, extended = KEYS[i], '0', '0', '1'
   local born, hard, soft = version(key)
   if not born then
     born, hard, soft = now, '0', '0'
     redis.call('SET', key, now .. ':0:0', 'PX', ARGV[1])
   elseif redis.call('PTTL', key) < tonumber(ARGV[1]) then
     redis.call('PEXPIRE', key, ARGV[1])
+  else
+    extended = '0'
   end
   if hard ~= '0' or soft ~= '0' then failed, late = notes(KEYS[tags + i], hard) end
   if failed .. late ~= '00' and redis.call('PTTL', KEYS[tags + i]) < tonumber(ARGV[1]) then
     redis.call('PEXPIRE', KEYS[tags + i], ARGV[1])
   end
-  reply[i + 1] = born .. ':' .. hard .. ':' .. soft .. ':' .. failed .. ':' .. late
+  reply[i + 1] = born .. ':' .. hard .. ':' .. soft .. ':' .. failed .. ':' .. late .. ':' .. extended
 end
 return reply`)
 
@@ -90,6 +94,11 @@ func (s *Store) readVersions(ctx context.Context, known versions, tags []Tag, li
 		if err := known.parse(group, replies[len(along)+i]); err != nil {
 			return replies, err
 		}
+		for _, t := range group {
+			if known[t].extended {
+				s.ledger.addVersion(t, life)
+			}
+		}
 	}
 	return replies, nil
 }
@@ -108,13 +117,13 @@ func (vs versions) parse(tags []Tag, reply *redis.Cmd) error {
 	if err != nil {
 		return err
 	}
-	stamps, err := parseStamps(strings.Split(strings.Join(fields, ":"), ":"), 1+5*len(tags))
+	stamps, err := parseStamps(strings.Split(strings.Join(fields, ":"), ":"), 1+6*len(tags))
 	if err != nil {
 		return err
 	}
 	for i, t := range tags {
-		of := stamps[1+5*i:]
-		vs[t] = version{read: stamps[0], born: of[0], hard: of[1], soft: of[2], failed: of[3], late: of[4]}
+		of := stamps[1+6*i:]
+		vs[t] = version{read: stamps[0], born: of[0], hard: of[1], soft: of[2], failed: of[3], late: of[4], extended: of[5] == 1}
 	}
 	return nil
 }
