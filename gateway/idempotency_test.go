@@ -2,6 +2,8 @@ package gateway_test
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"net/http"
@@ -23,6 +25,7 @@ func (s *site) order(ctx context.Context, body string, header ...string) (string
 		r.Header.Set(header[i], header[i+1])
 	}
 	r.Host = r.Header.Get("Site")
+	r.Header.Del("Site")
 	res, err := s.transport.RoundTrip(r)
 	if err != nil {
 		return "no answer", nil
@@ -49,20 +52,65 @@ func TestIdempotency(t *testing.T) {
 	runScenarios(t, []scenario{
 		{name: "a repeat gets the first answer", config: usual, run: func(s *site) {
 			s.orders("201 call 1", "skis", "k", "Do", "201")
-			h := s.orders("201 call 1", "skis", `"k"`)
+			h := s.orders("201 call 1", "skis", `"k"`, "Do", "201", "X-Attempt", "2")
 			equal(s, "headers", h.Get("Idempotent-Replayed")+h.Get("Call"), "true1")
 			s.outcome("repeated 201")
-			s.orders("422", "boots", "k")
+			s.orders("422", "boots", "k", "Do", "201")
 			s.orders("200 call 2", "skis", "")
 			time.Sleep(time.Hour)
-			s.orders("200 call 3", "skis", "k")
+			s.orders("201 call 3", "skis", "k", "Do", "201")
 		}},
 		{name: "a key is its caller's own", config: usual, run: func(s *site) {
 			for i, who := range [][]string{{}, {"Peer", "192.0.2.2:1"}, {"Authorization", "a"}, {"Authorization", "b"}, {"Cookie", "a=1"}, {"User", "ann"}} {
 				s.orders(fmt.Sprint("200 call ", i+1), "skis", "k", who...)
 			}
-			s.orders("200 call 3", "skis", "k", "Authorization", "a", "Peer", "192.0.2.9:1")
+			s.orders("200 call 3", "skis", "k", "Authorization", "a", "Cookie", "_ga=2")
 			s.orders("200 call 6", "skis", "k", "User", "ann", "Authorization", "renewed")
+		}},
+		{name: "users whom any header tells apart never share an answer", config: usual, run: func(s *site) {
+			calls := 0
+			for _, header := range []string{"X-Auth-Token", "Api-Key", "X-Tenant"} {
+				for _, user := range []string{"ann", "bob"} {
+					calls++
+					s.orders(fmt.Sprint("200 call ", calls), "skis", "k", header, user)
+					s.orders(fmt.Sprint("200 call ", calls), "skis", "k", header, user)
+				}
+			}
+			s.orders("200 call 7", "skis", "k", "X-On-Behalf-Of", "ann")
+			s.orders("409", "skis", "k", "X-On-Behalf-Of", "bob")
+			s.orders("409", "skis", "k")
+			s.called(7)
+		}},
+		{name: "users whom a certificate tells apart never share an answer", config: usual, run: func(s *site) {
+			server := s.server
+			s.server = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				r.TLS = &tls.ConnectionState{PeerCertificates: []*x509.Certificate{{Raw: []byte(r.UserAgent())}}}
+				server.ServeHTTP(w, r)
+			})
+			for range 2 {
+				s.orders("200 call 1", "skis", "k", "User-Agent", "ann")
+				s.orders("200 call 2", "skis", "k", "User-Agent", "bob")
+			}
+		}},
+		{name: "a random key is a retry whoever sends it", config: usual, run: func(s *site) {
+			const key = "8e03978e-40d5-43e8-bc93-6894a57f9324"
+			s.orders("200 call 1", "skis", key, "Authorization", "old", "Cookie", "session=1")
+			s.orders("200 call 1", "skis", key, "Authorization", "old", "Cookie", "session=2")
+			for _, who := range [][]string{{"Authorization", "new"}, {"X-Tenant", "another"}, {"Peer", "192.0.2.2:1"}} {
+				got, h := s.order(s.Context(), "skis", append(who, "Idempotency-Key", key)...)
+				if !strings.HasPrefix(got, "409") || !strings.Contains(got, "was done") || h.Get("Retry-After")+h.Get("Call") != "" {
+					s.Errorf("%q got %q with %v", who, got, h)
+				}
+			}
+			s.called(1)
+		}},
+		{name: "a retry's fields may come in another order", config: usual, run: func(s *site) {
+			s.orders("200 call 1", `{"item":"skis","count":2}`, "json")
+			s.orders("200 call 1", `{"count": 2, "item": "skis"}`, "json")
+			s.orders("422", `{"count":3,"item":"skis"}`, "json")
+			for _, form := range []string{"item=skis&count=2", "count=2&item=skis"} {
+				s.orders("200 call 2", form, "form", "Content-Type", "application/x-www-form-urlencoded")
+			}
 		}},
 		{name: "one site's answer does not go to another", config: usual, run: func(s *site) {
 			s.orders("200 call 1", "skis", "k", "Site", "ann.test")
@@ -75,9 +123,9 @@ func TestIdempotency(t *testing.T) {
 			ctx, cancel := context.WithTimeout(s.Context(), time.Second)
 			defer cancel()
 			s.order(ctx, "skis", "Idempotency-Key", "k", "Take", "3s")
-			equal(s, "Retry-After", s.orders("409", "skis", "k").Get("Retry-After"), "1")
+			equal(s, "Retry-After", s.orders("409", "skis", "k", "Take", "3s").Get("Retry-After"), "1")
 			time.Sleep(3 * time.Second)
-			s.orders("200 call 1", "skis", "k")
+			s.orders("200 call 1", "skis", "k", "Take", "3s")
 		}},
 		{name: "failures are not remembered", config: `routes: [{match: POST /orders, timeout: 10s, idempotency: {}, fallback: {status: 403}}]`, run: func(s *site) {
 			s.orders("403", "skis", "k", "Do", "500")
@@ -85,14 +133,14 @@ func TestIdempotency(t *testing.T) {
 			s.orders("403", "skis", "k", "Take", "15s")
 			s.orders("429", "skis", "k", "Do", "429")
 			s.orders("404 call 5", "skis", "k", "Do", "404")
-			s.orders("404 call 5", "skis", "k")
+			s.orders("404 call 5", "skis", "k", "Do", "404")
 		}},
 		{name: "a write whose answer is lost does not run again", config: usual, run: func(s *site) {
 			s.order(s.Context(), "skis", "Idempotency-Key", "cut", "Do", "cut off")
 			s.handle(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, strings.Repeat("x", 2000)) })
-			s.orders("200 "+strings.Repeat("x", 2000), "skis", "large")
+			s.orders("200 "+strings.Repeat("x", 2000), "skis", "large", "Do", "cut off")
 			for _, key := range []string{"cut", "large"} {
-				equal(s, key, s.orders("200 ", "skis", key).Get("Snowshed-Body"), "omitted")
+				equal(s, key, s.orders("200 ", "skis", key, "Do", "cut off").Get("Snowshed-Body"), "omitted")
 			}
 			s.called(2)
 		}},

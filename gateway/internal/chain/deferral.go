@@ -41,7 +41,7 @@ func (q *run) prepareDeferral() {
 		Identity: message.Fields{}.Add(who.ID, who.Plan, strconv.Itoa(int(who.Priority))),
 	}
 	if w.key != "" {
-		entry.Same = string(message.Fields{}.Add(w.scope, w.key, w.fingerprint))
+		entry.Same = w.id.Same()
 	}
 	if entry.Capture(r, w.content) && q.engine.Server.adopt(r, q.engine.Log) {
 		w.entry = entry

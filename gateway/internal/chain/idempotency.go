@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 )
@@ -19,20 +18,6 @@ type Idempotency struct {
 
 const repeatHeader = "Idempotent-Replayed"
 
-// identifyWrite prefers the identity to the credentials, since a token may be renewed between two tries.
-func (q *run) identifyWrite() {
-	w, r := q.write, q.client.HTTP
-	kind, owner := "identity", client.IdentityOf(r.Context()).ID
-	if owner == "" {
-		kind, owner = "credentials", q.route.Policy.Credentials.Of(r)
-	}
-	w.anonymous = owner == ""
-	if w.anonymous {
-		kind, owner = "address", q.client.Address()
-	}
-	w.scope, w.fingerprint = string(message.Fields{}.Add(q.route.Match.Shape(), kind, owner)), message.Fingerprint(r, w.content)
-}
-
 // claimKey returns the answer of an earlier request with the same key. If there
 // was none, the key is this request's until remember.
 func (q *run) claimKey() (earlier *message.Answer, _ refusal) {
@@ -40,23 +25,29 @@ func (q *run) claimKey() (earlier *message.Answer, _ refusal) {
 	if w == nil || w.key == "" || cfg == nil {
 		return nil, refusal{}
 	}
-	found := q.engine.Answers.Begin(&q.ctx, idempotency.Request{
-		Scope: w.scope, Key: w.key, Fingerprint: w.fingerprint, Caller: q.client.Caller(), MaxBytes: cfg.MaxPerCaller, TTL: cfg.TTL,
-	})
+	found := q.engine.Answers.Begin(&q.ctx, w.id, idempotency.Terms{TTL: cfg.TTL, MaxPerCaller: cfg.MaxPerCaller})
 	switch found.Verdict {
 	case idempotency.Repeat:
 		return new(found.Answer), refusal{}
 	case idempotency.Running:
-		return nil, refusal{outcome: Rejected, status: http.StatusConflict, message: "A request with this Idempotency-Key is still being processed.", retryAfter: time.Second}
+		return nil, conflict("A request with this Idempotency-Key is still being processed.", time.Second)
+	case idempotency.Withheld:
+		return nil, conflict("The write with this Idempotency-Key was done. Its answer goes only to the caller who first sent it.", 0)
+	case idempotency.Elsewhere:
+		return nil, conflict("The write with this Idempotency-Key was done. Its answer cannot be looked up now.", time.Second)
 	case idempotency.Mismatch:
 		return nil, rejection(http.StatusUnprocessableEntity, "This Idempotency-Key has been used for another request.")
 	case idempotency.OverQuota:
 		return nil, refusal{outcome: Limited, status: http.StatusTooManyRequests, message: "Too many answers are being kept for your Idempotency-Keys.", retryAfter: found.RetryAfter}
-	default:
+	case idempotency.Run:
 	}
 	w.claim, w.recorder = found.Claim, message.NewRecorder(q.w, cfg.MaxBody)
 	q.w = w.recorder
 	return nil, refusal{}
+}
+
+func conflict(text string, retryAfter time.Duration) refusal {
+	return refusal{outcome: Rejected, status: http.StatusConflict, message: text, retryAfter: retryAfter}
 }
 
 func (q *run) repeat(earlier *message.Answer) {
@@ -74,9 +65,5 @@ func (q *run) remember() {
 		w.claim.Abandon(&q.ctx)
 		return
 	}
-	answer := w.recorder.Answer(res.Call == Answered || res.Outcome == Deferred)
-	if w.anonymous { // others may share its address
-		delete(answer.Header, "Set-Cookie")
-	}
-	w.claim.Finish(&q.ctx, answer)
+	w.claim.Finish(&q.ctx, w.recorder.Answer(res.Call == Answered || res.Outcome == Deferred))
 }

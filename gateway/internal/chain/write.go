@@ -16,9 +16,9 @@ import (
 // write is what idempotency and defer know of a request whose body is in memory. Its methods work on nil.
 type write struct {
 	content message.Body
-	// key is the client's, or "". With it, scope says whose it is and fingerprint what it stands for.
-	key, scope, fingerprint string
-	anonymous               bool
+	// key is the client's, or "". With it, id says whose write this is, and which.
+	key string
+	id  idempotency.Write
 
 	// claim is held while the write runs under its key, and recorder copies the answer.
 	claim    *idempotency.Claim
@@ -72,7 +72,7 @@ func (q *run) readWrite() refusal {
 	}
 	q.write = &write{content: content, key: key}
 	if key != "" {
-		q.identifyWrite()
+		q.write.id = idempotency.Identify(&q.client, rt.Match.Shape(), key, content, rt.Policy.Credentials)
 	}
 	return refusal{}
 }

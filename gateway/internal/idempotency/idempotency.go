@@ -1,31 +1,29 @@
 // Package idempotency runs a write once for each Idempotency-Key, and keeps its
-// answer for the repeats. The fleet agrees through Redis. Each instance also
-// remembers its own writes, which is what holds while Redis is away.
+// answer for the repeats.
+//
+// The fleet agrees through Redis. Each instance also keeps the answers to its own
+// writes, and hears which writes the others have run. That is what holds while
+// Redis is away, and what refills a Redis that comes back without them.
 package idempotency
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/message"
-	"github.com/snowshed/snowshed/internal/seal"
 	"github.com/snowshed/snowshed/redislink"
 )
 
-// Request holds what it takes to recognise a repeat.
-type Request struct {
-	// Scope is the route and the credentials to which Key belongs.
-	Scope, Key  string
-	Fingerprint string
-	// Caller is charged for the stored answer, up to MaxBytes in each TTL.
-	Caller   string
-	MaxBytes int64
-	TTL      time.Duration
+// Terms are a route's settings.
+type Terms struct {
+	TTL time.Duration
+	// MaxPerCaller bounds the bytes that one caller stores in each TTL.
+	MaxPerCaller int64
 }
 
 // Verdict is what is to be done with a request.
@@ -36,6 +34,8 @@ const (
 	Run       Verdict = iota // it is the first; Finish or Abandon its Claim
 	Repeat                   // send the Answer
 	Running                  // the first has not ended
+	Withheld                 // the write was done, and its answer may be another caller's
+	Elsewhere                // the write was done, and its answer is on an instance that we cannot ask
 	Mismatch                 // the key was used for another request
 	OverQuota                // the caller has too much stored
 )
@@ -53,120 +53,125 @@ type Result struct {
 type Store struct {
 	link *redislink.Link // nil without Redis
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// running has each claim under the names of both of its records.
 	running map[string]*Claim
 	memory  memory
-	// unsent holds the endings that Redis has yet to hear of.
-	unsent   map[string]*Claim
-	syncing  bool
-	life     context.Context
-	stop     context.CancelFunc
-	finished sync.WaitGroup
+	heard   heard
+	// unsent holds the claims whose end Redis has yet to hear of, by the name of their answer.
+	unsent map[string]*Claim
+
+	// latest is a claim since the last round of upkeep, which asks its server how full it is.
+	latest atomic.Pointer[Claim]
+
+	unsubscribe func()
+	startUpkeep sync.Once
+	life        context.Context
+	stop        context.CancelFunc
+	upkeep      sync.WaitGroup
 }
 
 // New starts nothing until it is used. link may be nil.
 func New(link *redislink.Link) *Store {
-	s := &Store{link: link, running: map[string]*Claim{}, unsent: map[string]*Claim{}, memory: memory{limit: maxMemory}}
+	s := &Store{link: link, running: map[string]*Claim{}, unsent: map[string]*Claim{}, memory: memory{limit: maxMemory}, unsubscribe: func() {}}
 	s.life, s.stop = context.WithCancel(context.Background())
+	if link != nil {
+		s.unsubscribe = link.Subscribe(topic, s.heard.hear)
+	}
 	return s
 }
 
 // Close tells Redis what it still can, and stops.
 func (s *Store) Close() {
-	s.mu.Lock()
+	s.startUpkeep.Do(func() {})
 	s.stop()
-	s.mu.Unlock()
-	s.finished.Wait()
+	s.upkeep.Wait()
+	s.unsubscribe()
 }
 
 // A Claim is the right to run a write.
 type Claim struct {
 	store *Store
-	id    string
-	// marker is what Redis holds while the write runs.
-	marker    string
-	caller    string
-	ttl       time.Duration
-	keys      seal.Keys
-	renewedAt time.Time
+	write Write
+	ttl   time.Duration
+	token string
+	// stored is what the caller had in Redis before.
+	stored    int64
+	renewedAt time.Time // guarded by store.mu
 }
 
-// A record is its kind and the fingerprint, and then the claim's token or the sealed answer.
-const (
-	kindRunning     = "r"
-	kindDone        = "d"
-	kindLarge       = "l" // stands for one that is done, and must be fetched apart
-	fingerprintSize = 16
-	headSize        = 1 + fingerprintSize
-)
-
-func digest(texts ...string) []byte {
-	sum := sha256.Sum256(message.Fields{}.Add(texts...))
-	return sum[:]
-}
-
-func accountOf(caller string) string { return hex.EncodeToString(digest(caller)[:12]) }
+// marker is what both records hold while the write runs.
+func (c *Claim) marker() string { return kindRunning + c.write.answer.fingerprint + c.token }
 
 // Begin usually makes one round trip to Redis.
-func (s *Store) Begin(ctx context.Context, r Request) Result {
-	// Only who has the key and the credentials can find the answer, or read it.
-	c := &Claim{
-		store: s, id: hex.EncodeToString(digest("id", r.Scope, r.Key)[:20]), caller: accountOf(r.Caller),
-		ttl: r.TTL, keys: seal.New(string(digest("seal", r.Scope, r.Key))), renewedAt: time.Now(),
-	}
-	c.marker = kindRunning + string(digest(r.Scope, r.Key, r.Fingerprint)[:fingerprintSize]) + rand.Text()
-
+func (s *Store) Begin(ctx context.Context, w Write, terms Terms) Result {
+	c := &Claim{store: s, write: w, ttl: terms.TTL, token: rand.Text(), renewedAt: time.Now()}
 	s.mu.Lock()
-	found, ended := s.local(c.id), s.unsent[c.id]
+	record, ended := s.local(w), s.unsent[w.answer.name]
 	s.mu.Unlock()
-	if found != "" {
-		return c.compare(found)
+	if record != "" {
+		return w.answer.judge(record)
 	}
+
 	// Redis is asked before the claim shows here, or repeats of a write that
 	// another instance has finished would find each other running.
-	found, used := s.claimShared(ctx, c, ended)
-	if found != "" {
-		return c.compare(found)
+	found := s.claimShared(ctx, c, ended)
+	result := s.decide(c, found, terms)
+	if result.Verdict != Run && found.record == "" {
+		s.endShared(ctx, c, nil)
+	}
+	return result
+}
+
+// decide takes the claim in this instance, unless something speaks against it.
+func (s *Store) decide(c *Claim, found shared, terms Terms) Result {
+	w := c.write
+	if result, ok := w.v1.judge(found.v1Record); ok && kindOf(found.record) != kindAnswer {
+		return result
+	}
+	if found.record != "" {
+		return w.answer.judge(found.record)
 	}
 
 	s.mu.Lock()
-	if found = s.local(c.id); found == "" {
-		s.running[c.id] = c
-		s.startSync()
+	defer s.mu.Unlock()
+	switch record := s.local(w); {
+	case record != "":
+		return w.answer.judge(record)
+	case s.heard.has(w.ran):
+		return Result{Verdict: Elsewhere}
+	case found.callerBytes >= terms.MaxPerCaller:
+		return Result{Verdict: OverQuota, RetryAfter: found.callerLeft}
+	case found.sourceFills:
+		return Result{Verdict: OverQuota, RetryAfter: time.Minute}
 	}
-	s.mu.Unlock()
-	switch {
-	case found != "":
-		s.endShared(ctx, c, "")
-		return c.compare(found)
-	case used.exceeds(r.MaxBytes):
-		c.Abandon(ctx)
-		return Result{Verdict: OverQuota, RetryAfter: used.left}
-	}
+	c.stored = found.callerBytes
+	s.running[w.answer.name], s.running[w.ran] = c, c
 	return Result{Verdict: Run, Claim: c}
 }
 
-// local needs s.mu.
-func (s *Store) local(id string) string {
-	if c := s.running[id]; c != nil {
-		return c.marker
+// local returns the record that this instance has of w, or "". It needs s.mu.
+func (s *Store) local(w Write) string {
+	if e := s.memory.get(w.answer.name); e != nil {
+		return e.whole
 	}
-	record, _ := s.memory.get(id)
-	return record
+	if c := cmp.Or(s.running[w.answer.name], s.running[w.ran]); c != nil {
+		return c.marker()
+	}
+	if e := s.memory.get(w.ran); e != nil {
+		return e.ran
+	}
+	return ""
 }
 
-func (c *Claim) compare(record string) Result {
-	switch {
-	case len(record) < headSize || record[1:headSize] != c.marker[1:headSize]:
-		return Result{Verdict: Mismatch}
-	case record[:1] == kindRunning:
-		return Result{Verdict: Running}
-	}
-	plain, err := c.keys.Open(c.id, []byte(record[headSize:]))
-	if err != nil {
-		return Result{Verdict: Mismatch}
-	}
-	return Result{Verdict: Repeat, Answer: message.DecodeAnswer(plain)}
+// An ending is the records of a write that has been answered.
+type ending struct {
+	claim *Claim
+	until time.Time
+	// whole is the answer. shared is Redis's copy, which may lack the body.
+	whole, shared string
+	// ran is empty if the handler refused the write, which another caller may then try.
+	ran, v1 string
 }
 
 // Finish keeps the write's answer, unless that invites another try.
@@ -175,21 +180,44 @@ func (c *Claim) Finish(ctx context.Context, answer message.Answer) {
 	case status < http.StatusOK, status >= http.StatusInternalServerError, status == http.StatusUnauthorized,
 		status == http.StatusRequestTimeout, status == http.StatusTooEarly, status == http.StatusTooManyRequests:
 		c.Abandon(ctx)
-	default:
-		c.end(ctx, kindDone+c.marker[1:headSize]+string(c.keys.Seal(c.id, answer.Encode())))
+		return
 	}
+	w := c.write
+	if w.guest { // others may share its address
+		answer.Header = answer.Header.Clone()
+		delete(answer.Header, "Set-Cookie")
+	}
+	e := &ending{claim: c, until: time.Now().Add(c.ttl), whole: w.answer.record(kindAnswer, answer)}
+	if tookEffect(answer.Status) {
+		e.ran = kindRan + w.answer.fingerprint
+	}
+	if c.store.link != nil {
+		e.shared = e.whole
+		if !c.hasRoomFor(answer) {
+			answer = answer.WithoutBody()
+			e.shared = w.answer.record(kindAnswer, answer)
+		}
+		e.v1 = w.v1.copyOf(answer)
+	}
+	c.end(ctx, e)
+}
+
+// tookEffect includes the redirects that follow a form's success.
+func tookEffect(status int) bool {
+	return status < http.StatusMultipleChoices || status == http.StatusFound || status == http.StatusSeeOther
 }
 
 // Abandon lets the next request with the key run.
-func (c *Claim) Abandon(ctx context.Context) { c.end(ctx, "") }
+func (c *Claim) Abandon(ctx context.Context) { c.end(ctx, nil) }
 
-func (c *Claim) end(ctx context.Context, record string) {
+func (c *Claim) end(ctx context.Context, e *ending) {
 	s := c.store
 	s.mu.Lock()
-	delete(s.running, c.id)
-	if record != "" {
-		s.memory.put(c.id, record, c.caller, c.ttl)
+	delete(s.running, c.write.answer.name)
+	delete(s.running, c.write.ran)
+	if e != nil {
+		s.memory.put(e)
 	}
 	s.mu.Unlock()
-	s.endShared(ctx, c, record)
+	s.endShared(ctx, c, e)
 }

@@ -8,50 +8,58 @@ import (
 const (
 	maxMemory = 64 << 20
 	groups    = 256
+	// endingOverhead is about what an ending costs besides its records.
+	endingOverhead = 800
 )
 
 var seed = maphash.MakeSeed()
 
-func groupOf(caller string) uint64 { return maphash.String(seed, caller) % groups }
+func groupOf(source string) uint64 { return maphash.String(seed, source) % groups }
 
-// memory holds this instance's answers. Callers are hashed into groups, and
+// memory holds this instance's answers. Their sources are hashed into groups, and
 // when it is full the largest group loses its oldest. An LRU cache would let
-// one caller push out everybody else's.
+// one client push out everybody else's.
 type memory struct {
 	limit, bytes int
-	records      map[string]*remembered
-	groups       [groups]group
+	// byName has each ending under the names of its records.
+	byName map[string]*ending
+	groups [groups]group
 }
 
 type group struct {
 	bytes int
-	order []*remembered
+	order []*ending
 }
 
-type remembered struct {
-	id, record string
-	until      time.Time
-}
-
-func (r *remembered) size() int { return len(r.record) + recordOverhead }
-
-func (m *memory) get(id string) (record string, left time.Duration) {
-	if r := m.records[id]; r != nil && time.Now().Before(r.until) {
-		return r.record, time.Until(r.until)
+func (e *ending) size() int {
+	size := len(e.whole) + len(e.v1) + endingOverhead
+	if len(e.shared) != len(e.whole) {
+		size += len(e.shared)
 	}
-	return "", 0
+	return size
 }
 
-func (m *memory) put(id, record, caller string, ttl time.Duration) {
-	if m.records == nil {
-		m.records = map[string]*remembered{}
+func (m *memory) get(name string) *ending {
+	if e := m.byName[name]; e != nil && time.Now().Before(e.until) {
+		return e
 	}
-	r, own := &remembered{id, record, time.Now().Add(ttl)}, &m.groups[groupOf(caller)]
+	return nil
+}
+
+func (m *memory) put(e *ending) {
+	if m.byName == nil {
+		m.byName = map[string]*ending{}
+	}
+	w := &e.claim.write
+	own := &m.groups[groupOf(w.source)]
 	for len(own.order) > 0 && time.Now().After(own.order[0].until) {
 		m.dropOldest(own)
 	}
-	m.records[id], own.order = r, append(own.order, r)
-	m.bytes, own.bytes = m.bytes+r.size(), own.bytes+r.size()
+	m.byName[w.answer.name], own.order = e, append(own.order, e)
+	if e.ran != "" {
+		m.byName[w.ran] = e
+	}
+	m.bytes, own.bytes = m.bytes+e.size(), own.bytes+e.size()
 	for m.bytes > m.limit {
 		largest := own
 		for i := range m.groups {
@@ -64,10 +72,27 @@ func (m *memory) put(id, record, caller string, ttl time.Duration) {
 }
 
 func (m *memory) dropOldest(g *group) {
-	r := g.order[0]
+	e := g.order[0]
 	g.order[0], g.order = nil, g.order[1:]
-	m.bytes, g.bytes = m.bytes-r.size(), g.bytes-r.size()
-	if m.records[r.id] == r {
-		delete(m.records, r.id)
+	m.bytes, g.bytes = m.bytes-e.size(), g.bytes-e.size()
+	for _, name := range []string{e.claim.write.answer.name, e.claim.write.ran} {
+		if m.byName[name] == e {
+			delete(m.byName, name)
+		}
 	}
+}
+
+func (m *memory) all() (endings []*ending) {
+	for i := range m.groups {
+		endings = append(endings, m.groups[i].order...)
+	}
+	return endings
+}
+
+// sample returns one of the endings by chance, or nil.
+func (m *memory) sample() *ending {
+	for name := range m.byName {
+		return m.get(name)
+	}
+	return nil
 }

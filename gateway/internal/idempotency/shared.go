@@ -3,58 +3,64 @@ package idempotency
 import (
 	"cmp"
 	"context"
-	"slices"
-	"strings"
+	"errors"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
+	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
 	// claimLasts is how long a key stays taken after its instance has died.
 	claimLasts = 5 * time.Second
-	renewAfter = time.Second
-	syncEvery  = 100 * time.Millisecond
-	syncBatch  = 64
-	maxUnsent  = 100_000
-	// recordOverhead is about what a record costs besides its text.
-	recordOverhead = 200
+	// recordsOverhead is about what a write's records cost in Redis besides its answer.
+	recordsOverhead = 500
+)
+
+// A Redis that runs short of memory first loses the bodies of new answers, which
+// keeps each write from running twice for a few hundred bytes. If even those are
+// about to fill it, the sources that store the most are refused.
+const (
+	// Bodies are left out while less than 1/8 of it is free, and for a caller that has 1/2 of it.
+	bodiesBelow, callerPart = 8, 2
+	// smallBody is not worth leaving out.
+	smallBody = 256
+	// While less than 1/16 is free, a source is refused if it has stored 1/64 since bodies were left out.
+	refuseBelow, sourcePart = 16, 64
 )
 
 var (
-	// ARGV[3] is an earlier claim of this instance, whose end Redis has missed.
-	// Of a large record it returns the head, so that the reply comes in time.
+	// It returns the first record among the keys, or else takes them all. ARGV[3] is
+	// an earlier claim of this instance, whose end Redis has missed. Of a large
+	// record it returns the head, so that the reply comes in time.
 	claimScript = redislink.NewScript(`
-local found = redis.call('GET', KEYS[1])
-if found and found ~= ARGV[1] and found ~= ARGV[3] then
-  return #found > 32768 and 'l' .. string.sub(found, 2, 17) or found
+for _, key in ipairs(KEYS) do
+  local found = redis.call('GET', key)
+  if found and found ~= ARGV[1] and found ~= ARGV[3] then
+    return #found > 32768 and 'l' .. string.sub(found, 2, 17) or found
+  end
 end
-redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+for _, key in ipairs(KEYS) do redis.call('SET', key, ARGV[1], 'PX', ARGV[2]) end
 return ''`)
 
-	// The first answer stands, even against a claim that was made after this one had lapsed.
+	// Each key gets its record, from ARGV[5] on, or with none is freed. The first
+	// answer stands, even against a claim that was made after this one had lapsed.
+	// An ACL may forbid the broadcast.
 	endScript = redislink.NewScript(`
-local found = redis.call('GET', KEYS[1])
-if ARGV[2] == '' then
-  if found == ARGV[1] then redis.call('DEL', KEYS[1]) end
-elseif not found or string.sub(found, 1, 1) == 'r' then
-  redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
+for i, key in ipairs(KEYS) do
+  local found, record = redis.call('GET', key), ARGV[4 + i]
+  if record == '' then
+    if found == ARGV[1] then redis.call('DEL', key) end
+  elseif not found or string.sub(found, 1, 1) == 'r' then
+    redis.call('SET', key, record, 'PX', ARGV[2])
+  end
 end
+if ARGV[4] ~= '' then redis.pcall('PUBLISH', ARGV[3], ARGV[4]) end
 return 1`)
 
-	renewScript = redislink.NewScript(`
-local found = redis.call('GET', KEYS[1])
-if not found or found == ARGV[1] then redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end
-return 1`)
-
-	// Only for a caller that has stored over 1 MiB is it worth asking how large Redis is.
-	usageScript = redislink.NewScript(`
-local used, size = tonumber(redis.call('GET', KEYS[1]) or 0), 0
-if used > 1048576 then
-  local ok, info = pcall(redis.call, 'INFO', 'memory')
-  if ok then size = tonumber(string.match(info, '\nmaxmemory:(%d+)') or 0) end
-end
-return {used, redis.call('PTTL', KEYS[1]), size}`)
+	usageScript = redislink.NewScript(`return {tonumber(redis.call('GET', KEYS[1]) or 0), redis.call('PTTL', KEYS[1])}`)
 
 	chargeScript = redislink.NewScript(`
 redis.call('INCRBY', KEYS[1], ARGV[1])
@@ -62,148 +68,136 @@ if redis.call('PTTL', KEYS[1]) < 0 then redis.call('PEXPIRE', KEYS[1], ARGV[2]) 
 return 1`)
 )
 
+func (s *Store) key(name string) string { return s.link.Key("idempotency:" + name) }
+
 // command is exempt from the link's budget, or a flood would make writes run twice.
-func (s *Store) command(script *redislink.Script, key string, args ...any) redislink.Command {
-	c := script.Command([]string{s.link.Key("idempotency:v1:" + key)}, args...)
+func (s *Store) command(script *redislink.Script, names []string, args ...any) redislink.Command {
+	keys := make([]string, len(names))
+	for i, name := range names {
+		keys[i] = s.key(name)
+	}
+	c := script.Command(keys, args...)
 	c.Exempt = true
 	return c
 }
 
 // A caller has an account for each TTL, since that is when its answers expire.
-func (c *Claim) account() string { return "by:" + c.caller + ":" + c.ttl.String() }
-
-type usage struct {
-	bytes int64
-	left  time.Duration
-	// maxMemory is Redis's, or 0 if it has none or did not say.
-	maxMemory int64
+func (c *Claim) callerAccount() []string {
+	return []string{"v2:by:" + c.write.caller + ":" + c.ttl.String()}
 }
 
-// exceeds keeps one caller from evicting everybody's answers from a small Redis, or filling it.
-func (u usage) exceeds(maxBytes int64) bool {
-	return u.bytes >= maxBytes || u.maxMemory > 0 && u.bytes >= u.maxMemory/4
+func (c *Claim) sourceAccount() []string {
+	return []string{"v2:from:" + c.write.source + ":" + c.ttl.String()}
 }
 
-// claimShared returns the record that Redis has, or "" if it has none or is away.
-func (s *Store) claimShared(ctx context.Context, c, ended *Claim) (found string, used usage) {
+func (c *Claim) server() redislink.ServerInfo {
+	return c.store.link.LastServerInfo(c.store.key(c.write.answer.name))
+}
+
+func (c *Claim) hasRoomFor(answer message.Answer) bool {
+	server := c.server()
+	return len(answer.Body) <= smallBody || server.MaxMemory == 0 || !server.Short(bodiesBelow) && c.stored < server.MaxMemory/callerPart
+}
+
+// claims returns the commands that take or renew c's records, and its place in the first format.
+func (c *Claim) claims(ended *Claim) []redislink.Command {
+	w, stale := &c.write, cmp.Or(ended, c)
+	return []redislink.Command{
+		c.store.command(claimScript, []string{w.answer.name, w.ran}, c.marker(), claimLasts.Milliseconds(), stale.marker()),
+		c.store.command(claimScript, []string{w.v1.name}, w.v1.marker(c.token), claimLasts.Milliseconds(), w.v1.marker(stale.token)),
+	}
+}
+
+// shared is what Redis knows of a write. It is the zero value if Redis is away.
+type shared struct {
+	record, v1Record string
+	callerBytes      int64
+	callerLeft       time.Duration
+	// sourceFills says that Redis is nearly full, in good part from this source.
+	sourceFills bool
+}
+
+func (s *Store) claimShared(ctx context.Context, c, ended *Claim) (found shared) {
 	if s.link == nil {
-		return "", used
+		return found
 	}
-	stale := ""
-	if ended != nil {
-		stale = ended.marker
+	s.startUpkeep.Do(func() { s.upkeep.Go(s.keepRedisCurrent) })
+	s.latest.Store(c)
+	commands := append(c.claims(ended), s.command(usageScript, c.callerAccount()))
+	server := c.server()
+	if server.Short(refuseBelow) {
+		commands = append(commands, s.command(usageScript, c.sourceAccount()))
 	}
-	claim, account := s.command(claimScript, c.id, c.marker, claimLasts.Milliseconds(), stale), s.command(usageScript, c.account())
-	replies := s.link.DoAll(ctx, claim, account)
-	if replies[0].Err() != nil && s.link.Healthy(claim.Key) { // one late reply is no reason to run a write twice
-		replies = s.link.DoAll(context.Background(), claim, account)
+	replies := s.link.DoAll(ctx, commands...)
+	late := func(i int) bool { return replies[i].Err() != nil && s.link.Healthy(commands[i].Key) }
+	if late(0) || late(1) { // one late reply is no reason to run a write twice
+		replies = s.link.DoAll(context.Background(), commands...)
 	}
-	if found, _ = replies[0].Text(); strings.HasPrefix(found, kindLarge) {
-		whole := s.link.Do(context.Background(), redislink.Command{Key: claim.Key, Args: []any{"get", claim.Key}, Exempt: true, Bulk: true})
-		text, _ := whole.Text()
-		found = cmp.Or(text, kindRunning+found[1:]) // the client is told to ask again
+	found.record, found.v1Record = s.recordIn(replies[0], commands[0].Key), s.recordIn(replies[1], commands[1].Key)
+	found.callerBytes, found.callerLeft = usageIn(replies[2])
+	if len(replies) > 3 {
+		bytes, _ := usageIn(replies[3])
+		found.sourceFills = bytes >= server.MaxMemory/sourcePart
 	}
-	if n, _ := replies[1].Int64Slice(); len(n) == 3 {
-		used = usage{n[0], time.Duration(n[1]) * time.Millisecond, n[2]}
-	}
-	return found, used
+	return found
 }
 
-func (s *Store) ending(c *Claim, record string, left time.Duration) []redislink.Command {
-	commands := []redislink.Command{s.command(endScript, c.id, c.marker, record, max(left.Milliseconds(), 1))}
-	if record != "" {
-		commands = append(commands, s.command(chargeScript, c.account(), len(record)+recordOverhead, max(c.ttl.Milliseconds(), 1)))
+// recordIn reads a reply of claimScript.
+func (s *Store) recordIn(reply *redis.Cmd, key string) string {
+	record, _ := reply.Text()
+	if kindOf(record) != kindTooLarge {
+		return record
+	}
+	whole, _ := s.link.Do(context.Background(), redislink.Command{Key: key, Args: []any{"get", key}, Exempt: true, Bulk: true}).Text()
+	return cmp.Or(whole, kindRunning+record[1:]) // the client is told to ask again
+}
+
+func usageIn(reply *redis.Cmd) (bytes int64, left time.Duration) {
+	if n, _ := reply.Int64Slice(); len(n) == 2 {
+		return n[0], time.Duration(n[1]) * time.Millisecond
+	}
+	return 0, 0
+}
+
+// records returns the commands that store e, or free c's records if e is nil.
+func (c *Claim) records(e *ending) []redislink.Command {
+	s, w := c.store, &c.write
+	e = cmp.Or(e, &ending{})
+	left, announcement := max(time.Until(e.until), time.Millisecond), ""
+	if e.ran != "" {
+		announcement = notice(w.ran, left)
+	}
+	return []redislink.Command{
+		s.command(endScript, []string{w.answer.name, w.ran}, c.marker(), left.Milliseconds(), s.link.Channel(topic), announcement, e.shared, e.ran),
+		s.command(endScript, []string{w.v1.name}, w.v1.marker(c.token), left.Milliseconds(), "", "", e.v1),
+	}
+}
+
+// charges returns the commands that count e against its caller.
+func (c *Claim) charges(e *ending) (commands []redislink.Command) {
+	if e == nil {
+		return nil
+	}
+	charge := func(account []string) {
+		commands = append(commands, c.store.command(chargeScript, account, len(e.shared)+len(e.v1)+recordsOverhead, max(c.ttl.Milliseconds(), 1)))
+	}
+	charge(c.callerAccount())
+	if c.server().Short(bodiesBelow) {
+		charge(c.sourceAccount())
 	}
 	return commands
 }
 
-func (s *Store) endShared(ctx context.Context, c *Claim, record string) {
-	if s.link == nil || s.link.DoAll(ctx, s.ending(c, record, c.ttl)...)[0].Err() == nil {
+// endShared tells Redis how c ended, now or when it is back.
+func (s *Store) endShared(ctx context.Context, c *Claim, e *ending) {
+	if s.link == nil {
+		return
+	}
+	replies := s.link.DoAll(ctx, append(c.records(e), c.charges(e)...)...)
+	if errors.Join(replies[0].Err(), replies[1].Err()) == nil {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.unsent) < maxUnsent {
-		s.unsent[c.id] = c
-		s.startSync()
-	}
-}
-
-// startSync runs sync for as long as there is work for it. It needs s.mu.
-func (s *Store) startSync() {
-	if s.syncing || s.link == nil || s.life.Err() != nil {
-		return
-	}
-	s.syncing = true
-	s.finished.Go(func() {
-		for more := true; more; {
-			select {
-			case <-time.After(syncEvery):
-			case <-s.life.Done():
-			}
-			s.renew()
-			s.resend()
-			s.mu.Lock()
-			s.syncing = len(s.running)+len(s.unsent) > 0 && s.life.Err() == nil
-			more = s.syncing
-			s.mu.Unlock()
-		}
-	})
-}
-
-// renew keeps the keys of long writes taken, also in a Redis that has come back empty.
-func (s *Store) renew() {
-	var old []*Claim
-	var commands []redislink.Command
-	s.mu.Lock()
-	for _, c := range s.running {
-		if time.Since(c.renewedAt) >= renewAfter {
-			c.renewedAt = time.Now()
-			old, commands = append(old, c), append(commands, s.command(renewScript, c.id, c.marker, claimLasts.Milliseconds()))
-		}
-	}
-	s.mu.Unlock()
-	for batch := range slices.Chunk(commands, syncBatch) {
-		s.link.DoAll(s.life, batch...)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, c := range old {
-		if s.running[c.id] != c && s.unsent[c.id] == nil { // it ended meanwhile, and the renewal may have brought it back
-			s.unsent[c.id] = c
-		}
-	}
-}
-
-// resend tells Redis of the writes that ended while it was away.
-func (s *Store) resend() {
-	for {
-		var claims []*Claim
-		var commands []redislink.Command
-		var firsts []int
-		bytes := 0
-		s.mu.Lock()
-		for _, c := range s.unsent {
-			record, left := s.memory.get(c.id)
-			claims, firsts, commands = append(claims, c), append(firsts, len(commands)), append(commands, s.ending(c, record, left)...)
-			if bytes += len(record); len(claims) == syncBatch || bytes > 1<<20 {
-				break
-			}
-		}
-		s.mu.Unlock()
-
-		replies, failed := s.link.DoAll(s.life, commands...), false
-		s.mu.Lock()
-		for i, c := range claims {
-			if replies[firsts[i]].Err() != nil {
-				failed = true
-			} else if s.unsent[c.id] == c {
-				delete(s.unsent, c.id)
-			}
-		}
-		s.mu.Unlock()
-		if failed || len(claims) == 0 {
-			return
-		}
-	}
+	s.sendLater(c)
 }

@@ -78,6 +78,9 @@ func (c Credentials) sortHeaders(r *client.Request) (h sortedHeaders) {
 			role = roleOf(name)
 		}
 		for _, value := range r.HTTP.Header[name] {
+			if value == "" {
+				continue
+			}
 			switch role {
 			case credential:
 				h.credentials = h.credentials.Add(name, value)
