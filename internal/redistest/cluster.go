@@ -119,6 +119,33 @@ func (g *ClusterGroup) KeyOn(shard int, prefix string) string {
 	return ""
 }
 
+// MoveSlot moves key's slot to the next shard as "redis-cli --cluster reshard"
+// does, ten keys at a time. It calls between after each ten.
+func (g *ClusterGroup) MoveSlot(key string, between func()) {
+	g.t.Helper()
+	ctx, shard := context.Background(), g.ShardOf(key)
+	from, to := g.nodes[shard], g.nodes[(shard+1)%shardCount]
+	slot, fromID, toID := int(from.ClusterKeySlot(ctx, key).Val()), from.ClusterMyID(ctx).Val(), to.ClusterMyID(ctx).Val()
+	must(g.t, to.Do(ctx, "CLUSTER", "SETSLOT", slot, "IMPORTING", fromID).Err())
+	must(g.t, from.Do(ctx, "CLUSTER", "SETSLOT", slot, "MIGRATING", toID).Err())
+	for {
+		keys, err := from.ClusterGetKeysInSlot(ctx, slot, 10).Result()
+		must(g.t, err)
+		if len(keys) == 0 {
+			break
+		}
+		args := []any{"MIGRATE", "127.0.0.1", portOf(to.Options().Addr), "", 0, patience.Milliseconds(), "KEYS"}
+		for _, key := range keys {
+			args = append(args, key)
+		}
+		must(g.t, from.Do(ctx, args...).Err())
+		between()
+	}
+	for _, node := range append([]*redis.Client{to}, g.nodes[:shardCount]...) {
+		must(g.t, node.Do(ctx, "CLUSTER", "SETSLOT", slot, "NODE", toID).Err())
+	}
+}
+
 // AwaitPromotion returns once the shard's replica has become its master.
 func (g *ClusterGroup) AwaitPromotion(shard int) {
 	g.t.Helper()

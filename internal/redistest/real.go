@@ -16,7 +16,7 @@ import (
 // starting is held while a child process is started.
 var starting sync.Mutex
 
-// RealServer is a redis-server process that keeps no data on disk.
+// RealServer is a redis-server process that keeps no data on disk, unless it is Durable.
 type RealServer struct {
 	t      testing.TB
 	binary string
@@ -35,6 +35,21 @@ type RealServer struct {
 func Real(t testing.TB, args ...string) *RealServer {
 	t.Helper()
 	return startReal(t, FreeAddr(t), "", args...)
+}
+
+// Durable starts a server with an append-only file, so Restart keeps its data.
+func Durable(t testing.TB, args ...string) *RealServer {
+	t.Helper()
+	return Real(t, append([]string{"--appendonly", "yes", "--appendfsync", "no", "--repl-diskless-sync-delay", "0"}, args...)...)
+}
+
+// Replica starts a replica of master, and returns once it follows.
+func Replica(t testing.TB, master *RealServer) *RealServer {
+	t.Helper()
+	replica := Real(t, "--repl-diskless-sync-delay", "0", "--replicaof", "127.0.0.1", portOf(master.Addr()))
+	awaitSync(t, replica)
+	awaitReplication(t, master, "state=online")
+	return replica
 }
 
 func startReal(t testing.TB, addr, config string, args ...string) *RealServer {
@@ -67,6 +82,16 @@ func (s *RealServer) Restart() {
 	defer s.mu.Unlock()
 	s.kill()
 	if err := s.start(); err != nil {
+		s.t.Error(err)
+	}
+}
+
+// RestartFromSnapshot is Restart that loads what the last SAVE wrote.
+func (s *RealServer) RestartFromSnapshot() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.kill()
+	if err := s.launch(); err != nil {
 		s.t.Error(err)
 	}
 }
@@ -105,6 +130,10 @@ func (s *RealServer) start() error {
 	if err := os.Remove(filepath.Join(s.dir, "dump.rdb")); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
+	return s.launch()
+}
+
+func (s *RealServer) launch() error {
 	cmd := exec.Command(s.binary, s.args...)
 	dieWithParent(cmd)
 	starting.Lock()

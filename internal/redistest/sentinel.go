@@ -28,9 +28,7 @@ func Sentinel(t testing.TB) *SentinelGroup {
 	t.Helper()
 	g := &SentinelGroup{t: t, Master: Real(t, "--repl-diskless-sync-delay", "0")}
 	masterPort := portOf(g.Master.Addr())
-	g.Replica = Real(t, "--repl-diskless-sync-delay", "0", "--replicaof", "127.0.0.1", masterPort)
-	// A sentinel looks for replicas when it starts, and then only every 10 seconds.
-	awaitSync(t, g.Replica)
+	g.Replica = Replica(t, g.Master) // a sentinel looks for replicas when it starts, and then only every 10 seconds
 
 	g.Sentinel = startReal(t, FreeAddr(t), fmt.Sprintf(`
 sentinel monitor %[1]s 127.0.0.1 %[2]s 1
@@ -52,6 +50,13 @@ func (g *SentinelGroup) Addrs() []string { return []string{g.Sentinel.Addr()} }
 // Client returns a failover client with default options, which is closed with the test.
 func (g *SentinelGroup) Client() *redis.Client {
 	return closeWith(g.t, redis.NewFailoverClient(&redis.FailoverOptions{MasterName: MasterName, SentinelAddrs: g.Addrs()}))
+}
+
+// Failover promotes Replica as an operator would, while Master goes on running. It returns once that is done.
+func (g *SentinelGroup) Failover() {
+	g.t.Helper()
+	Eventually(g.t, "the sentinel begins a failover", func() bool { return g.watch.Failover(context.Background(), MasterName).Err() == nil })
+	g.AwaitPromotion()
 }
 
 // AwaitPromotion returns once the sentinel names Replica as the master.
