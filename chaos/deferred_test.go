@@ -154,8 +154,8 @@ redis: {timeout: 2s}
 backends:
   db: {concurrency: 32, queue: {wait: 5s}, breaker: {open_for: 200ms}}
 routes:
-  - {match: "POST /carts/:id", backend: db, defer: {order_by: %q}}
-`, map[bool]string{true: "none", false: "param:id"}[w.sabotage.noOrder]))
+  - {match: "POST /carts/:id", backend: db, defer: {order_by: %q, repeatable: true, volatile: %t}}
+`, map[bool]string{true: "none", false: "param:id"}[w.sabotage.noOrder], w.sabotage.noAOF))
 	if err == nil {
 		m.Gateway, err = gateway.New(redistest.Client(w.t, m.way.Addr()), cfg)
 	}

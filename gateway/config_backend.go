@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"net/url"
 	"strings"
 	"time"
 
@@ -18,6 +19,9 @@ type Backend struct {
 	// KeepAlive is how long "snowshed serve" keeps an idle connection to URL. It
 	// must be shorter than the backend does. Default 1s.
 	KeepAlive time.Duration `yaml:"keep_alive"`
+	// Health is a path to GET that answers 2xx while the backend works, such as /healthz. It is the
+	// breaker's probe, and deferred writes wait for it. In an application it needs Gateway.Replay. Default: none.
+	Health string `yaml:"health"`
 	// Timeout bounds one whole response. Default 10s.
 	Timeout time.Duration `yaml:"timeout"`
 	// Rate bounds the calls of the whole fleet. Default: unlimited.
@@ -77,6 +81,7 @@ type Breaker struct {
 func (r *resolver) backend(at resolve.Field, b Backend) Backend {
 	b.URL = r.BackendURL(at.Key("url"), b.URL)
 	b.KeepAlive = r.Duration(at.Key("keep_alive"), b.KeepAlive, 0)
+	b.Health = r.healthPath(at.Key("health"), b.Health)
 	b.Timeout = r.Duration(at.Key("timeout"), b.Timeout, 10*time.Second)
 	failures := r.Failures
 	hasRate := r.Rate(at.Key("rate"), b.Rate)
@@ -93,6 +98,14 @@ func (r *resolver) backend(at resolve.Field, b Backend) Backend {
 	b.Breaker = resolve.Optional(b.Breaker, func(br Breaker) Breaker { return r.breaker(at.Key("breaker"), br) })
 	b.ReplicaLag = r.Duration(at.Key("replica_lag"), b.ReplicaLag, 0)
 	return b
+}
+
+func (r *resolver) healthPath(at resolve.Field, path string) string {
+	path = strings.TrimSpace(path)
+	if _, err := url.ParseRequestURI(path); path != "" && (err != nil || path[0] != '/' || strings.HasPrefix(path, "//") || strings.ContainsAny(path, " #")) {
+		r.Fail(at, "must be a path on the backend, such as /healthz")
+	}
+	return path
 }
 
 func (r *resolver) queue(at resolve.Field, q Queue) Queue {

@@ -22,12 +22,15 @@ type Idempotency struct {
 	Required bool `yaml:"required"`
 	// MaxBody bounds the body of a request that has a key, and that of a stored answer. Default 1MiB.
 	MaxBody ByteSize `yaml:"max_body"`
-	// MaxPerCaller bounds what one caller's answers take up in Redis in each TTL. Default 256MiB.
+	// MaxPerCaller bounds what the answers of one identity, set of credentials or guest's address take up in Redis in each TTL. Default 256MiB.
 	MaxPerCaller ByteSize `yaml:"max_per_caller"`
 }
 
-// Defer stores a write that the backend refuses or fails, answers 202, and replays it later.
+// Defer stores a write that cannot be sent now, answers 202, and replays it later, at most once.
 type Defer struct {
+	// Repeatable says that the handler stores the Idempotency-Key in its transaction, and so can
+	// take a write twice. Writes that fail or time out are then deferred too, and failed replays are tried again.
+	Repeatable bool `yaml:"repeatable"`
 	// OrderBy is what writes keep their order within: path, identity, ip, global,
 	// none, param:NAME, header:NAME, cookie:NAME or query:NAME. Default: path if
 	// the route has parameters, and else identity.
@@ -38,10 +41,13 @@ type Defer struct {
 	Max int `yaml:"max"`
 	// MaxBody bounds the body of a request, and that of the answer in its receipt. Default 1MiB.
 	MaxBody ByteSize `yaml:"max_body"`
-	// WaitReplicas is how many replicas of Redis must have a write before it is acknowledged. Default 0.
+	// WaitReplicas is how many replicas of Redis must have a write before it is acknowledged.
+	// Default: all that Redis has, and one if it has had any.
 	WaitReplicas int `yaml:"wait_replicas" zero:"ok"`
 	// WaitAOF acknowledges a write only once Redis has it on disk. It needs Redis 7.2.
 	WaitAOF bool `yaml:"wait_aof"`
+	// Volatile acknowledges writes though Redis could lose them in a restart, an eviction or a failover.
+	Volatile bool `yaml:"volatile"`
 }
 
 func (r *resolver) secret(at resolve.Field, text string) string {
@@ -115,7 +121,7 @@ func (d *Defer) compile() *chain.Deferral {
 		return nil
 	}
 	return &chain.Deferral{
-		OrderBy: d.OrderBy, MaxBody: int(d.MaxBody),
-		Terms: journal.Terms{Max: d.Max, KeepFor: d.KeepFor, Durability: journal.Durability{Replicas: d.WaitReplicas, AOF: d.WaitAOF}},
+		OrderBy: d.OrderBy, MaxBody: int(d.MaxBody), Repeatable: d.Repeatable,
+		Terms: journal.Terms{Max: d.Max, KeepFor: d.KeepFor, Durability: journal.Durability{Replicas: d.WaitReplicas, AOF: d.WaitAOF, Volatile: d.Volatile}},
 	}
 }

@@ -37,7 +37,7 @@ type cartService struct {
 }
 
 func newCartService(t *testing.T, yaml string) *cartService {
-	c := &cartService{T: t, redis: redistest.Mini(t)}
+	c := &cartService{T: t, redis: redistest.Durable(t)}
 	gw, err := gateway.New(redistest.Client(t, c.redis.Addr()), parse(t, deferring+yaml))
 	must(t, err)
 	t.Cleanup(func() { _ = gw.Shutdown(context.Background()) }) // Redis may have been killed
@@ -103,8 +103,8 @@ func TestDeferredWritesAreReplayedInOrder(t *testing.T) {
 			t.Parallel()
 			c := newCartService(t, `routes:
 			  - {match: "GET /carts/:id", backend: db, cache: {ttl: 1h, tags: ["cart:{id}"]}}
-			  - {match: "POST /carts/:id/items", backend: db, params: {id: "[0-9]"}, defer: {max_body: 1KiB}, invalidates: ["cart:{id}"], limits: [{rate: 5/h}]}
-			  - {match: "DELETE /carts/:id", backend: db, defer: {order_by: "param:id"}}`).mount(mount)
+			  - {match: "POST /carts/:id/items", backend: db, params: {id: "[0-9]"}, defer: {repeatable: true, max_body: 1KiB}, invalidates: ["cart:{id}"], limits: [{rate: 5/h}]}
+			  - {match: "DELETE /carts/:id", backend: db, defer: {repeatable: true, order_by: "param:id"}}`).mount(mount)
 			c.expect("POST /carts/1/items a", "201 [a]")
 			c.status.Store(http.StatusUnprocessableEntity)
 			c.expect("POST /carts/1/items bad", "422")
@@ -135,7 +135,7 @@ func TestDeferredWritesAreReplayedInOrder(t *testing.T) {
 
 func TestNothingIsAcknowledgedThatIsNotStored(t *testing.T) {
 	t.Parallel()
-	c := newCartService(t, `routes: [{match: "POST /carts/:id", backend: db, defer: {max: 1}}]`).mount("nethttp")
+	c := newCartService(t, `routes: [{match: "POST /carts/:id", backend: db, defer: {repeatable: true, max: 1}}]`).mount("nethttp")
 	c.status.Store(http.StatusInternalServerError)
 	accepted := c.expect("POST /carts/1 a", "202")
 	c.expect("POST /carts/2 b", "503")
@@ -150,7 +150,7 @@ func TestNothingIsAcknowledgedThatIsNotStored(t *testing.T) {
 
 func TestDeferWithIdempotencyAndRespondAsync(t *testing.T) {
 	t.Parallel()
-	c := newCartService(t, `routes: [{match: "POST /carts/:id", backend: db, defer: {}, idempotency: {}}]`).mount("echov5")
+	c := newCartService(t, `routes: [{match: "POST /carts/:id", backend: db, defer: {repeatable: true}, idempotency: {}}]`).mount("echov5")
 	first := c.expect("POST /carts/1 a", "202", "Prefer", "respond-async", "Idempotency-Key", "k")
 	equal(t, "headers", first.Get("Preference-Applied")+first.Get("Snowshed-Degraded"), "respond-async")
 	c.awaitReceipt(first, "201 [a]")
@@ -160,7 +160,7 @@ func TestDeferWithIdempotencyAndRespondAsync(t *testing.T) {
 
 func TestRespondAsyncLeavesRoomForAnOutage(t *testing.T) {
 	t.Parallel()
-	c := newCartService(t, `routes: [{match: "POST /carts/:id", name: cart, backend: db, defer: {max: 2}}]`).mount("nethttp")
+	c := newCartService(t, `routes: [{match: "POST /carts/:id", name: cart, backend: db, defer: {repeatable: true, max: 2}}]`).mount("nethttp")
 	c.status.Store(http.StatusBadRequest)
 	c.expect("POST /carts/1 bad", "202", "Prefer", "respond-async")
 	redistest.Eventually(t, "it is set aside", func() bool { return c.gw.Journal("cart").Backlog().SetAside == 1 })
@@ -190,7 +190,7 @@ func TestAReplayPassesAuthenticationAsItsFirstCaller(t *testing.T) {
 		}
 		who, _ := gateway.ReplayedIdentity(ec.Request().Context())
 		return ec.String(http.StatusCreated, who.ID+" at "+ec.RealIP())
-	}, echov4.Route(c.gw, gateway.Route{Backend: "db", Defer: &gateway.Defer{}}))
+	}, echov4.Route(c.gw, gateway.Route{Backend: "db", Defer: &gateway.Defer{Repeatable: true}}))
 	c.server = e
 
 	if err := echov4.Check(c.gw, e); err == nil || !strings.Contains(err.Error(), "Replay") || !strings.Contains(err.Error(), "GET /api/receipts/:token") {
@@ -210,12 +210,12 @@ func TestAReplayPassesAuthenticationAsItsFirstCaller(t *testing.T) {
 
 func TestDeferredWritesOutlastAReload(t *testing.T) {
 	t.Parallel()
-	const removed = `{match: "DELETE /carts/:id", name: removed, backend: db, defer: {order_by: none}}`
-	c := newCartService(t, `routes: [{match: "POST /carts/:id", name: old, backend: db, defer: {}}, `+removed+`]`).mount("proxy")
+	const removed = `{match: "DELETE /carts/:id", name: removed, backend: db, defer: {repeatable: true, order_by: none}}`
+	c := newCartService(t, `routes: [{match: "POST /carts/:id", name: old, backend: db, defer: {repeatable: true}}, `+removed+`]`).mount("proxy")
 	c.status.Store(http.StatusServiceUnavailable)
 	renamed, orphan := c.expect("POST /carts/1 a", "202"), c.expect("DELETE /carts/1 b", "202")
 
-	const kept = `routes: [{match: "POST /carts/:cart", name: new, backend: db, defer: {}}`
+	const kept = `routes: [{match: "POST /carts/:cart", name: new, backend: db, defer: {repeatable: true}}`
 	must(t, c.gw.Reload(parse(t, deferring+kept+"]")))
 	c.status.Store(0)
 	behind := c.expect("POST /carts/1 c", "202")
@@ -235,7 +235,7 @@ func TestDeferredWritesOutlastAReload(t *testing.T) {
 
 func TestShadowAndOffDeferNothing(t *testing.T) {
 	t.Parallel()
-	c := newCartService(t, `routes: [{match: "POST /carts/:id", mode: shadow, defer: {}}, {match: "PUT /carts/:id", mode: off, defer: {}}]`).mount("echov4")
+	c := newCartService(t, `routes: [{match: "POST /carts/:id", mode: shadow, defer: {repeatable: true}}, {match: "PUT /carts/:id", mode: off, defer: {repeatable: true}}]`).mount("echov4")
 	var outcomes []gateway.Outcome
 	c.gw.Observe(func(_ *http.Request, e gateway.Event) { outcomes = append(outcomes, e.Outcome) })
 	c.status.Store(http.StatusInternalServerError)
@@ -246,7 +246,7 @@ func TestShadowAndOffDeferNothing(t *testing.T) {
 
 func TestAWriteThatTimedOutIsGivenTimeToCommit(t *testing.T) {
 	t.Parallel()
-	c := newCartService(t, `routes: [{match: "POST /carts/:id", timeout: 500ms, defer: {}}]`)
+	c := newCartService(t, `routes: [{match: "POST /carts/:id", timeout: 500ms, defer: {repeatable: true}}]`)
 	var firstEnded atomic.Pointer[time.Time]
 	c.server = c.gw.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if ended := firstEnded.Load(); ended != nil {
@@ -270,7 +270,8 @@ func TestWhatDeferNeeds(t *testing.T) {
 		deferring + "routes: [{match: GET /a, defer: {}}]":                      "is for writes",
 		deferring + `routes: [{match: POST /a, defer: {order_by: "param:id"}}]`: "no parameter",
 		"routes: [{match: POST /a, idempotency: {max_body: 1GiB}}]":             "above 4MiB",
-		"receipt_path: /": "not a plain path",
+		"receipt_path: /":                   "not a plain path",
+		"backends: {db: {health: healthz}}": "such as /healthz",
 	} {
 		cfg, err := gateway.ParseConfig([]byte(yaml))
 		if err == nil {

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 
 	"github.com/snowshed/snowshed/gateway/internal/deferred"
-	"github.com/snowshed/snowshed/internal/seal"
 	"github.com/snowshed/snowshed/writebehind"
 )
 
@@ -17,26 +16,26 @@ var errNoRedis = errors.New("defer: keeps writes in Redis until they are applied
 
 // writeStages is what defer keeps across reloads.
 type writeStages struct {
-	keys atomic.Pointer[seal.Keys]
-	// successes holds, by route, its backend's count of them at its last replay.
-	successes sync.Map
-	added     sync.Map // of Journal, by name
+	keys  atomic.Pointer[deferred.Keys]
+	added sync.Map // of Journal, by name
 }
 
 // applyToWrites follows each new policy.
 func (g *Gateway) applyToWrites(p *policy) {
 	w := &g.writes
-	w.keys.Store(new(seal.New(p.cfg.Secret...)))
+	w.keys.Store(deferred.NewKeys(p.cfg.Secret...))
+	g.engine.SetVitals(p.vitals())
 	if len(p.cfg.Secret) == 0 || g.link == nil || g.engine.Journal.Load() != nil {
 		return
 	}
 	g.engine.Journal.Store(deferred.Start(deferred.Config{
-		Link: g.link, Logger: g.log, Keys: func() seal.Keys { return *w.keys.Load() },
-		Routes: g.deferringRoutes, Workers: g.replayWorkers, Send: g.replay,
+		Link: g.link, Logger: g.log, Keys: w.keys.Load, Routes: g.deferringRoutes, Durability: g.durabilityOf,
+		Ready: g.readyForReplay, Workers: g.replayWorkers, Send: g.replay,
 	}))
 }
 
 func (g *Gateway) stopWrites(ctx context.Context) error {
+	g.engine.StopProbes(ctx)
 	if g.engine.Answers != nil {
 		g.engine.Answers.Close()
 	}
@@ -113,7 +112,8 @@ func (j routeJournal) Backlog() writebehind.Backlog {
 	b := j.stage.Backlog(j.name)
 	backlog := writebehind.Backlog{
 		Name: j.name, Waiting: b.Waiting, Age: b.Age, SetAside: b.SetAside,
-		Stored: b.Stored, Refused: b.Refused, Applied: b.Applied, Warnings: j.stage.Warnings(),
+		Stored: b.Stored, Refused: b.Refused, Applied: b.Applied, Lost: b.Lost, LostAt: b.LostAt,
+		Warnings: j.stage.Warnings(j.name), HeldUp: b.HeldUp,
 	}
 	if rt := j.gateway.routeNamed(j.name); rt != nil && rt.Defer != nil {
 		backlog.Max = rt.Defer.Max

@@ -3,8 +3,10 @@ package writebehind
 import (
 	"bytes"
 	"context"
+	"database/sql/driver"
 	"encoding/json"
 	"errors"
+	"net"
 	"strconv"
 	"sync/atomic"
 
@@ -49,14 +51,14 @@ func (w *Writer[T]) guarded(ctx context.Context, batch []Write[T]) journal.Resul
 	call := func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, w.cfg.Timeout)
 		defer cancel()
-		result.Store(&journal.Result{Verdict: journal.Failed, Detail: "Apply did not return", Outage: true})
+		result.Store(&journal.Result{Verdict: journal.Failed, Detail: "Apply did not return", Unexplained: true})
 		switch err := w.cfg.Apply(ctx, batch); {
 		case err == nil:
 			result.Store(&journal.Result{Verdict: journal.Applied})
 		case errors.Is(err, ErrRejected): // the database works, so the guard is told of no failure
 			result.Store(&journal.Result{Verdict: journal.Rejected, Detail: err.Error()})
 		default:
-			result.Store(&journal.Result{Verdict: journal.Failed, Detail: err.Error(), Outage: true})
+			result.Store(&journal.Result{Verdict: journal.Failed, Detail: err.Error(), Unavailable: unreachable(err), Unexplained: true})
 			return err
 		}
 		return nil
@@ -69,4 +71,10 @@ func (w *Writer[T]) guarded(ctx context.Context, batch []Write[T]) journal.Resul
 	}
 	w.refusal.Store(nil)
 	return *result.Load()
+}
+
+// unreachable reports whether err says that the database did not answer, and so nothing of the write.
+func unreachable(err error) bool {
+	_, isNet := errors.AsType[net.Error](err) // as a passed deadline is too
+	return isNet || errors.Is(err, driver.ErrBadConn)
 }

@@ -29,10 +29,11 @@ func Example() {
 
 	added := make(chan int, 3)
 	views, err := writebehind.New(writebehind.Config[int]{
-		Link:  link,
-		Name:  "views",
-		Every: 100 * time.Millisecond,
-		Merge: func(a, b int) int { return a + b },
+		Link:     link,
+		Name:     "views",
+		Volatile: true, // this Redis keeps nothing on disk
+		Every:    100 * time.Millisecond,
+		Merge:    func(a, b int) int { return a + b },
 		Apply: func(_ context.Context, batch []writebehind.Write[int]) error {
 			for _, w := range batch {
 				added <- w.Value // in one transaction: store w.ID, and add w.Value to the row of w.Key

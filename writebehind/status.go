@@ -47,10 +47,14 @@ type Backlog struct {
 	Max int `json:"max"`
 
 	Stored uint64 `json:"stored"`
-	// Refused counts the writes that found the journal full or Redis away.
+	// Refused counts the writes that found the journal full, or Redis away or unable to keep them.
 	Refused uint64 `json:"refused"`
 	Applied uint64 `json:"applied"`
-	// Warnings say why Redis could lose writes.
+	// Lost counts the accepted writes that this instance has seen Redis lose, whichever instance stored them.
+	Lost uint64 `json:"lost"`
+	// LostAt is when it last saw that.
+	LostAt time.Time `json:"lost_at,omitzero"`
+	// Warnings say why no write is accepted though Redis answers, and what to set.
 	Warnings []string `json:"warnings,omitempty"`
 	// HeldUp says why this instance applies nothing, if it knows.
 	HeldUp string `json:"held_up,omitempty"`
@@ -61,7 +65,8 @@ func (w *Writer[T]) Backlog() Backlog {
 	b := w.journal.Backlog(w.cfg.Name)
 	backlog := Backlog{
 		Name: w.cfg.Name, Waiting: b.Waiting, Age: b.Age, SetAside: b.SetAside, Max: w.cfg.Max,
-		Stored: b.Stored, Refused: b.Refused, Applied: b.Applied, Warnings: w.journal.Warnings(),
+		Stored: b.Stored, Refused: b.Refused, Applied: b.Applied, Lost: b.Lost, LostAt: b.LostAt,
+		Warnings: w.journal.Warnings(w.cfg.Name), HeldUp: b.HeldUp,
 	}
 	if refusal := w.refusal.Load(); refusal != nil && b.Waiting > 0 {
 		backlog.HeldUp = fmt.Sprint(*refusal)
@@ -76,7 +81,7 @@ type SetAside struct {
 	// Target is the write's key, or the method and path of a deferred request.
 	// It is empty if the write cannot be read.
 	Target string `json:"target"`
-	// Reason is keeps-failing, refused, expired, unreadable or no-route.
+	// Reason is keeps-failing, refused, uncertain, expired, unreadable or no-route.
 	Reason string `json:"reason"`
 	Detail string `json:"detail"`
 	// Count is how many submitted values it holds.

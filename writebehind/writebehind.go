@@ -6,6 +6,10 @@
 // in which they were submitted. To apply each exactly once, store Write.ID in
 // the transaction that applies it, and skip an ID that is there already.
 //
+// Submit succeeds only if Redis will keep the value: its eviction policy must
+// spare the journal, and it needs an append-only file or a replica. Config.Volatile
+// does without.
+//
 // A Writer works alone, on a redislink.Link of its own, or with a gateway, on
 // its Link and under its Guard.
 package writebehind
@@ -36,7 +40,7 @@ const (
 )
 
 var (
-	// ErrFull is Submit's refusal when the journal holds Config.Max values.
+	// ErrFull is Submit's refusal when the journal holds Config.Max values, or its share of Redis's memory.
 	ErrFull = journal.ErrFull
 	// ErrRejected is what Apply returns, wrapped or not, when a write of its
 	// batch can never succeed. That write is found and set aside at once.
@@ -74,14 +78,16 @@ type Config[T any] struct {
 	// KeepFor is how long a value may wait before it is set aside. Default 24h.
 	KeepFor time.Duration
 	// WaitReplicas is how many replicas must have a value before Submit returns.
-	// With Merge, each batch waits for them too, so that its IDs outlast a failover. Default 0.
+	// Default: all that Redis has, and one if it has had any.
 	WaitReplicas int
-	// WaitAOF is the same for Redis's disk. It needs Redis 7.2.
+	// WaitAOF makes Submit wait until the value is on Redis's disk. It needs Redis 7.2.
 	WaitAOF bool
+	// Volatile accepts values though Redis could lose them in a restart, an eviction or a failover.
+	Volatile bool
 	// Secret seals keys and values in Redis. The first seals, all open, and
 	// each has 32 bytes or more. Default: they are stored as plain JSON.
 	Secret []string
-	// Logger hears of what is set aside, and of a Redis that could lose values. Default: nothing is logged.
+	// Logger hears of what is set aside or lost, and of why values are refused. Default: nothing is logged.
 	Logger *slog.Logger
 }
 
@@ -121,20 +127,16 @@ func New[T any](cfg Config[T]) (*Writer[T], error) {
 	for _, id := range w.keys.IDs() {
 		offers = append(offers, journal.SecretOffer(id))
 	}
-	var runDurability journal.Durability
-	if cfg.Merge != nil { // a merged write's ID stands for the length of its run
-		runDurability = cfg.durability()
-	}
 	w.journal = journal.Open(journal.Config{
 		Link: cfg.Link, Name: "values:" + cfg.Name, Batch: cfg.Batch, Every: cfg.Every, Logger: cfg.Logger,
-		Merged: cfg.Merge != nil, RunDurability: runDurability,
+		Merged: cfg.Merge != nil, Durability: func(lane string) (journal.Durability, bool) { return cfg.durability(), lane == cfg.Name },
 		Apply: w.apply, Workers: func(string) int { return cfg.Workers }, Offers: func() []string { return offers },
 	})
 	return w, nil
 }
 
 func (c Config[T]) durability() journal.Durability {
-	return journal.Durability{Replicas: c.WaitReplicas, AOF: c.WaitAOF}
+	return journal.Durability{Replicas: c.WaitReplicas, AOF: c.WaitAOF, Volatile: c.Volatile}
 }
 
 func (c Config[T]) check() error {
@@ -174,7 +176,8 @@ type stored[T any] struct {
 }
 
 // Submit returns once value is stored. A key has 1 KiB at most, and a value 256
-// KiB as JSON. Without Redis the error matches redislink.ErrUnavailable.
+// KiB as JSON. If Redis is away, or could lose the value, the error matches
+// redislink.ErrUnavailable. A value that is refused is not applied.
 func (w *Writer[T]) Submit(ctx context.Context, key string, value T) (Receipt, error) {
 	switch {
 	case w.closed.Load():

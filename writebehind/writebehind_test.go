@@ -81,7 +81,8 @@ func start(t *testing.T, server redistest.Server, cfg config) *writebehind.Write
 	link, err := redislink.New(redistest.Client(t, server.Addr()), redislink.Config{Timeout: 2 * time.Second})
 	must(t, err)
 	t.Cleanup(link.Close)
-	if cfg.Link, cfg.Name = link, "views {1}"; cfg.Every == 0 {
+	cfg.Link, cfg.Name, cfg.Volatile = link, "views {1}", true
+	if cfg.Every == 0 {
 		cfg.Every = 10 * time.Millisecond
 	}
 	w, err := writebehind.New(cfg)
@@ -252,5 +253,21 @@ func TestRefusals(t *testing.T) {
 		if _, err := writebehind.New(cfg); err == nil || !strings.Contains(err.Error(), field) {
 			t.Errorf("a wrong %s: %v", field, err)
 		}
+	}
+}
+
+func TestAValueIsRefusedUnlessRedisWillKeepIt(t *testing.T) {
+	t.Parallel()
+	for appendOnly, want := range map[string]error{"yes": nil, "no": redislink.ErrUnavailable} {
+		link, err := redislink.New(redistest.Client(t, redistest.Real(t, "--appendonly", appendOnly).Addr()), redislink.Config{Timeout: 2 * time.Second})
+		must(t, err)
+		t.Cleanup(link.Close)
+		w, err := writebehind.New(config{Link: link, Name: "views", Apply: newCounters().apply})
+		must(t, err)
+		_, err = w.Submit(t.Context(), "k", 1)
+		if warned := strings.Contains(fmt.Sprint(w.Backlog().Warnings), "appendonly yes"); !errors.Is(err, want) || warned != (want != nil) {
+			t.Errorf("with appendonly %s: %v, %q", appendOnly, err, w.Backlog().Warnings)
+		}
+		must(t, w.Shutdown(t.Context()))
 	}
 }

@@ -13,13 +13,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/alicebob/miniredis/v2"
 	"github.com/labstack/echo/v4"
 
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/gateway/admin"
 	"github.com/snowshed/snowshed/gateway/echov4"
 	"github.com/snowshed/snowshed/gateway/gatewaytest"
+	"github.com/snowshed/snowshed/internal/redistest"
 )
 
 // recipe returns the config under a heading of the page of recipes.
@@ -132,11 +132,12 @@ func TestTwoDependencies(t *testing.T) {
 
 func TestAcceptWritesInAnOutage(t *testing.T) {
 	cfg := recipe(t, "Accept writes in an outage")
-	cfg.Redis.URL, cfg.Redis.Timeout = "redis://"+miniredis.RunT(t).Addr(), 5*time.Second
+	cfg.Redis.URL, cfg.Redis.Timeout = "redis://"+redistest.Durable(t).Addr(), 5*time.Second
 	gw, err := gateway.New(nil, cfg)
 	must(t, err)
 	defer func() { must(t, gw.Shutdown(context.Background())) }()
 	e, replayedFor := echo.New(), make(chan string, 1)
+	e.GET("/healthz", func(c echo.Context) error { return c.NoContent(http.StatusOK) })
 	must(t, addReviews(e, gw, func(c echo.Context) error {
 		ctx := c.Request().Context()
 		if _, replay := gateway.ReplayedIdentity(ctx); !replay {
@@ -149,7 +150,12 @@ func TestAcceptWritesInAnOutage(t *testing.T) {
 		return c.NoContent(http.StatusCreated)
 	}))
 
+	expect(t, send(e, "POST /reviews good"), http.StatusInternalServerError)
+	_, err = gw.SetControl(t.Context(), gateway.Control{Kind: gateway.ControlBreakerOpen, Target: "db"})
+	must(t, err)
 	expect(t, send(e, "POST /reviews good"), http.StatusAccepted, "Location: /_snowshed/receipts/")
+	_, err = gw.ClearControl(t.Context(), gateway.ControlBreakerOpen, "db")
+	must(t, err)
 	select {
 	case user := <-replayedFor:
 		if user != "alice" {

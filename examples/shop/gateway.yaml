@@ -108,7 +108,11 @@ routes:
     limits:
       - {name: wrong-keys, key: ip, rate: 10/m, count: [401], ban: 1m}
       - {name: reviewing, key: identity, rate: 10/m, plans: {pro: 100/s}}
-    defer: {order_by: none, max_body: 4KiB} # nobody needs its result, so it can wait for the database
+    defer: # nobody needs its result, so it can wait for the database
+      repeatable: true # the handler stores the Idempotency-Key with the review
+      volatile: true # the embedded Redis keeps nothing on disk. A real service leaves this out.
+      order_by: none
+      max_body: 4KiB
     invalidates: ["reviews:{id}"]
 
   - name: checkout

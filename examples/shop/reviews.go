@@ -17,7 +17,7 @@ func (h catalogue) reviews(c echo.Context) error {
 }
 
 // addReview may be called again for a review that it has stored, since its route
-// defers. The gateway gives every attempt the same Idempotency-Key.
+// is repeatable. The gateway gives every attempt the same Idempotency-Key.
 func (h catalogue) addReview(c echo.Context) error {
 	var review store.Review
 	if err := c.Echo().JSONSerializer.Deserialize(c, &review); err != nil || !isPlainText(review.Text) {

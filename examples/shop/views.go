@@ -25,12 +25,13 @@ type viewCounter struct {
 
 func countViews(gw *gateway.Gateway, db *store.Store, log *slog.Logger) (*viewCounter, error) {
 	writer, err := writebehind.New(writebehind.Config[store.Views]{
-		Link:   gw.Link(),
-		Guard:  gw.Guard("db", queue.Low),
-		Name:   "views",
-		Every:  2 * time.Second,
-		Logger: log,
-		Merge:  addViews,
+		Link:     gw.Link(),
+		Guard:    gw.Guard("db", queue.Low),
+		Name:     "views",
+		Every:    2 * time.Second,
+		Logger:   log,
+		Volatile: true, // the embedded Redis keeps nothing on disk
+		Merge:    addViews,
 		Apply: func(ctx context.Context, batch []writebehind.Write[store.Views]) error {
 			// There is one key, so a batch is one merged write.
 			return db.AddViews(ctx, batch[0].ID, batch[0].Value)

@@ -20,7 +20,8 @@ var (
 	journalOldest   = gauge("journal_oldest_seconds", "Age of the oldest write that waits.", "journal")
 	journalSetAside = gauge("journal_set_aside", "Accepted writes that are no longer tried.", "journal")
 	journalMax      = gauge("journal_max", "The configured bound on writes that wait or were set aside.", "journal")
-	journalWarnings = gauge("journal_warnings", "Settings of Redis that put the journal at risk.", "journal")
+	journalWarnings = gauge("journal_warnings", "1 while the journal takes no writes because Redis could lose them.", "journal")
+	journalLost     = counter("journal_lost_total", "Accepted writes that this instance has seen Redis lose.", "journal")
 	journalWrites   = counter("journal_writes_total", "Writes that this instance stored, could not store, or applied.", "journal", "result")
 )
 
@@ -33,6 +34,7 @@ func (s scrape) journals(all []writebehind.Backlog) {
 		if b.Max > 0 {
 			s.value(journalMax, float64(b.Max), b.Name)
 		}
+		s.value(journalLost, float64(b.Lost), b.Name)
 		s.value(journalWrites, float64(b.Stored), b.Name, "stored")
 		s.value(journalWrites, float64(b.Refused), b.Name, "refused")
 		s.value(journalWrites, float64(b.Applied), b.Name, "applied")

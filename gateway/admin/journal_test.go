@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -17,7 +18,7 @@ func TestRetryingAndDroppingWhatWasSetAside(t *testing.T) {
 	server := redistest.Mini(t)
 	r := newRig(t, redistest.Client(t, server.Addr()), parse(t, "redis: {timeout: 2s}"), Config{Token: testToken})
 	var mended atomic.Bool
-	views, err := writebehind.New(writebehind.Config[int]{Link: r.gw.Link(), Name: "views", Every: time.Millisecond, Apply: func(context.Context, []writebehind.Write[int]) error {
+	views, err := writebehind.New(writebehind.Config[int]{Link: r.gw.Link(), Name: "views", Volatile: true, Every: time.Millisecond, Apply: func(context.Context, []writebehind.Write[int]) error {
 		if !mended.Load() {
 			return writebehind.ErrRejected
 		}
@@ -59,4 +60,34 @@ func TestRetryingAndDroppingWhatWasSetAside(t *testing.T) {
 
 	server.Kill()
 	r.expect(r.ask("GET /api/journals/set-aside?journal=views", ""), http.StatusServiceUnavailable)
+}
+
+func TestLostAndRefusedWritesAreNews(t *testing.T) {
+	server := redistest.Mini(t)
+	r := newRig(t, redistest.Client(t, server.Addr()), parse(t, "redis: {timeout: 2s}"), Config{Token: testToken})
+	for name, volatile := range map[string]bool{"views": true, "orders": false} {
+		w, err := writebehind.New(writebehind.Config[int]{Link: r.gw.Link(), Name: name, Volatile: volatile, Apply: func(context.Context, []writebehind.Write[int]) error {
+			return context.DeadlineExceeded
+		}})
+		if err != nil || r.gw.AddJournal(w) != nil {
+			t.Fatalf("the journal could not be added: %v", err)
+		}
+		defer func() { _ = w.Shutdown(context.Background()) }()
+		for range 3 {
+			if _, err := w.Submit(t.Context(), "k", 1); (err == nil) != volatile {
+				t.Fatalf("%s: %v", name, err)
+			}
+		}
+	}
+	awaitMetric := func(line string) {
+		redistest.Eventually(t, line, func() bool { return strings.Contains(r.ask("GET /metrics", "").Body.String(), line) })
+	}
+	awaitMetric(`snowshed_journal_waiting{journal="views"} 3`)
+	server.Restart()
+	awaitMetric(`snowshed_journal_lost_total{journal="views"} 3`)
+	awaitMetric(`snowshed_journal_warnings{journal="orders"} 1`)
+	shown := fmt.Sprint(sharedNews(r.gw.Status()))
+	if !strings.Contains(shown, "Redis has lost 3 accepted writes of views") || !strings.Contains(shown, "No write of orders") {
+		t.Errorf("the news is %s", shown)
+	}
 }

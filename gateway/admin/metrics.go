@@ -46,7 +46,7 @@ var metrics = []*metric{
 	redisUp, redisHearing, redisCalls, redisFailures, fleetSize,
 	cacheEntries, cacheBytes, invalidationsOwed, filterComplete, filterIDs,
 	controlsInForce, ready,
-	journalWaiting, journalOldest, journalSetAside, journalMax, journalWarnings, journalWrites,
+	journalWaiting, journalOldest, journalSetAside, journalMax, journalWarnings, journalLost, journalWrites,
 }
 
 var controlKinds = []gateway.ControlKind{

@@ -212,9 +212,18 @@ func (s summary) on(instances int) string {
 	return fmt.Sprintf(" on %d of %d instances", instances, s.Instances)
 }
 
+// lossIsNews is how long lost writes stay in the headline. Their journal shows them for good.
+const lossIsNews = 24 * time.Hour
+
 // sharedNews is what holds for the whole fleet, as this instance knows it.
 func sharedNews(status gateway.Status) (all []news) {
 	for _, j := range status.Journals {
+		if j.Lost > 0 && time.Since(j.LostAt) < lossIsNews {
+			all = append(all, news{Text: "Redis has lost " + plural(int(j.Lost), "accepted write") + " of " + j.Name, Tone: bad})
+		}
+		if len(j.Warnings) > 0 {
+			all = append(all, news{Text: "No write of " + j.Name + " can be accepted for later", Detail: j.Warnings[0], Tone: warn})
+		}
 		if j.SetAside > 0 {
 			all = append(all, news{Text: plural(j.SetAside, "write") + " of " + j.Name + " set aside, to retry or drop", Tone: warn})
 		}

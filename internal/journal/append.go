@@ -1,20 +1,23 @@
 package journal
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
+
+	"github.com/snowshed/snowshed/redislink"
 )
 
-// ErrFull means that the lane, or the owner's share of it, has no room.
+// ErrFull means that the lane, the owner's share of it, or Redis has no room.
 var ErrFull = errors.New("the journal is full")
 
 const (
-	maxDoubtful = 10_000
+	// maxLate is how often an append may miss its deadline. The first miss may only show how the clocks differ.
+	maxLate = 3
 	// entryOverhead is about what Redis spends on an entry besides its data.
 	entryOverhead = 600
 	// A lane holds this many bytes for each entry of its Max, and at least minLaneBytes.
@@ -27,8 +30,6 @@ const (
 type Entry struct {
 	// ID names the entry, with no spaces. One that the journal knows is not stored again.
 	ID string
-	// Repeatable says that others may append the same ID, so it is never withdrawn.
-	Repeatable bool
 	// Lane has no line break in it.
 	Lane string
 	Key  string
@@ -48,13 +49,18 @@ type Terms struct {
 	Durability
 }
 
-// Append returns nil once e is stored. After any other error than ErrFull the
-// entry may have reached Redis; it is then withdrawn, unless its replay begins first.
+// Append returns nil once e is stored as durably as the terms ask. Any other
+// error than ErrFull matches redislink.ErrUnavailable or is Redis's own. The
+// entry may then have reached Redis, and is withdrawn.
 func (j *Journal) Append(e Entry, terms Terms) error {
-	key := digest(e.Key)
-	sent, err := j.store(key, e, terms)
+	a := attempt{id: e.ID, lane: e.Lane, token: rand.Text()[:16], dueAtOnce: e.Delay+j.cfg.Every == 0}
+	key, info := digest(e.Key), j.serverInfo()
+	needed, err := require(info, terms.Durability)
 	if err == nil {
-		err = j.confirm(e.ID, terms.Durability)
+		err = j.store(&a, key, e, terms, info)
+	}
+	if err == nil {
+		err = j.confirmStored(e.ID, needed)
 	}
 
 	j.mu.Lock()
@@ -62,67 +68,59 @@ func (j *Journal) Append(e Entry, terms Terms) error {
 	l := j.lane(e.Lane)
 	if err != nil {
 		l.refused++
-		if sent && !e.Repeatable && len(j.doubtful) < maxDoubtful {
-			j.doubtful = append(j.doubtful, e.ID)
-			j.pollSoon()
+		if a.sent {
+			j.withdrawLater(a, needed.Replicas > 0)
 		}
 		return err
 	}
 	l.stored++
 	j.marked[bucketOf(key)], j.lastBacklog = time.Now(), time.Now()
-	if !j.view.waiting() {
-		j.pollSoon()
-	}
-	if e.Delay+j.cfg.Every == 0 && l.workers == 0 && time.Since(l.setback) > recently && !j.view.justRecovered() {
-		j.startWorker(l)
-	}
+	j.acceptLater(a)
 	return nil
 }
 
-// store repeats a call that got no reply, which the entry's ID makes safe, for
-// as long as this may be a hiccup. sent says that the entry may be in Redis.
-func (j *Journal) store(key string, e Entry, terms Terms) (sent bool, err error) {
+// store repeats a call that got no reply, which the entry's ID makes safe, for as long as this may be a hiccup.
+func (j *Journal) store(a *attempt, key string, e Entry, terms Terms, info redislink.ServerInfo) error {
+	if nearlyFull(info) {
+		return ErrFull
+	}
 	owner := ""
 	if e.Owner != "" {
 		owner = digest(e.Owner)[:16]
 	}
 	j.mu.Lock()
-	maxTotal := j.server.maxMemory / 2 // a Redis that is full takes no commands, not even those that would empty it
 	hopeful := time.Since(j.view.at) < hiccup
 	j.mu.Unlock()
-	for began := time.Now(); ; {
-		sent = sent || j.reachable()
-		outcome, err := j.run(appendScript, key, e.Data, e.ID, e.Lane, owner, len(e.Data)+entryOverhead, max(terms.KeepFor.Milliseconds(), 1),
-			e.Delay.Milliseconds(), j.cfg.Every.Milliseconds(), terms.Max, max(min(int64(terms.Max), 1<<40)*bytesPerEntry, minLaneBytes), maxTotal).Text()
-		switch {
-		case outcome == "stored":
-			return true, nil
-		case outcome == "full":
-			return false, ErrFull
-		case err == nil:
-			return false, fmt.Errorf("the entry was %s", outcome)
-		case !unavailable(err) || !hopeful || time.Since(began) > hiccup/2 || !sleep(j.stopping, hiccup/40):
-			return sent, err
-		}
+	bounds := []any{terms.Max, max(min(int64(terms.Max), 1<<40)*bytesPerEntry, minLaneBytes), entryBudget(info)}
+	for _, key := range j.sharingMemory(info) {
+		bounds = append(bounds, key)
 	}
-}
 
-// withdrawDoubtful reports whether none is left.
-func (j *Journal) withdrawDoubtful() bool {
-	for {
-		j.mu.Lock()
-		next := slices.Clone(j.doubtful[:min(len(j.doubtful), 64)])
-		j.mu.Unlock()
-		if len(next) == 0 {
-			return true
-		}
-		for _, id := range next {
-			if unavailable(j.run(withdrawScript, id, j.cfg.Every.Milliseconds()).Err()) {
-				return false
+	for began, late := time.Now(), 0; ; {
+		a.sent = a.sent || j.reachable()
+		// A Redis that hangs must not run the call once it thaws: this instance may be gone by then.
+		deadline := time.Now().Add(hiccup/2).UnixMilli() + j.skew.Load()
+		r, err := array(j.run(appendScript, append([]any{
+			key, e.Data, a.token, deadline, e.ID, e.Lane, owner, len(e.Data) + entryOverhead,
+			max(terms.KeepFor.Milliseconds(), 1), e.Delay.Milliseconds(), j.cfg.Every.Milliseconds(),
+		}, bounds...)...))
+		if err != nil {
+			if !unavailable(err) || !hopeful || time.Since(began) > hiccup/2 || !sleep(j.stopping, hiccup/40) {
+				return err
 			}
-			j.mu.Lock()
-			j.doubtful = j.doubtful[1:]
-			j.mu.Unlock()
+			continue
+		}
+		j.skew.Store(r.number(1) - time.Now().UnixMilli())
+		switch r.text(0) {
+		case "stored":
+			a.number = r.number(2)
+			return nil
+		case "full":
+			a.sent = false
+			return ErrFull
+		}
+		if late++; late == maxLate {
+			return fmt.Errorf("%w: it is too slow to store an entry", redislink.ErrUnavailable)
 		}
 	}
 }

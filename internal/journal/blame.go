@@ -7,11 +7,15 @@ import (
 
 // A failure does not say whether the write is bad or the backend is down. It is
 // held against the write only as far as other calls show the backend to work.
-// With no such sign, a write is tried until it is too old.
+// With no such sign, a write is tried until it is too old. A part of a backend
+// can be down too, such as one shard of ten, so "unavailable" is believed for a while.
 const (
 	strongBlame = 3 // other writes of its lane succeeded in the meantime
 	weakBlame   = 1 // it is the only key that waits, and something else succeeded
 	blameLimit  = 15
+
+	// unavailableFor is that while.
+	unavailableFor = 10 * time.Minute
 
 	minRetry = 250 * time.Millisecond
 	maxRetry = 30 * time.Second
@@ -80,9 +84,10 @@ func (f failures) add(now time.Time, result Result, e *evidence, only bool) fail
 	case f.first.IsZero():
 		e.record(false)
 		f.first = now
+	case result.Unavailable && now.Sub(f.first) < unavailableFor:
 	case e.sound(now.Sub(f.last)):
 		f.blame += strongBlame
-	case only && !result.Outage && (result.OthersSucceed || time.Since(e.lastSuccess) < now.Sub(f.first)):
+	case only && !result.Unavailable && !result.Unexplained && (result.OthersSucceed || time.Since(e.lastSuccess) < now.Sub(f.first)):
 		f.blame += weakBlame
 	}
 	f.last = now

@@ -20,9 +20,10 @@ func TestOnlyASignOfHealthCountsAgainstAWrite(t *testing.T) {
 		{name: "all writes fail", traffic: func(e *evidence) { e.record(false) }},
 		{name: "half of the writes fail", traffic: func(e *evidence) { e.record(random.IntN(2) == 0) }},
 		{name: "reads succeed, and other keys wait too", result: Result{OthersSucceed: true}},
-		{name: "reads succeed, and it times out", result: Result{OthersSucceed: true, Outage: true}, only: true},
+		{name: "reads succeed, and it times out", result: Result{OthersSucceed: true, Unavailable: true}, only: true},
 		{name: "reads succeed, and no other key waits", result: Result{OthersSucceed: true}, only: true, within: time.Minute},
-		{name: "other writes succeed", traffic: func(e *evidence) { e.record(true) }, result: Result{Outage: true}, within: 10 * time.Second},
+		{name: "other writes succeed", traffic: func(e *evidence) { e.record(true) }, result: Result{Unexplained: true}, within: 10 * time.Second},
+		{name: "other writes succeed, and its part of the backend is unavailable", traffic: func(e *evidence) { e.record(true) }, result: Result{Unavailable: true}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var e evidence

@@ -24,17 +24,26 @@ type job struct {
 	began, redisTime time.Time
 	renewed          atomic.Pointer[time.Time]
 	keysInLane       int
+	// doubtBefore is the time before which entries may have been applied, though they wait. See history.go.
+	doubtBefore time.Time
+	send        send
+	// mustFinish says that cancelling the call would only make its result uncertain.
+	mustFinish atomic.Bool
 
 	calls, failuresInARow        int
 	succeeded, failed, postponed bool
+	// reached says that some call was not put off.
+	reached bool
 }
 
 func (b *job) do() {
 	ctx, cancel := context.WithCancel(b.life)
 	var renewing sync.WaitGroup
 	renewing.Go(func() { b.keepLease(ctx, cancel) })
-	if b.confirmRuns() && b.read(ctx) {
-		b.apply(ctx, b.sift())
+	if b.read(ctx) {
+		if runs := b.sift(); len(runs) > 0 && b.begin(runs) {
+			b.witnessed(func() { b.apply(ctx, runs) })
+		}
 	}
 	cancel()
 	renewing.Wait()
@@ -50,9 +59,17 @@ func (b *job) do() {
 // sift sets aside the runs that must not be applied, and returns the others.
 func (b *job) sift() (good []*claimed) {
 	for _, c := range b.runs {
+		c.once = b.cfg.Once != nil && b.cfg.Once(c.run[0].Data)
 		switch {
 		case c.missing:
+			b.mu.Lock()
+			b.countLost(b.lane, int64(len(c.run)))
+			b.mu.Unlock()
 			b.setAside(c, Result{Reason: ReasonUnreadable, Detail: "Redis has lost its data"})
+		case c.once && c.marked:
+			b.setAside(c, Result{Reason: ReasonUncertain, Detail: "the instance that was sending it recorded no result"})
+		case (c.once || b.cfg.Merged) && !c.run[0].At.After(b.doubtBefore):
+			b.setAside(c, Result{Reason: ReasonUncertain, Detail: "Redis went back to an earlier state, and it may have been applied since"})
 		case c.expired > 0:
 			if !b.cfg.Merged {
 				c.run = c.run[:c.expired]
@@ -77,7 +94,10 @@ func (b *job) apply(ctx context.Context, runs []*claimed) {
 		for _, c := range runs {
 			c.ending = &ending{verb: "applied", length: len(c.run), answer: result.Answer}
 		}
-	case result.Verdict == Postponed, ctx.Err() != nil:
+	case result.Verdict == Failed && runs[0].once:
+		result.Reason = ReasonUncertain
+		b.setAside(runs[0], result)
+	case result.Verdict == Postponed, ctx.Err() != nil && !runs[0].once:
 		b.postponed = true
 		for _, c := range runs {
 			c.release(result.Wait)
@@ -95,41 +115,47 @@ func (b *job) call(ctx context.Context, claims []*claimed) (result Result) {
 	for i, c := range claims {
 		runs[i], entries = c.run, entries+len(c.run)
 	}
+	began := time.Now()
 	defer func() {
 		if panicked := recover(); panicked != nil { // no server stands above to do it
 			result = Result{Verdict: Failed, Detail: "it panicked"}
 			b.logRarely("a replay panicked", "panic", panicked, "stack", string(debug.Stack()))
 		}
-		b.count(result.Verdict, entries)
+		b.count(result, entries, time.Since(began))
 	}()
 	return b.cfg.Apply(ctx, b.lane.name, runs)
 }
 
-func (b *job) count(verdict Verdict, entries int) {
+func (b *job) count(result Result, entries int, took time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch b.calls++; verdict {
+	l := b.lane
+	b.calls++
+	b.reached = b.reached || result.Verdict != Postponed && result.Needs == ""
+	switch result.Verdict {
 	case Applied:
 		b.succeeded, b.failuresInARow = true, 0
-		b.lane.applied += uint64(entries)
-		b.lane.record(true)
+		l.applied += uint64(entries)
+		l.provenAt = time.Now()
+		l.record(true)
+		l.pace.record(took, l.workers)
 	case Failed:
 		b.failed = true
 		b.failuresInARow++
-		b.lane.setback = time.Now()
+		l.setback, l.provenAt = time.Now(), time.Time{}
 	case Postponed:
-		b.lane.setback = time.Now()
+		l.setback = time.Now()
 	case Rejected:
 	}
 }
 
 // judge decides on a run that did not succeed though it was alone.
 func (b *job) judge(c *claimed, result Result) {
-	divisible := len(c.run) > 1 && !b.cfg.Merged
+	divisible, now := len(c.run) > 1 && !b.cfg.Merged, b.redisTime.Add(time.Since(b.began))
 	b.mu.Lock()
 	elsewhere := result.Needs != "" && b.view.mayBeOffered(result.Needs)
 	if result.Verdict == Failed && !divisible {
-		c.failures = c.failures.add(b.redisTime.Add(time.Since(b.began)), result, &b.lane.evidence, b.keysInLane == 1)
+		c.failures = c.failures.add(now, result, &b.lane.evidence, b.keysInLane == 1)
 	}
 	b.mu.Unlock()
 
@@ -140,6 +166,11 @@ func (b *job) judge(c *claimed, result Result) {
 	case divisible:
 		c.run = c.run[:len(c.run)/2]
 		c.release(result.Wait)
+	case result.Verdict == Rejected && result.Patience > 0 && c.failures.first.IsZero():
+		c.failures = failures{first: now, last: now}
+		c.release(time.Second)
+	case result.Verdict == Rejected && result.Patience > 0 && now.Sub(c.failures.last) < result.Patience:
+		c.release(time.Second)
 	case result.Verdict == Rejected:
 		b.setAside(c, result)
 	case c.failures.blame >= blameLimit:
@@ -156,7 +187,7 @@ func (c *claimed) release(delay time.Duration) {
 
 func (b *job) setAside(c *claimed, result Result) {
 	reason, detail := cmp.Or(result.Reason, ReasonRefused), strings.ToValidUTF8(fmt.Sprintf("%.*s", maxDetail, result.Detail), "?")
-	c.ending = &ending{verb: "aside", length: len(c.run), note: reason, detail: detail, answer: result.Answer}
+	c.ending = &ending{verb: "aside", length: len(c.run), delay: result.Wait, note: reason, detail: detail, answer: result.Answer}
 	b.logRarely("a write was set aside", "reason", reason, "detail", detail)
 }
 

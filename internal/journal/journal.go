@@ -1,10 +1,3 @@
-// Package journal keeps writes in Redis Streams until some instance of the
-// fleet has applied them: at least once, and in order for each key.
-//
-// Each entry belongs to a lane, which has its own bounds and its own workers,
-// and to a key, which may span lanes. A worker leases a key and gets the run of
-// entries at the front of its queue. So a key that fails holds up only itself.
-// A stream's consumer group could not do that: it hands out entries, not keys.
 package journal
 
 import (
@@ -13,6 +6,7 @@ import (
 	"log/slog"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/snowshed/snowshed/redislink"
@@ -32,18 +26,22 @@ type Config struct {
 	Every time.Duration
 	// Merged says that a run is applied as one write, and so must never be split.
 	Merged bool
-	// RunDurability is how far the length of a run must have got before it is
-	// applied. A Redis that forgot it would hand out a longer run in its place.
-	RunDurability Durability
+	// Once reports whether the entry with this data must not be applied twice.
+	// It needs a Batch of 1. Default: every entry can be repeated.
+	Once func(data []byte) bool
+	// Ready reports whether such an entry of a lane is worth risking now. Default: it is.
+	Ready func(lane string) bool
+	// Durability is what a lane asks of Redis, and false for one that takes no entries.
+	Durability func(lane string) (Durability, bool)
 	// Apply carries out runs of one lane, each of another key. After a failure
 	// it is called again with fewer runs, to find the one at fault.
 	Apply func(ctx context.Context, lane string, runs []Run) Result
-	// Workers is how many calls of Apply a lane may have at once on this instance.
+	// Workers is the most calls of Apply that a lane may have at once on this instance.
 	Workers func(lane string) int
 	// Offers lists the lanes that this instance knows, and whatever else a
 	// Result may name in Needs. Other lanes are left to instances that offer them.
 	Offers func() []string
-	// Logger hears of what is set aside, and of a Redis that could lose entries.
+	// Logger hears of what is set aside or lost, and of why entries are refused.
 	Logger *slog.Logger
 }
 
@@ -58,15 +56,22 @@ type Journal struct {
 	stopping, life context.Context
 	stop, abort    context.CancelFunc
 	running        sync.WaitGroup
-	wake           chan struct{}
+	wake, accept   chan struct{}
 	barriers       barriers
+	// skew is how many milliseconds Redis's clock is ahead of ours.
+	skew atomic.Int64
 
 	mu       sync.Mutex
 	lanes    map[string]*lane
 	view     view
 	marked   map[int]time.Time // buckets seen to have a backlog, until a later poll
-	doubtful []string          // entries that may be stored, though Append failed
-	server   serverInfo
+	verdicts verdicts
+	witness  witness
+	// neighbours are the usage keys of the other journals, and nil until they have been asked for.
+	neighbours []string
+	// unconfirmed is why the last wait for replicas or the disk failed, if it did.
+	unconfirmed   error
+	unconfirmedAt time.Time
 	// lastBacklog is when Redis last showed that anything waits.
 	lastBacklog time.Time
 }
@@ -80,17 +85,19 @@ func Open(cfg Config) *Journal {
 		log:    cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
 		base:   cfg.Link.Key("journal:v1:{" + url.QueryEscape(cfg.Name) + "}:"),
 		wake:   make(chan struct{}, 1),
+		accept: make(chan struct{}, 1),
 		lanes:  map[string]*lane{},
 		marked: map[int]time.Time{},
 	}
 	j.life, j.abort = context.WithCancel(context.Background())
 	j.stopping, j.stop = context.WithCancel(j.life)
 	j.running.Go(j.watch)
+	j.running.Go(j.keepAccepting)
 	return j
 }
 
 // Shutdown waits for the calls of Apply under way. If ctx ends first, it
-// cancels them, and another instance makes them again.
+// cancels them, and they count as failed.
 func (j *Journal) Shutdown(ctx context.Context) error {
 	j.mu.Lock()
 	j.stop() // under the lock, so that no worker starts after it
@@ -112,6 +119,14 @@ func (j *Journal) Shutdown(ctx context.Context) error {
 		return nil
 	case <-time.After(time.Second): // Apply ignores its context
 		return ctx.Err()
+	}
+}
+
+// signal wakes the goroutine that waits on c, without waiting for it.
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }
 

@@ -116,10 +116,9 @@ func TestOneBadRunDoesNotSinkItsBatch(t *testing.T) {
 func TestBounds(t *testing.T) {
 	t.Parallel()
 	j := open(t, redistest.Client(t, redistest.Real(t, "--maxmemory", "16mb").Addr()), &backend{}, idle)
-	redistest.Eventually(t, "Redis has been inspected", func() bool { return len(j.Warnings()) > 0 })
 	fill := func(lane, owner string, size, most int) (n int) {
 		for ; ; n++ {
-			err := j.Append(Entry{ID: fmt.Sprint(lane, owner, n), Lane: lane, Key: "k", Owner: owner, Data: make([]byte, size)}, Terms{Max: most, KeepFor: time.Hour})
+			err := j.Append(Entry{ID: fmt.Sprint(lane, owner, n), Lane: lane, Key: "k", Owner: owner, Data: make([]byte, size)}, Terms{Max: most, KeepFor: time.Hour, Durability: volatile})
 			if errors.Is(err, ErrFull) {
 				return n
 			}
@@ -132,18 +131,18 @@ func TestBounds(t *testing.T) {
 	if got := fmt.Sprint(fill("b", "ann", 1, 100), fill("b", "bob", 1, 100)); got != "80 20" {
 		t.Errorf("two owners stored %s", got)
 	}
-	// Half of maxmemory is for the journal, and one owner gets about 80% of that.
-	if ann, bob := fill("c", "ann", 100<<10, 1e6), fill("c", "bob", 100<<10, 1e6); ann < 60 || ann > 66 || bob < 10 || ann+bob > 81 {
+	// 7/16 of maxmemory is for entries, and one owner gets about 80% of that.
+	if ann, bob := fill("c", "ann", 100<<10, 1e6), fill("c", "bob", 100<<10, 1e6); ann < 52 || ann > 58 || bob < 9 || ann+bob > 71 {
 		t.Errorf("two owners stored %d and %d entries of 100 KiB", ann, bob)
 	}
-	must(t, j.Append(Entry{ID: "aann0", Lane: "a"}, Terms{Max: 5})) // a repeat needs no room
+	must(t, j.Append(Entry{ID: "aann0", Lane: "a"}, Terms{Max: 5, Durability: volatile})) // a repeat needs no room
 }
 
 func TestAnEntryThatWaitedTooLongIsSetAside(t *testing.T) {
 	t.Parallel()
 	db := &backend{answer: always(Postponed)}
 	j := open(t, redistest.Client(t, redistest.Real(t).Addr()), db)
-	must(t, j.Append(Entry{ID: "old", Lane: "a", Key: "k"}, Terms{Max: 9, KeepFor: 100 * time.Millisecond}))
+	must(t, j.Append(Entry{ID: "old", Lane: "a", Key: "k"}, Terms{Max: 9, KeepFor: 100 * time.Millisecond, Durability: volatile}))
 	j.add("a", "k", "young")
 	j.awaitState("old", SetAside)
 	db.set(nil)
@@ -157,10 +156,9 @@ func TestAnEntryThatWasNotAcknowledgedIsWithdrawn(t *testing.T) {
 	t.Parallel()
 	server, db := redistest.Real(t), &backend{}
 	path := redistest.NewProxy(t, server.Addr())
-	direct := open(t, redistest.Client(t, server.Addr()), db, idle)
+	direct := open(t, redistest.Client(t, server.Addr()), db)
 	j := open(t, redistest.Client(t, path.Addr()), db, impatient)
 	direct.add("b", "loads the script", "")
-	must(t, direct.Shutdown(t.Context()))
 	db.await(t, "")
 
 	path.Slow(time.Hour)
@@ -168,12 +166,12 @@ func TestAnEntryThatWasNotAcknowledgedIsWithdrawn(t *testing.T) {
 		t.Fatalf("Append: %v", err)
 	}
 	direct.add("a", "k", "acknowledged")
+	time.Sleep(claimsResumeAfter) // the other instance could replay it now
 	path.Cut()
 	path.Mend()
 	db.await(t, "", "acknowledged")
-	if err := direct.Append(Entry{ID: "doubtful", Lane: "a", Key: "k"}, roomy); err == nil {
-		t.Error("an append that arrived after its withdrawal was stored")
-	}
+	must(t, direct.Append(Entry{ID: "doubtful", Lane: "a", Key: "k", Data: []byte("its retry")}, roomy))
+	db.await(t, "", "acknowledged", "its retry")
 }
 
 func TestAnInstanceThatIsCutOffLosesItsLease(t *testing.T) {
@@ -261,44 +259,13 @@ func TestWorkIsLeftToAnInstanceThatOffersIt(t *testing.T) {
 	j.awaitState(secret, SetAside)
 }
 
-func TestAConfirmedEntrySurvivesAFailover(t *testing.T) {
-	t.Parallel()
-	group, db := redistest.Sentinel(t), &backend{answer: always(Postponed)}
-	j := open(t, group.Client(), db, impatient)
-	terms := roomy
-	terms.Replicas = 2
-	if err := j.Append(Entry{ID: "2", Lane: "a", Key: "2", Repeatable: true}, terms); err == nil || !strings.Contains(fmt.Sprint(j.Warnings()), "1 of 2 replicas") {
-		t.Errorf("with too few replicas: %v, %q", err, j.Warnings())
-	}
-	terms.Replicas = 1
-	must(t, j.Append(Entry{ID: "1", Lane: "a", Key: "1"}, terms))
-	group.Master.Kill()
-	group.AwaitPromotion()
-	db.set(nil)
-	j.awaitState("1", Done)
-}
-
-func TestARunIsNotAppliedUntilItsLengthIsDurable(t *testing.T) {
-	t.Parallel()
-	client, db := redistest.Client(t, redistest.Real(t).Addr()), &backend{}
-	j := open(t, client, db, func(c *Config, _ *redislink.Config) { c.Merged, c.RunDurability.Replicas = true, 1 })
-	id := j.add("a", "counter", "1")
-	redistest.Eventually(t, "no replica confirms", func() bool { return strings.Contains(fmt.Sprint(j.Warnings()), "0 of 1 replicas") })
-	if got := db.seen(); len(got) > 0 {
-		t.Fatalf("applied %q, which a failover could hand out again in a longer run", got)
-	}
-	client.ConfigSet(t.Context(), "repl-diskless-sync-delay", "0")
-	host, port, _ := strings.Cut(client.Options().Addr, ":")
-	redistest.Real(t, "--replicaof", host, port)
-	j.awaitState(id, Done)
-}
-
 func TestAClaimCanBeAbandonedByItsHolderAlone(t *testing.T) {
 	t.Parallel()
 	j := open(t, redistest.Client(t, redistest.Real(t).Addr()), &backend{}, idle)
 	j.add("a", "cart", "1")
 	l := &lane{name: "a"}
-	lost := j.claim(l)
+	var lost *job
+	redistest.Eventually(t, "it is claimed", func() bool { lost = j.claim(l); return lost != nil })
 	for _, token := range []string{"another's", lost.token} {
 		must(t, j.run(abandonScript, "a", token, leaseFor.Milliseconds()).Err())
 		if free := j.claim(l) != nil; free != (token == lost.token) {
@@ -307,17 +274,12 @@ func TestAClaimCanBeAbandonedByItsHolderAlone(t *testing.T) {
 	}
 }
 
-func TestWarningsAndIdleCost(t *testing.T) {
+func TestIdleCost(t *testing.T) {
 	t.Parallel()
-	risky := redistest.Client(t, redistest.Real(t, "--maxmemory-policy", "allkeys-lru").Addr())
-	safe := open(t, redistest.Client(t, redistest.Real(t, "--appendonly", "yes").Addr()), &backend{})
-	j, began := open(t, risky, &backend{}), time.Now()
-	redistest.Eventually(t, "both warnings show", func() bool { return len(j.Warnings()) == 2 })
+	client, began := redistest.Client(t, redistest.Real(t).Addr()), time.Now()
+	open(t, client, &backend{})
 	time.Sleep(2 * idlePoll)
-	if len(safe.Warnings()) > 0 {
-		t.Errorf("a Redis that is set up well: %q", safe.Warnings())
-	}
-	stats := risky.Info(t.Context(), "commandstats").Val()
+	stats := client.Info(t.Context(), "commandstats").Val()
 	var polls int
 	_, after, _ := strings.Cut(stats, "cmdstat_exists:")
 	if _, err := fmt.Sscanf(after, "calls=%d", &polls); err != nil || polls > 2+int(time.Since(began)/idlePoll) || strings.Contains(stats, "hgetall") {

@@ -13,12 +13,20 @@ type lane struct {
 	probing bool
 	// setback is when a call last failed or was put off.
 	setback time.Time
+	// provenAt is when a write last succeeded, unless one has failed since.
+	provenAt time.Time
 	// readPage shrinks while reads time out.
 	readPage int
 	loggedAt time.Time
 	evidence
+	pace pace
 
-	stored, refused, applied uint64
+	seen     sighting
+	stranded int
+	lostAt   time.Time
+	refusal  string // as last logged
+
+	stored, refused, applied, lost uint64
 }
 
 func (j *Journal) lane(name string) *lane {
@@ -35,8 +43,11 @@ func (j *Journal) Observe(lane string, succeeded bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	l := j.lane(lane)
-	if l.record(succeeded); !succeeded {
-		l.setback = time.Now()
+	l.record(succeeded)
+	if succeeded {
+		l.provenAt = time.Now()
+	} else {
+		l.setback, l.provenAt = time.Now(), time.Time{}
 	}
 }
 
@@ -44,7 +55,7 @@ func (j *Journal) Observe(lane string, succeeded bool) {
 //
 // A poll adds a worker, each success adds another, and a worker leaves when it
 // finds nothing due or the backend in trouble. So a backend that is down sees a
-// few calls a second, and one that is back sees them grow.
+// few calls a second, and one that is back sees them grow, as far as pace allows.
 func (j *Journal) startWorker(l *lane) {
 	if l.workers >= l.maxWorkers || j.stopping.Err() != nil {
 		return
@@ -69,12 +80,13 @@ func (j *Journal) work(l *lane) (more bool) {
 		l.probing = !job.succeeded
 	}
 	more = job != nil && !job.postponed && (!job.failed || time.Since(l.lastSuccess) < recently) &&
-		j.stopping.Err() == nil && l.workers <= l.maxWorkers
+		j.stopping.Err() == nil && l.workers <= l.maxWorkers && !l.pace.tooMany(l.workers)
 	if !more {
-		if l.workers--; job == nil && l.workers == 0 {
+		l.workers--
+		if job == nil && l.workers == 0 {
 			j.pollSoon() // the backlog may have ended
 		}
-	} else if job.succeeded && job.keysInLane > l.workers {
+	} else if job.succeeded && job.keysInLane > l.workers && l.pace.roomForMore(l.workers) {
 		j.startWorker(l)
 	}
 	return more

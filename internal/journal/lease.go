@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -16,10 +17,6 @@ const (
 	maxJobBytes = 2 << 20
 	maxReadPage = 128
 	settlePage  = 64
-
-	// The oldest receipts of a journal go early beyond these.
-	maxReceipts    = 200_000
-	maxAnswerBytes = 128 << 20
 )
 
 // claimed is a run under a lease.
@@ -28,10 +25,12 @@ type claimed struct {
 	run       Run
 	positions []string
 	// expired counts the entries at its front that have waited too long.
-	expired  int
-	missing  bool
-	failures failures
-	ending   *ending
+	expired int
+	missing bool
+	// once says that it cannot be repeated, and marked that somebody has begun to send it.
+	once, marked bool
+	failures     failures
+	ending       *ending
 }
 
 // ending is how a lease ends. See lua/settle.lua.
@@ -46,27 +45,29 @@ type ending struct {
 // claim returns nil if nothing is due, or Redis is away.
 func (j *Journal) claim(l *lane) *job {
 	j.mu.Lock()
-	maxKeys := j.cfg.Batch
+	maxKeys, lastSend := j.cfg.Batch, j.witness.lastSend()
 	if l.probing {
 		maxKeys = 1
 	}
 	j.mu.Unlock()
 
 	b := &job{Journal: j, lane: l, token: rand.Text(), began: time.Now()}
-	r, err := array(j.run(claimScript, l.name, b.token, leaseFor.Milliseconds(), j.cfg.Batch, maxKeys, maxJobBytes))
+	r, err := array(j.run(claimScript, l.name, b.token, leaseFor.Milliseconds(), j.cfg.Batch, maxKeys, maxJobBytes,
+		lastSend, holdFor.Milliseconds(), sendGrace.Milliseconds()))
 	// Redis may have granted a claim whose reply was lost.
 	for unavailable(err) && time.Since(b.began) < leaseFor && sleep(j.stopping, busyPoll/4) {
 		err = j.run(abandonScript, l.name, b.token, leaseFor.Milliseconds()).Err()
 	}
-	b.redisTime, b.keysInLane = time.UnixMilli(r.number(0)), int(r.number(1))
+	b.redisTime, b.keysInLane, b.doubtBefore = time.UnixMilli(r.number(0)), int(r.number(1)), time.UnixMicro(r.number(3))
 	for i := range r.array(2) {
 		fields := r.array(2).array(i)
-		c := &claimed{key: fields.text(0), failures: parseFailures(fields.text(1))}
-		for at := 2; at < len(fields); at += 3 {
+		c := &claimed{key: fields.text(0), failures: parseFailures(fields.text(1)), marked: fields.number(3) == 1}
+		tried := fields.text(1) != "" || fields.number(2) == 1 // it has failed, or a lease on it has lapsed
+		for at := 4; at < len(fields); at += 3 {
 			if c.expired == len(c.run) && b.redisTime.Sub(timeOf(fields.text(at))).Milliseconds() > fields.number(at+2) {
 				c.expired++
 			}
-			c.positions, c.run = append(c.positions, fields.text(at)), append(c.run, Stored{ID: fields.text(at + 1)})
+			c.positions, c.run = append(c.positions, fields.text(at)), append(c.run, Stored{ID: fields.text(at + 1), At: timeOf(fields.text(at)), Tried: tried})
 		}
 		b.runs = append(b.runs, c)
 	}
@@ -123,6 +124,8 @@ func (b *job) keepLease(ctx context.Context, lost func()) {
 		switch pause = renewEvery; {
 		case held:
 			b.renewed.Store(&sent)
+		case b.mustFinish.Load():
+			pause = busyPoll
 		case err == nil || !b.holdsLease():
 			lost()
 			return
@@ -143,32 +146,42 @@ func (b *job) renew() (held bool, err error) {
 // holdsLease is false in a process that was paused for longer than its lease.
 func (b *job) holdsLease() bool { return time.Since(*b.renewed.Load()) < leaseFor-leaseMargin }
 
-// settle records the endings. It outwaits an outage of Redis, since a result
-// that is not recorded means a second call.
+// settle records the endings. After a send that the replicas confirmed, they
+// confirm its result too. If they do not, the master may have changed, and the new one is told.
 func (b *job) settle() {
-	b.mu.Lock()
-	answerBytes := int64(maxAnswerBytes)
-	if b.server.maxMemory > 0 {
-		answerBytes = min(answerBytes, b.server.maxMemory/8)
+	b.record()
+	if d := b.send.durability; d.Replicas > 0 && b.awaitDurable(Durability{Replicas: d.Replicas}) != nil {
+		b.record()
 	}
-	b.mu.Unlock()
+}
+
+// record outwaits an outage of Redis, since a result that is not recorded means a second call, or an uncertain one.
+func (b *job) record() {
+	receipts, answerBytes := b.receiptBounds()
+	failed, pause, known := b.nextRisk()
+	risks := ""
+	if known {
+		risks = strconv.Itoa(failed)
+	}
 	for page := range slices.Chunk(b.runs, settlePage) {
-		args := []any{b.lane.name, b.token, b.cfg.Every.Milliseconds(), maxReceipts, answerBytes}
+		args := []any{b.lane.name, b.token, b.cfg.Every.Milliseconds(), receipts, answerBytes, b.sentAt(), b.send.onceID, risks, pause.Milliseconds()}
 		for _, c := range page {
 			e := c.ending
 			args = append(args, c.key, e.verb, e.length, e.delay.Milliseconds(), e.note, e.detail, e.answer)
 		}
-		for try := 1; ; try++ {
-			err := b.run(settleScript, args...).Err()
-			if !unavailable(err) {
-				if err != nil {
-					b.logRarely("cannot record a result in the journal", "error", err)
-				}
-				break
-			}
+		r, err := array(b.run(settleScript, args...))
+		for try := 1; unavailable(err); try++ {
 			if !sleep(b.stopping, busyPoll/4) && try >= 3 {
 				return
 			}
+			r, err = array(b.run(settleScript, args...))
 		}
+		if err != nil {
+			b.logRarely("cannot record a result in the journal", "error", err)
+			continue
+		}
+		b.mu.Lock()
+		b.see(b.lane, parseSighting(r))
+		b.mu.Unlock()
 	}
 }

@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"context"
 	"embed"
 	"errors"
 	"strconv"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -18,6 +18,8 @@ var sources embed.FS
 
 var (
 	appendScript   = script("append")
+	acceptScript   = script("accept")
+	beginScript    = script("begin")
 	withdrawScript = script("withdraw")
 	claimScript    = script("claim")
 	abandonScript  = script("abandon")
@@ -34,22 +36,24 @@ func script(name string) *redislink.Script {
 	// Every test runs these, so a wrong name cannot go unseen.
 	prelude, _ := sources.ReadFile("lua/prelude.lua")
 	body, _ := sources.ReadFile("lua/" + name + ".lua")
-	return redislink.NewScript(string(prelude) + string(body))
+	return redislink.NewScript(redislua.Members + string(prelude) + string(body))
 }
 
-// The journal's calls are exempt from the link's budget: one that was not sent
-// would let a write overtake another. They also leave the request's context
-// behind, in which an earlier timeout would fail them at once.
-
+// run calls a script, outside the link's budget: a call that was not sent would
+// let a write overtake another.
+//
+// The scripts work out most of their keys as they go. While a Cluster moves the
+// slot, some of those are on one server and some on the other, and a script
+// would fail half way or see an empty queue. So each declares a key that never
+// exists. A Cluster refuses such a call before it starts, until the move is over.
 func (j *Journal) run(s *redislink.Script, args ...any) *redis.Cmd {
-	c := s.Command([]string{j.key("lanes")}, args...)
-	c.Exempt = true
+	c := s.Command([]string{j.key("lanes"), j.key("absent")}, args...)
 	c.Bulk = s == readScript || s == listScript || s == lookupScript || s == resolveScript || j.cfg.Batch > 1 && (s == claimScript || s == settleScript)
-	return j.link.Do(context.Background(), c)
+	return j.link.DoEvenIfFull(c)
 }
 
 func (j *Journal) do(args ...any) *redis.Cmd {
-	return j.link.Do(context.Background(), redislink.Command{Key: j.key("lanes"), Args: args, Exempt: true})
+	return j.link.DoEvenIfFull(redislink.Command{Key: j.key("lanes"), Args: args})
 }
 
 func (j *Journal) key(name string) string { return j.base + name }

@@ -10,6 +10,10 @@ type Run []Stored
 type Stored struct {
 	ID   string
 	Data []byte
+	// At is when it was stored, or put back by an operator.
+	At time.Time
+	// Tried says that the journal may have sent it before.
+	Tried bool
 }
 
 // Verdict is how a call of Apply ended.
@@ -21,7 +25,7 @@ const (
 	Failed Verdict = iota
 	// Applied ends the wait of all the runs.
 	Applied
-	// Postponed means that the backend cannot be called now, or asks for time.
+	// Postponed means that nothing was applied: the backend cannot be called now, or asks for time.
 	Postponed
 	// Rejected means that one of the runs will never succeed as things are.
 	Rejected
@@ -31,6 +35,7 @@ const (
 const (
 	ReasonFailing    = "keeps-failing"
 	ReasonRefused    = "refused"
+	ReasonUncertain  = "uncertain"
 	ReasonExpired    = "expired"
 	ReasonUnreadable = "unreadable"
 	ReasonNoRoute    = "no-route"
@@ -45,10 +50,13 @@ type Result struct {
 	Reason, Detail string
 	// Needs names what this instance lacks. While another offers it, the run is not Rejected.
 	Needs string
-	// Wait is the least time before the next try.
+	// Wait is the least time before the key's next try, of this run or the one behind it.
 	Wait time.Duration
-	// Outage says that the failure looks like a backend that is down.
-	Outage bool
+	// Patience is how long after its last failure a Rejected run is still tried again.
+	Patience time.Duration
+	// Unavailable says that the failure looks like a backend that is down, and
+	// Unexplained that it may as well be that as a bad write.
+	Unavailable, Unexplained bool
 	// OthersSucceed says that the backend has lately answered calls outside the lane.
 	OthersSucceed bool
 }

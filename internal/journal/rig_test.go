@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"slices"
 	"sync"
 	"testing"
@@ -16,7 +17,9 @@ import (
 
 func TestMain(m *testing.M) { redistest.Main(m) }
 
-var roomy = Terms{Max: 1000, KeepFor: time.Hour}
+var volatile = Durability{Volatile: true}
+
+var roomy = Terms{Max: 1000, KeepFor: time.Hour, Durability: volatile}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -87,6 +90,7 @@ type instance struct {
 func open(t *testing.T, client redis.UniversalClient, b *backend, edits ...func(*Config, *redislink.Config)) instance {
 	t.Helper()
 	cfg := Config{Name: "test", Apply: b.apply, Workers: func(string) int { return 4 }, Offers: func() []string { return []string{"a", "b"} }}
+	cfg.Durability = func(string) (Durability, bool) { return volatile, true }
 	linkCfg := redislink.Config{Timeout: 2 * time.Second}
 	for _, edit := range edits {
 		edit(&cfg, &linkCfg)
@@ -99,13 +103,17 @@ func open(t *testing.T, client redis.UniversalClient, b *backend, edits ...func(
 	t.Cleanup(func() {
 		ctx, cancel := context.WithCancel(context.Background())
 		cancel()
-		must(t, j.Shutdown(ctx))
+		_ = j.Shutdown(ctx) // a wait for replicas ends with the link
 	})
 	redistest.Eventually(t, "Redis is reached", j.reachable)
 	return instance{j, t}
 }
 
-func idle(c *Config, _ *redislink.Config)      { c.Workers = func(string) int { return 0 } }
+func idle(c *Config, _ *redislink.Config) { c.Workers = func(string) int { return 0 } }
+func once(c *Config, _ *redislink.Config) { c.Once = func([]byte) bool { return true } }
+func careful(c *Config, _ *redislink.Config) {
+	c.Durability = func(string) (Durability, bool) { return Durability{}, true }
+}
 func impatient(_ *Config, c *redislink.Config) { c.Timeout = 200 * time.Millisecond }
 
 func (i instance) add(lane, key, data string) (id string) {
@@ -113,6 +121,21 @@ func (i instance) add(lane, key, data string) (id string) {
 	id = rand.Text()
 	must(i.t, i.Append(Entry{ID: id, Lane: lane, Key: key, Owner: "ann", Data: []byte(data)}, roomy))
 	return id
+}
+
+// try appends an entry whose ID and data are name, as durably as the instance's config asks.
+func (i instance) try(key, name string) error {
+	terms := Terms{Max: 100_000, KeepFor: time.Hour}
+	terms.Durability, _ = i.cfg.Durability("a")
+	return i.Append(Entry{ID: name, Lane: "a", Key: key, Data: []byte(name)}, terms)
+}
+
+func (i instance) awaitBacklog(waiting, setAside int) {
+	i.t.Helper()
+	redistest.Eventually(i.t, fmt.Sprint(waiting, " wait, and ", setAside, " are set aside"), func() bool {
+		b := i.Backlog("a")
+		return b.Waiting == waiting && b.SetAside == setAside
+	})
 }
 
 func (i instance) awaitState(id string, want State) {

@@ -3,6 +3,7 @@ package journal
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/redislink"
@@ -16,11 +17,11 @@ const (
 	// offersKnownAfter is when every instance has seen a backlog and made its offers.
 	offersKnownAfter = 3 * idlePoll
 	// After an outage of Redis, claims wait this long, so that leases are
-	// renewed, results recorded and doubtful entries withdrawn first.
+	// renewed, results recorded and refused entries withdrawn first.
 	claimsResumeAfter = 500 * time.Millisecond
 )
 
-// view is what the last poll found. It is replaced, never changed.
+// view is what the last poll found.
 type view struct {
 	at      time.Time
 	lanes   map[string]laneView
@@ -29,12 +30,17 @@ type view struct {
 	// waitingSince is when the current run of polls that found a backlog began.
 	waitingSince time.Time
 	failedAt     time.Time
+	// moving says that the polls since have failed because a Cluster is moving the journal's slot.
+	moving bool
 }
 
 type laneView struct {
 	waiting, setAside int
 	age               time.Duration
 	due               bool
+	// keys counts those whose first entry is of this lane.
+	keys int
+	sighting
 }
 
 func (v view) waiting() bool { return !v.waitingSince.IsZero() }
@@ -46,15 +52,10 @@ func (v view) mayBeOffered(need string) bool {
 	return !v.waiting() || time.Since(v.waitingSince) < offersKnownAfter || slices.Contains(v.offers, need)
 }
 
-func (j *Journal) pollSoon() {
-	select {
-	case j.wake <- struct{}{}:
-	default:
-	}
-}
+func (j *Journal) pollSoon() { signal(j.wake) }
 
 func (j *Journal) watch() {
-	defer j.withdrawDoubtful()
+	defer func() { j.sendWithdrawn(time.Now().Add(withdrawAgainAfter)) }()
 	for warned := false; ; {
 		pause, err := j.poll()
 		if refused := err != nil && !unavailable(err); refused != warned { // outages are the link's to report
@@ -77,20 +78,21 @@ func (j *Journal) watch() {
 
 // poll refreshes the view, and gives each lane with work that is due one more worker.
 func (j *Journal) poll() (pause time.Duration, err error) {
-	offers, began := j.cfg.Offers(), time.Now()
-	found, err := j.fetch(offers)
+	offers, began, info := j.cfg.Offers(), time.Now(), j.serverInfo()
+	j.logRefusals(info, offers)
+	found, err := j.fetch(offers, info)
 	if err != nil {
-		j.mu.Lock()
-		defer j.mu.Unlock()
-		if j.view.failedAt = time.Now(); j.view.waiting() {
-			j.view.waitingSince = time.Now()
-		}
+		j.pollFailed(err)
 		return busyPoll / 2, err
 	}
-	j.inspectServer()
-	limits := map[string]int{}
-	for name := range found.lanes {
-		limits[name] = j.cfg.Workers(name)
+	if info.MaxMemory > 0 && found.waiting() {
+		j.findNeighbours()
+	} else {
+		j.sharingMemory(info) // so that the others know of this journal before its first entry
+	}
+	limits, keys := map[string]int{}, 0
+	for name, seen := range found.lanes {
+		limits[name], keys = j.cfg.Workers(name), keys+seen.keys
 	}
 
 	j.mu.Lock()
@@ -102,11 +104,17 @@ func (j *Journal) poll() (pause time.Duration, err error) {
 	j.view = found
 	maps.DeleteFunc(j.marked, func(_ int, at time.Time) bool { return at.Before(began) })
 	for name, seen := range found.lanes {
-		j.lane(name).maxWorkers = limits[name]
+		l := j.lane(name)
+		j.see(l, seen.sighting)
+		if keys == 0 {
+			j.seeStranded(l, seen.waiting)
+		}
+		l.maxWorkers = limits[name]
 		if seen.due && !found.justRecovered() && (slices.Contains(offers, name) || !found.mayBeOffered(name)) {
-			j.startWorker(j.lane(name))
+			j.startWorker(l)
 		}
 	}
+	maps.DeleteFunc(j.view.lanes, func(_ string, seen laneView) bool { return seen.held == 0 })
 	if found.waiting() {
 		j.lastBacklog = time.Now()
 		return busyPoll, nil
@@ -114,28 +122,46 @@ func (j *Journal) poll() (pause time.Duration, err error) {
 	return idlePoll, nil
 }
 
-func (j *Journal) fetch(offers []string) (view, error) {
-	if !j.withdrawDoubtful() {
+func (j *Journal) pollFailed(err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.view.failedAt = time.Now()
+	j.view.moving = strings.Contains(err.Error(), "TRYAGAIN")
+	if j.view.waiting() {
+		j.view.waitingSince = time.Now()
+	}
+}
+
+func (j *Journal) fetch(offers []string, info redislink.ServerInfo) (view, error) {
+	if !j.sendWithdrawn(time.Now()) || info.At.IsZero() {
 		return view{}, redislink.ErrUnavailable
 	}
 	j.mu.Lock()
-	wasEmpty := len(j.view.lanes) == 0
+	var watched []any
+	for name, l := range j.lanes {
+		if _, listed := j.view.lanes[name]; listed || l.seen.held > 0 {
+			watched = append(watched, name)
+		}
+	}
+	args := append([]any{offerLasts.Milliseconds(), j.witness.lastSend(), j.witness.unseenRestart(info), len(watched)}, watched...)
 	j.mu.Unlock()
 	found := view{at: time.Now(), lanes: map[string]laneView{}}
-	if wasEmpty {
+	if len(watched) == 0 {
 		if stored, err := j.do("exists", j.key("lanes")).Bool(); !stored {
 			return found, err
 		}
 	}
 
-	args := []any{offerLasts.Milliseconds()}
 	for _, offer := range offers {
 		args = append(args, offer)
 	}
 	r, err := array(j.run(pollScript, args...))
 	for i := range r.array(0) {
 		l := r.array(0).array(i)
-		found.lanes[l.text(0)] = laneView{int(l.number(1)), int(l.number(2)), time.Duration(l.number(3)) * time.Millisecond, l.number(4) > 0}
+		found.lanes[l.text(0)] = laneView{
+			waiting: int(l.number(1)), setAside: int(l.number(2)), age: time.Duration(l.number(3)) * time.Millisecond,
+			due: l.number(4) > 0, keys: int(l.number(5)), sighting: parseSighting(l.array(6)),
+		}
 		if l.number(1) > 0 {
 			found.waitingSince = found.at
 		}
@@ -155,6 +181,11 @@ type Backlog struct {
 	// Age is that of the oldest entry that waits.
 	Age                      time.Duration
 	Stored, Refused, Applied uint64
+	// Lost counts the accepted entries that this instance has seen Redis lose, whoever stored them.
+	Lost   uint64
+	LostAt time.Time
+	// HeldUp says why nothing is applied, if the journal knows.
+	HeldUp string
 }
 
 // Backlog makes no call to Redis.
@@ -162,16 +193,25 @@ func (j *Journal) Backlog(lane string) Backlog {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	l, seen := j.lane(lane), j.view.lanes[lane]
-	b := Backlog{Waiting: seen.waiting, SetAside: seen.setAside, Stored: l.stored, Refused: l.refused, Applied: l.applied}
+	b := Backlog{Waiting: seen.waiting, SetAside: seen.setAside, Stored: l.stored, Refused: l.refused, Applied: l.applied, Lost: l.lost, LostAt: l.lostAt}
+	if j.view.moving {
+		b.HeldUp = "Redis Cluster is moving the journal's slot"
+	}
 	if seen.waiting > 0 {
 		b.Age = seen.age + time.Since(j.view.at)
 	}
 	return b
 }
 
-// Holding names the lanes that had entries at the last poll.
+// Holding names the lanes that had entries at the last poll, or have lost some.
 func (j *Journal) Holding() []string {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return slices.Collect(maps.Keys(j.view.lanes))
+	var names []string
+	for name, l := range j.lanes {
+		if _, listed := j.view.lanes[name]; listed || l.lost > 0 {
+			names = append(names, name)
+		}
+	}
+	return names
 }

@@ -46,6 +46,20 @@ func New(secrets ...string) Keys {
 	return k
 }
 
+// For returns keys for one purpose, which are made from k's and have IDs of their own.
+func (k Keys) For(purpose string) Keys {
+	var secrets []string
+	for _, s := range k.secrets {
+		secrets = append(secrets, string(derive(s.key, "for", []byte(purpose))))
+	}
+	return New(secrets...)
+}
+
+// Sealed reports whether a message names one of k's secrets.
+func (k Keys) Sealed(message []byte) bool {
+	return len(message) >= headerSize && slices.ContainsFunc(k.secrets, func(s secret) bool { return bytes.Equal(s.id, message[1:1+idSize]) })
+}
+
 func derive(key []byte, purpose string, data []byte) []byte {
 	mac := hmac.New(sha256.New, key)
 	mac.Write([]byte("snowshed " + purpose + "\x00"))

@@ -75,7 +75,7 @@ func deferredWrites(b *tab, s *site) {
 	b.t.Log("writes that were set aside are listed, dropped and retried")
 	var mended atomic.Bool
 	resume := make(chan struct{})
-	views, err := writebehind.New(writebehind.Config[int]{Link: s.gw.Link(), Name: "views", Every: 50 * time.Millisecond,
+	views, err := writebehind.New(writebehind.Config[int]{Link: s.gw.Link(), Name: "views", Volatile: true, Every: 50 * time.Millisecond,
 		Apply: func(ctx context.Context, _ []writebehind.Write[int]) error {
 			if !mended.Load() {
 				return writebehind.ErrRejected

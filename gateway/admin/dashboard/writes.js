@@ -42,7 +42,8 @@ function journalView({ backlog: { name: journal } }) {
   async function update({ backlog: b, live }) {
     setText(waiting, b.waiting ? `${b.waiting.toLocaleString("en")} waiting` : "none waiting", b.waiting ? "warn" : "good");
     setText(about, b.waiting ? `the oldest for ${span(b.age_ns / 1e9)}${b.max ? ` · room for ${b.max.toLocaleString("en")}` : ""}` : "");
-    setText(notes, [b.held_up && `Held up: ${b.held_up}`, ...(b.warnings ?? [])].filter(Boolean).join("\n"));
+    const lost = b.lost && `Redis has lost ${plural(b.lost, "accepted write")}, last ${between(b.lost_at, live.now)} ago`;
+    setText(notes, [lost, b.held_up && `Held up: ${b.held_up}`, ...(b.warnings ?? [])].filter(Boolean).join("\n"));
     setText(heading, `${plural(b.set_aside, "write")} set aside${b.set_aside > LISTED ? `, the oldest ${LISTED} shown` : ""}`);
     aside.hidden = !b.set_aside;
     foldAside(b.set_aside > 0);

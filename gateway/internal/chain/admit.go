@@ -11,8 +11,8 @@ import (
 
 // admit takes the request through the backend's gates. A route that is not enforced passes them whatever they say.
 func (q *run) admit() (failure error) {
-	if q.write.isBehindBacklog() {
-		return Backlog
+	if failure := q.heldBack(); failure != nil {
+		return failure
 	}
 	c := &call{run: q}
 	q.call = c

@@ -17,6 +17,8 @@ type call struct {
 	run     *run
 	permit  admit.Permit
 	handler invoke.Call
+	// began says that the handler has been called.
+	began bool
 	// written says that some of the response has been passed to the next writer.
 	written bool
 	// unheard says that the client had left when the answer came.
@@ -51,6 +53,7 @@ func (q *run) invoke() (failure error) {
 			panic(panicked) // for the server's own recovery
 		}
 	}()
+	c.began = true
 	c.handler.Run(w, r, q.handler, plan, c)
 	return nil
 }

@@ -20,9 +20,10 @@ import (
 
 // Deferral is gateway.Defer with its defaults filled in.
 type Deferral struct {
-	OrderBy string
-	MaxBody int
-	Terms   journal.Terms
+	OrderBy    string
+	MaxBody    int
+	Terms      journal.Terms
+	Repeatable bool
 }
 
 // firstReplayAfter keeps a write that has just failed from being tried again at once.
@@ -37,7 +38,7 @@ func (q *run) prepareDeferral() {
 	r := q.client.HTTP
 	who := client.IdentityOf(r.Context())
 	entry := &deferred.Write{
-		Route: q.route.Name, Order: q.orderKey(), Caller: q.client.Caller(), MaxAnswer: cfg.MaxBody, Terms: cfg.Terms,
+		Route: q.route.Name, Order: q.orderKey(), Caller: q.client.Caller(), MaxAnswer: cfg.MaxBody, Terms: cfg.Terms, Repeatable: cfg.Repeatable,
 		Identity: message.Fields{}.Add(who.ID, who.Plan, strconv.Itoa(int(who.Priority))),
 	}
 	if w.key != "" {
@@ -65,15 +66,39 @@ func (q *run) deferOnRequest() bool {
 	return true
 }
 
+// heldBack returns why a write must not go on to the backend's gates, or nil.
+func (q *run) heldBack() error {
+	switch w := q.write; {
+	case q.origin == Replay && !q.replayArrives():
+		return context.Canceled
+	case w == nil:
+		return nil
+	case w.behindBacklog:
+		return Backlog
+	case w.entry != nil && !w.entry.Repeatable && q.engine.vitals.of(q.route.Backend).awaitsProbe():
+		return admit.BreakerOpen // as the breaker's probe it could fail, and then could not be deferred
+	}
+	return nil
+}
+
+// mayDefer is false once the handler has a write that cannot be repeated, so its client gets the handler's own error.
 func (q *run) mayDefer() bool {
-	if q.route.Mode == Shadow {
-		return q.route.Defer != nil && q.protectsWrite()
+	switch cfg := q.route.Defer; {
+	case cfg == nil, !cfg.Repeatable && q.call != nil && q.call.began:
+		return false
+	case q.route.Mode == Shadow:
+		return q.protectsWrite()
 	}
 	return q.write != nil && q.write.entry != nil
 }
 
 func (q *run) sendDeferred(d descent) sent {
 	if q.write == nil || q.write.entry == nil || errors.Is(d.failure, context.Canceled) {
+		return sent{}
+	}
+	entry := q.write.entry
+	entry.Tried = !q.result.Call.unsent()
+	if entry.Tried && !entry.Repeatable {
 		return sent{}
 	}
 	delay := max(q.route.Unsettled(q.result.Call), firstReplayAfter)
@@ -143,7 +168,16 @@ func (q *run) orderKey() string {
 		}
 		return string(key)
 	}
-	return string(message.Fields{}.Add(q.route.Backend, q.route.Defer.OrderBy, q.client.Key(by)))
+	value := q.client.Key(by)
+	if by.Kind != "ip" && by.Kind != "global" && by.Value(q.client.HTTP) == "" {
+		// An address may stand for thousands of users, whose writes one queue could not keep up with.
+		sender := q.route.Policy.Credentials.SenderByHeaders(&q.client)
+		if sender.Guest {
+			return ""
+		}
+		value = sender.Caller
+	}
+	return string(message.Fields{}.Add(q.route.Backend, q.route.Defer.OrderBy, value))
 }
 
 // shapeUpTo is a template as far as its nth parameter, without their names. For 0 it is the whole.

@@ -14,6 +14,7 @@ import (
 // Otherwise the caller goes on with admitted, and then gives ended the status and
 // the error that the rest of its middleware came to.
 func (e *Engine) ServeLimits(w http.ResponseWriter, r *http.Request, a Adapter) (admitted *http.Request, ended func(status int, err error)) {
+	hideAccepted(r)
 	own, alikes := e.targetsOf(r, a)
 	if len(alikes) > 0 { // the next mount applies the others
 		own = alikes[0]

@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -34,6 +35,10 @@ type Engine struct {
 
 	buffers   message.Buffers
 	refreshes workers
+	vitals    allVitals
+	replaying atomic.Int32
+	// forward is the proxy's way to a backend, and nil in an application.
+	forward atomic.Pointer[func(http.ResponseWriter, *http.Request, *url.URL) error]
 
 	observersMu sync.Mutex
 	observers   atomic.Pointer[[]*Observer]

@@ -22,6 +22,7 @@ type Adapter interface {
 // tryServe runs the chain under each lookalike and then under own. It does
 // nothing and returns false if there is no route, or a mount further out has applied it.
 func (e *Engine) tryServe(own target, alikes []target, w http.ResponseWriter, r *http.Request, h invoke.Handler) bool {
+	hideAccepted(r)
 	if len(alikes) > 0 {
 		own, h = alikes[0], &further{engine: e, alikes: alikes[1:], own: own, handler: h}
 	}
@@ -29,7 +30,7 @@ func (e *Engine) tryServe(own target, alikes []target, w http.ResponseWriter, r 
 		return false
 	}
 	q := e.newRun(own, w, r, h)
-	applies := !q.outer.hasApplied(q.route)
+	applies := q.origin != Probe && !q.outer.hasApplied(q.route)
 	if applies {
 		q.walk()
 	}

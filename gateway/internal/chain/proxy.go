@@ -11,6 +11,7 @@ import (
 
 // Proxy is gateway.Gateway.Proxy.
 func (e *Engine) Proxy(forward func(http.ResponseWriter, *http.Request, *url.URL) error) http.Handler {
+	e.forward.Store(&forward)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if e.servedReceipt(w, r) {
 			return

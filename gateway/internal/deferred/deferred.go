@@ -24,9 +24,13 @@ import (
 type Config struct {
 	Link   *redislink.Link
 	Logger *slog.Logger
-	Keys   func() seal.Keys
+	Keys   func() *Keys
 	// Routes names the routes that defer.
 	Routes func() []string
+	// Durability is what a route asks of Redis, and false if it does not defer.
+	Durability func(route string) (journal.Durability, bool)
+	// Ready reports whether something shows that a route's backend works, or nothing ever will but a write.
+	Ready func(route string) bool
 	// Workers is how many of a route's writes this instance may replay at once.
 	Workers func(route string) int
 	// Send takes a stored write through the server.
@@ -46,9 +50,10 @@ func Start(cfg Config) *Stage {
 	s := &Stage{cfg: cfg, lookups: make(chan struct{}, maxLookups)}
 	s.Journal = journal.Open(journal.Config{
 		Link: cfg.Link, Name: "requests", Logger: cfg.Logger, Apply: s.replay, Workers: cfg.Workers,
+		Durability: cfg.Durability, Ready: cfg.Ready, Once: func(data []byte) bool { return cfg.Keys().once.Sealed(data) },
 		Offers: func() []string {
 			offers := cfg.Routes()
-			for _, id := range cfg.Keys().IDs() {
+			for _, id := range cfg.Keys().ids() {
 				offers = append(offers, journal.SecretOffer(id))
 			}
 			return offers
@@ -71,6 +76,8 @@ type Write struct {
 	// MaxAnswer bounds the body that the receipt keeps.
 	MaxAnswer int
 	Terms     journal.Terms
+	// Repeatable says that its handler can take repeats, and Tried that it has had this one.
+	Repeatable, Tried bool
 
 	request request
 }
@@ -115,18 +122,20 @@ const tokenBytes = 24
 // Store returns the token of the write's receipt once it is stored. Its replay waits for delay.
 func (s *Stage) Store(w *Write, delay time.Duration) (token string, err error) {
 	keys, secret := s.cfg.Keys(), make([]byte, tokenBytes)
-	if keys.Empty() { // a reload has removed it under the request
+	if keys.plain.Empty() { // a reload has removed it under the request
 		return "", seal.ErrUnknownSecret
 	}
 	if rand.Read(secret); w.Same != "" {
-		secret = keys.Sign([]byte(w.Same))[:tokenBytes]
+		secret = keys.plain.Sign([]byte(w.Same))[:tokenBytes]
 	}
 	token = base64.RawURLEncoding.EncodeToString(secret)
-	e := journal.Entry{ID: entryID(token), Repeatable: w.Same != "", Lane: w.Route, Key: w.Order, Owner: w.Caller, Delay: delay}
+	e := journal.Entry{ID: entryID(token), Lane: w.Route, Key: w.Order, Owner: w.Caller, Delay: delay}
 	if e.Key == "" {
 		e.Key = e.ID
 	}
-	e.Data = keys.Seal(w.Route, stored{token: token, identity: w.Identity, maxAnswer: w.MaxAnswer, request: w.request}.encode())
+	e.Data = keys.seal(w.Route, stored{
+		repeatable: w.Repeatable, accepted: time.Now(), tried: w.Tried, token: token, identity: w.Identity, maxAnswer: w.MaxAnswer, request: w.request,
+	})
 	return token, s.Append(e, w.Terms)
 }
 
@@ -139,11 +148,11 @@ func entryID(token string) string {
 // SetAside lists a route's writes that are no longer tried, each with its method and path.
 func (s *Stage) SetAside(ctx context.Context, route, after string, limit int) ([]journal.Record, error) {
 	return s.Records(ctx, route, after, limit, func(data []byte) string {
-		plain, err := s.cfg.Keys().Open(route, data)
+		write, err := s.cfg.Keys().open(route, data)
 		if err != nil {
 			return ""
 		}
-		r := decode(plain).request
+		r := write.request
 		path, _, _ := strings.Cut(r.target, "?") // a query may hold a credential
 		return fmt.Sprintf("%s %.500s", r.method, path)
 	})

@@ -21,6 +21,8 @@ import (
 
 func TestMain(m *testing.M) { redistest.Main(m) }
 
+var volatile = journal.Durability{Volatile: true}
+
 func TestAWriteComesBackAsItWasSent(t *testing.T) {
 	link, err := redislink.New(redistest.Client(t, redistest.Mini(t).Addr()), redislink.Config{Timeout: time.Second})
 	if err != nil {
@@ -29,23 +31,24 @@ func TestAWriteComesBackAsItWasSent(t *testing.T) {
 	defer link.Close()
 	var up atomic.Bool
 	s := Start(Config{
-		Link: link, Keys: func() seal.Keys { return seal.New("secret") }, Routes: func() []string { return []string{"carts"} }, Workers: func(string) int { return 1 },
+		Link: link, Keys: func() *Keys { return NewKeys("secret") }, Routes: func() []string { return []string{"carts"} }, Workers: func(string) int { return 1 },
+		Durability: func(string) (journal.Durability, bool) { return volatile, true },
 		Send: func(w http.ResponseWriter, r *http.Request, replay Replay) Report {
 			if !up.Load() {
-				return Report{Reached: true, Refused: true}
+				return Report{Unsent: true, Refusal: "queue"}
 			}
 			body, _ := io.ReadAll(r.Body)
 			w.Header().Set("Set-Cookie", "session=1")
 			w.WriteHeader(http.StatusCreated)
 			fmt.Fprintf(w, "%s %s%s %s %t %q %q %s %s", r.Method, r.Host, r.URL, r.RemoteAddr, r.TLS != nil, r.Header["Prefer"], r.Header["X-Name"], body, replay.Identity)
-			return Report{Reached: true}
+			return Report{Passed: true}
 		},
 	})
 	defer func() { _ = s.Shutdown(context.Background()) }()
 
 	r := httptest.NewRequest(http.MethodPut, "/a%2Fb?q=1", nil)
 	r.TLS, r.Header = &tls.ConnectionState{}, http.Header{"Prefer": {"Respond-Async, return=minimal"}, "X-Name": {"\xe9"}}
-	write := &Write{Route: "carts", Same: "k", Identity: []byte("ann"), MaxAnswer: 1000, Terms: journal.Terms{Max: 1, KeepFor: time.Hour}}
+	write := &Write{Route: "carts", Same: "k", Identity: []byte("ann"), MaxAnswer: 1000, Terms: journal.Terms{Max: 1, KeepFor: time.Hour, Durability: volatile}}
 	if !write.Capture(r, message.Body{Bytes: []byte("skis")}) || !PrefersAsync(r) || len(r.Header.Get(message.KeyHeader)) != 36 {
 		t.Fatalf("it was not captured, or has no key: %v", r.Header)
 	}
@@ -74,28 +77,52 @@ func TestAWriteComesBackAsItWasSent(t *testing.T) {
 }
 
 func TestJudge(t *testing.T) {
-	reached := Report{Reached: true}
+	const applied, postponed, failed, rejected = journal.Applied, journal.Postponed, journal.Failed, journal.Rejected
+	passed := Report{Passed: true}
 	for _, c := range []struct {
 		Report
-		status     int
-		retryAfter string
-		want       journal.Verdict
+		status           int
+		retryAfter       string
+		once, repeatable journal.Verdict
 	}{
-		{reached, 201, "", journal.Applied},
-		{reached, 303, "", journal.Applied},
-		{Report{Reached: true, Failure: "timeout"}, 200, "", journal.Applied}, // only its body was cut off
-		{Report{}, 302, "", journal.Rejected},
-		{Report{}, 401, "", journal.Rejected},
-		{Report{NoRoute: true}, 200, "", journal.Rejected},
-		{reached, 409, "", journal.Rejected},
-		{reached, 409, "1", journal.Postponed},
-		{reached, 429, "", journal.Postponed},
-		{Report{Reached: true, Refused: true}, 404, "", journal.Postponed}, // a fallback
-		{Report{Reached: true, Failure: "timeout"}, 404, "", journal.Failed},
-		{reached, 500, "", journal.Failed},
+		{passed, 201, "", applied, applied},
+		{passed, 303, "", rejected, rejected},
+		{Report{Passed: true, Authenticated: true}, 303, "", applied, applied},
+		{Report{Passed: true, Authenticated: true}, 307, "", rejected, rejected},
+		{Report{Passed: true, Failure: "timeout"}, 200, "", applied, applied}, // only its body was cut off
+		{Report{Failure: "a panic"}, 200, "", failed, failed},
+		{Report{Unsent: true}, 200, "", rejected, rejected},
+		{Report{Unsent: true}, 401, "", rejected, rejected},
+		{Report{Unsent: true}, 500, "", postponed, failed},                           // from middleware in front
+		{Report{Unsent: true, Failure: "backend-error"}, 503, "", postponed, failed}, // no connection
+		{Report{Unsent: true, Refusal: "queue"}, 404, "", postponed, postponed},      // a fallback
+		{Report{Refusal: "queue"}, 503, "", failed, postponed},                       // a guard in the handler
+		{passed, 409, "", rejected, rejected},
+		{passed, 409, "1", postponed, postponed},
+		{passed, 429, "", postponed, postponed},
+		{Report{Failure: "timeout"}, 404, "", failed, failed},
+		{passed, 503, "1", failed, failed},
 	} {
-		if got := judge(c.Report, message.Answer{Status: c.status, Header: http.Header{"Retry-After": {c.retryAfter}}}); got.Verdict != c.want {
-			t.Errorf("%+v: the verdict is %d", c, got.Verdict)
+		answer := message.Answer{Status: c.status, Header: http.Header{"Retry-After": {c.retryAfter}}}
+		if once, repeatable := judge(c.Report, answer, false), judge(c.Report, answer, true); once.Verdict != c.once || repeatable.Verdict != c.repeatable {
+			t.Errorf("%+v: the verdicts are %d and %d", c, once.Verdict, repeatable.Verdict)
 		}
+	}
+}
+
+func TestAWriteOfTheFirstFormatOpensAndIsRepeatable(t *testing.T) {
+	fields := message.Fields{}.Add("token", "ann", "1000", "POST", "/carts/1?q=1", "shop", "192.0.2.1:1", "/carts/1", "false")
+	data := seal.New("secret").Seal("carts", append(fields.AddHeader(http.Header{AcceptedHeader: {"forged"}}), "skis"...))
+	stored := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+	var got string
+	s := &Stage{cfg: Config{Keys: func() *Keys { return NewKeys("newer", "secret") }, Send: func(w http.ResponseWriter, r *http.Request, replay Replay) Report {
+		body, _ := io.ReadAll(r.Body)
+		got = fmt.Sprintf("%s %s %s %s %q", r.Method, r.URL, body, replay.Identity, r.Header[AcceptedHeader])
+		w.WriteHeader(http.StatusConflict)
+		return Report{Passed: true}
+	}}}
+	result := s.replay(t.Context(), "carts", []journal.Run{{{Data: data, At: stored}}})
+	if got != `POST /carts/1?q=1 skis ann ["Fri, 02 Jan 2026 03:04:05 GMT"]` || result.Patience == 0 || s.cfg.Keys().once.Sealed(data) {
+		t.Errorf("it was sent as %s, with the result %+v", got, result)
 	}
 }

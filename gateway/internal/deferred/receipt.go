@@ -46,8 +46,8 @@ var (
 	unavailable = Problem{http.StatusServiceUnavailable, "The receipt cannot be looked up now. Please try again shortly."}
 	// withoutAnswer is for a write whose own answer does not exist, or is no longer kept.
 	withoutAnswer = map[journal.State]Problem{
-		journal.SetAside: {http.StatusBadGateway, "The write could not be applied, and has been set aside for an operator."},
-		journal.Dropped:  {http.StatusGone, "The write could not be applied, and has been dropped."},
+		journal.SetAside: {http.StatusBadGateway, "The write is not known to have been applied, and has been set aside for an operator."},
+		journal.Dropped:  {http.StatusGone, "The write is not known to have been applied, and has been dropped."},
 	}
 )
 

@@ -1,6 +1,7 @@
 package deferred
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,12 @@ import (
 	"github.com/snowshed/snowshed/internal/seal"
 )
 
-const maxRetryAfter = time.Minute
+const (
+	maxRetryAfter = time.Minute
+	// A backend that keeps idempotency keys answers 409 while an earlier attempt
+	// still runs. conflictPatience is how long that is believed.
+	conflictPatience = time.Minute
+)
 
 // Replay describes a stored write to Config.Send.
 type Replay struct {
@@ -27,12 +33,17 @@ type Replay struct {
 type Report struct {
 	// NoRoute says that it was not sent, as the config has no route for it.
 	NoRoute bool
-	// Reached says that it got through outer middleware and the gateway, as far as the handler.
-	Reached bool
-	// Refused says that the gateway did not call the backend.
-	Refused bool
-	// Failure is why a call of the backend gave no answer, if it gave none.
-	Failure string
+	// Unsent says that the handler did not get it, and will not.
+	Unsent bool
+	// Passed says that the response is the handler's own, or the start of it.
+	Passed bool
+	// Authenticated says that authentication is known to have passed.
+	Authenticated bool
+	// Refusal is why a gate refused it, or a guarded call that its handler made.
+	Refusal string
+	// Failure is why a call of the backend gave no whole answer. Unreachable says that this was the backend's silence.
+	Failure     string
+	Unreachable bool
 	// Unsettled is how long a call that was cut short may yet commit.
 	Unsettled time.Duration
 	// OthersSucceed says that the backend has lately answered other calls.
@@ -41,56 +52,73 @@ type Report struct {
 
 func (s *Stage) replay(ctx context.Context, route string, runs []journal.Run) journal.Result {
 	entry := runs[0][0]
-	plain, err := s.cfg.Keys().Open(route, entry.Data)
+	write, err := s.cfg.Keys().open(route, entry.Data)
 	if errors.Is(err, seal.ErrUnknownSecret) {
 		return journal.Result{Verdict: journal.Rejected, Reason: journal.ReasonUnreadable, Detail: err.Error(), Needs: journal.SecretOffer(seal.IDOf(entry.Data))}
 	}
-	write := decode(plain)
-	r, malformed := write.request.build(ctx)
+	r, malformed := write.request.build(ctx, cmp.Or(write.accepted, entry.At))
 	if err != nil || malformed != nil {
 		return journal.Result{Verdict: journal.Rejected, Reason: journal.ReasonUnreadable, Detail: seal.ErrDamaged.Error()}
 	}
 
 	w := message.NewRecorder(nil, write.maxAnswer)
 	report := s.cfg.Send(w, r, Replay{Route: route, Path: write.request.path, Identity: write.identity})
-	answer := w.Answer(report.Failure == "")
-	if report.Failure != "" && w.Status() == 0 || ctx.Err() != nil && w.Status() == 0 {
-		answer.Status = http.StatusServiceUnavailable
-	}
-	result := judge(report, answer)
 	if report.NoRoute {
-		result.Needs = route
-	} else if result.Verdict != journal.Postponed && (result.Verdict != journal.Failed || report.Failure == "") {
+		return journal.Result{Verdict: journal.Rejected, Reason: journal.ReasonNoRoute, Detail: "the config has no route for it", Needs: route}
+	}
+	if ctx.Err() != nil && w.Status() == 0 {
+		report.Failure, report.Passed = cmp.Or(report.Failure, "a shutdown"), false
+	}
+	answer := w.Answer(report.Failure == "")
+	result := judge(report, answer, write.repeatable)
+	if answer.Status == http.StatusConflict && write.repeatable && (write.tried || entry.Tried) {
+		result.Patience = conflictPatience
+	}
+	if result.Verdict != journal.Postponed && (report.Passed || report.Failure+report.Refusal == "") {
 		delete(answer.Header, "Set-Cookie") // whoever has the receipt's URL can read the answer
 		result.Answer = seal.New(write.token).Seal(entry.ID, answer.Encode())
 	}
 	return result
 }
 
-func judge(report Report, answer message.Answer) journal.Result {
+// judge decides what a replay has shown. A write that is not repeatable is
+// postponed only if it is sure that nothing was applied.
+func judge(report Report, answer message.Answer, repeatable bool) journal.Result {
 	status := answer.Status
 	result := journal.Result{Detail: fmt.Sprint("the answer was ", status), Wait: report.Unsettled, OthersSucceed: report.OthersSucceed}
 	seconds, _ := strconv.ParseUint(answer.Header.Get("Retry-After"), 10, 16)
 	asked := min(time.Duration(seconds)*time.Second, maxRetryAfter)
+	// A success stands even if its body breaks off.
+	broke := report.Failure != "" && (!report.Passed || status >= http.StatusMultipleChoices)
+
 	switch {
-	case report.NoRoute:
-		result.Verdict, result.Reason, result.Detail = journal.Rejected, journal.ReasonNoRoute, "the config has no route for it"
-	case report.Refused:
+	case report.Refusal != "" && (report.Unsent || repeatable):
 		result.Verdict = journal.Postponed
-	case report.Failure != "" && status >= http.StatusMultipleChoices:
-		result.Verdict, result.Detail, result.Outage = journal.Failed, "the call ended in "+report.Failure, true
+	case report.Refusal != "":
+		result.Verdict, result.Detail = journal.Failed, "its handler had begun when a call was refused: "+report.Refusal
+	case report.Unsent && !repeatable && (broke || status >= http.StatusInternalServerError):
+		result.Verdict, result.Wait = journal.Postponed, time.Second
+	case broke:
+		result.Verdict, result.Detail = journal.Failed, "the call ended in "+report.Failure
+		result.Unavailable, result.Unexplained = report.Unreachable, true
 	case status >= http.StatusInternalServerError:
 		result.Verdict, result.Wait = journal.Failed, max(result.Wait, asked)
-		result.Outage = status >= http.StatusBadGateway && status <= http.StatusGatewayTimeout
-	// A backend that keeps idempotency keys answers 409 while the first attempt still runs.
+		result.Unavailable = status >= http.StatusBadGateway && status <= http.StatusGatewayTimeout
 	case status == http.StatusRequestTimeout, status == http.StatusTooEarly, status == http.StatusTooManyRequests, status == http.StatusConflict && asked > 0:
 		result.Verdict, result.Wait = journal.Postponed, max(asked, time.Second)
 	case status >= http.StatusBadRequest:
 		result.Verdict = journal.Rejected
-	case !report.Reached: // such as a login page, or a redirect to one
+	case !report.Passed: // such as a login page, or a redirect to one
 		result.Verdict, result.Detail = journal.Rejected, result.Detail+", from outside the route"
-	default:
+	case status < http.StatusMultipleChoices:
 		result.Verdict = journal.Applied
+	case status != http.StatusFound && status != http.StatusSeeOther:
+		result.Verdict = journal.Rejected
+	case report.Authenticated:
+		result.Verdict = journal.Applied
+	default:
+		result.Verdict, result.Reason = journal.Rejected, journal.ReasonUncertain
+		result.Detail += ", which may lead to a login page or to the result"
 	}
 	return result
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/message"
 )
@@ -36,8 +37,17 @@ func capture(r *http.Request, body message.Body) request {
 	return c
 }
 
+// AcceptedHeader tells a backend when a replayed write got its 202. CGI and its heirs take AcceptedAlias for the same.
+const AcceptedHeader, AcceptedAlias = "Snowshed-Accepted", "Snowshed_accepted"
+
+// RemoveAccepted removes what a client has sent under either name.
+func RemoveAccepted(h http.Header) {
+	delete(h, AcceptedHeader)
+	delete(h, AcceptedAlias)
+}
+
 // build returns the request with which to replay c.
-func (c request) build(ctx context.Context) (*http.Request, error) {
+func (c request) build(ctx context.Context, accepted time.Time) (*http.Request, error) {
 	u, err := url.ParseRequestURI(c.target)
 	if err != nil {
 		return nil, err
@@ -50,6 +60,8 @@ func (c request) build(ctx context.Context) (*http.Request, error) {
 	for _, name := range []string{"Accept-Encoding", "Connection", "Content-Length", "Expect", "Http2-Settings", "Upgrade"} {
 		delete(r.Header, name)
 	}
+	RemoveAccepted(r.Header)
+	r.Header.Set(AcceptedHeader, accepted.UTC().Format(http.TimeFormat))
 	if len(c.body) > 0 {
 		r.Body = io.NopCloser(bytes.NewReader(c.body))
 		r.Header.Set("Content-Length", strconv.Itoa(len(c.body)))
@@ -68,6 +80,10 @@ func (c request) build(ctx context.Context) (*http.Request, error) {
 
 // stored is the content of a journal entry.
 type stored struct {
+	repeatable bool
+	accepted   time.Time
+	// tried says that its handler had it before it was stored.
+	tried     bool
 	token     string
 	identity  []byte
 	maxAnswer int
@@ -76,13 +92,20 @@ type stored struct {
 
 func (s stored) encode() []byte {
 	r := s.request
-	f := message.Fields{}.Add(s.token, string(s.identity), strconv.Itoa(s.maxAnswer), r.method, r.target, r.host, r.peer, r.path, strconv.FormatBool(r.secure))
+	f := message.Fields{}.Add(strconv.FormatInt(s.accepted.Unix(), 10), strconv.FormatBool(s.tried))
+	f = f.Add(s.token, string(s.identity), strconv.Itoa(s.maxAnswer), r.method, r.target, r.host, r.peer, r.path, strconv.FormatBool(r.secure))
 	return append(f.AddHeader(r.header), r.body...)
 }
 
-func decode(data []byte) stored {
-	f := message.Fields(data)
-	s := stored{token: f.Next(), identity: []byte(f.Next()), maxAnswer: f.NextInt()}
+func decode(f message.Fields, repeatable bool) stored {
+	accepted, _ := strconv.ParseInt(f.Next(), 10, 64)
+	s := stored{repeatable: repeatable, accepted: time.Unix(accepted, 0), tried: f.Next() == "true"}
+	return decodeRequest(f, s)
+}
+
+// decodeRequest fills in the rest of s, which is all that the first format holds.
+func decodeRequest(f message.Fields, s stored) stored {
+	s.token, s.identity, s.maxAnswer = f.Next(), []byte(f.Next()), f.NextInt()
 	s.request = request{method: f.Next(), target: f.Next(), host: f.Next(), peer: f.Next(), path: f.Next(), secure: f.Next() == "true", header: f.NextHeader()}
 	s.request.body = f
 	return s

@@ -7,22 +7,24 @@
 --   due:LANE     zset    key -> when it may next be claimed, in the lane of its first entry
 --   heads        hash    key -> "token length memo" of the run at the front of its queue
 --   ids          hash    entry -> its key, or "!" once it is set aside
+--   unconfirmed  hash    entry -> "deadline attempt...", until a sender has been told that it is stored
+--   sending      hash    entry -> the token under which it is being sent, if it cannot be repeated
+--   history      hash    what shows that Redis has lost data; see history.go
 --   buckets      bitmap  which buckets of keys have a backlog
 --   aside        stream  one record for each run that was set aside
 --   held         hash    entry -> its data, while it is set aside
 --   offers       zset    what the fleet's instances can replay -> when one last said so
 --   applied, answers, answer:ID, gone:ID    receipts, which expire
+--   gone:ATTEMPT                            an append that was withdrawn, and may yet arrive
+--   absent               never exists; see Journal.run
 local lanes = KEYS[1]
 local base = string.sub(lanes, 1, -6)
 local usage, heads, ids, aside, held = base .. 'usage', base .. 'heads', base .. 'ids', base .. 'aside', base .. 'held'
+local unconfirmed, sending, history = base .. 'unconfirmed', base .. 'sending', base .. 'history'
 local call = redis.call
 
-local function whole(n) return string.format('%.0f', n) end
-
-local function clock()
-  local time = call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
-end
+-- A full Redis refuses a script's first write, unless that frees memory, and then allows the rest.
+local function writeEvenIfFull() call('DEL', KEYS[2]) end
 
 local function add(hash, field, n)
   local total = call('HINCRBY', hash, field, whole(n))
@@ -59,7 +61,13 @@ local function account(entries, sign)
   end
   add(lanes, lane, sign * #entries)
   add(usage, 'bytes  ' .. lane, sign * bytes)
-  if add(usage, 'bytes', sign * bytes) <= 0 then call('DEL', base .. 'buckets') end
+  local total = add(usage, 'bytes', sign * bytes)
+  if total <= 0 then
+    call('DEL', base .. 'buckets', unconfirmed, sending)
+    call('PEXPIRE', history, 7 * 86400000)
+  elseif sign > 0 and total == bytes then
+    call('PERSIST', history)
+  end
 end
 
 local function markBucket(key, change)
@@ -96,14 +104,36 @@ local function erase(entries)
 end
 
 -- advance follows a change at the front of a key's queue.
-local function advance(key, lane, every)
+local function advance(key, lane, every, notBefore)
   call('HDEL', heads, key)
   call('ZREM', base .. 'due:' .. lane, key)
   local first = call('LINDEX', base .. 'queue:' .. key, 0)
-  if first then schedule(key, parse(first), 0, every) else markBucket(key, -1) end
+  if not first then return markBucket(key, -1) end
+  local e = parse(first)
+  schedule(key, e, math.max(0, notBefore - storedAt(e)), every)
 end
 
 local function isApplied(id)
-  return tonumber(call('ZSCORE', base .. 'applied', id) or 0) > clock()
+  local ends = call('ZSCORE', base .. 'applied', id)
+  return ends and tonumber(ends) > clock()
+end
+
+local function recall(field) return tonumber(call('HGET', history, field) or 0) end
+
+local function raise(field, n)
+  if n > recall(field) then call('HSET', history, field, whole(n)) end
+end
+
+-- checkHistory takes the latest send that the caller knows of. If Redis does not, it has gone back in time.
+local function checkHistory(sent)
+  if recall('begun') < sent then
+    raise('begun', sent)
+    raise('doubt', sent)
+  end
+end
+
+local function sighting(lane)
+  local h = call('HMGET', history, 'since', 'stored ' .. lane, 'accepted ' .. lane, 'sent')
+  return {whole(micros()), h[1] or '', h[2] or 0, h[3] or 0, h[4] or 0, call('HGET', lanes, lane) or 0}
 end
 

@@ -2,6 +2,7 @@
 local id, verb, fixed = ARGV[1], ARGV[2], ARGV[3] == '1'
 local record = call('XRANGE', aside, id, id)[1]
 if not record or ARGV[4] ~= '' and record[2][2] ~= ARGV[4] then return 0 end
+writeEvenIfFull()
 
 local lane, key, entries = record[2][2], record[2][4], {}
 for item in string.gmatch(record[2][10], '[^\n]+') do entries[#entries + 1] = parse(item) end

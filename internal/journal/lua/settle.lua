@@ -1,6 +1,9 @@
 -- Ends the lease of each run that the token still holds, so it is safe to repeat.
 local lane, token, every, now = ARGV[1], ARGV[2], tonumber(ARGV[3]), clock()
 local maxReceipts, maxAnswerBytes = tonumber(ARGV[4]), tonumber(ARGV[5])
+local sent, onceID, risksFailed, nextRisk = tonumber(ARGV[6]), ARGV[7], ARGV[8], tonumber(ARGV[9])
+local firstRun = 10
+writeEvenIfFull()
 
 local function extend(key, keep)
   if call('PTTL', key) < keep then call('PEXPIRE', key, whole(keep)) end
@@ -46,7 +49,22 @@ local function setAside(key, entries, items, reason, detail)
   add(usage, 'aside ' .. lane, #entries)
 end
 
-for i = 6, #ARGV, 7 do
+if head(ARGV[firstRun]) == token then
+  if sent > 0 then raise('sent', math.min(sent, recall('begun'))) end
+  if risksFailed == '0' then
+    call('HDEL', history, 'risk ' .. lane)
+  elseif risksFailed ~= '' then
+    call('HSET', history, 'risk ' .. lane, risksFailed .. ' ' .. whole(now + nextRisk))
+  end
+end
+
+-- An entry that is released was not sent, whoever holds its lease by now.
+if onceID ~= '' and ARGV[firstRun + 1] == 'release' then
+  local mark = call('HGET', sending, onceID)
+  if mark == token or mark == token .. '!' then call('HDEL', sending, onceID) end
+end
+
+for i = firstRun, #ARGV, 7 do
   local key, verb, length, delay, note, detail, answer = unpack(ARGV, i, i + 6)
   local queue = base .. 'queue:' .. key
   if head(key) == token then
@@ -57,8 +75,10 @@ for i = 6, #ARGV, 7 do
       local items, entries = call('LRANGE', queue, 0, length - 1), {}
       for n, item in ipairs(items) do entries[n] = parse(item) end
       call('LTRIM', queue, length, -1)
-      advance(key, lane, every)
+      advance(key, lane, every, tonumber(delay) > 0 and now + delay or 0)
       if #entries > 0 then
+        call('HDEL', sending, entries[1].id)
+        call('HDEL', unconfirmed, entries[1].id)
         if verb == 'applied' then applied(entries, answer) else setAside(key, entries, items, note, detail) end
         if answer ~= '' then keepAnswer(entries[1], answer) end
         erase(entries)
@@ -66,4 +86,4 @@ for i = 6, #ARGV, 7 do
     end
   end
 end
-return 1
+return sighting(lane)

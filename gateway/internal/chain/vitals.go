@@ -1,0 +1,138 @@
+package chain
+
+import (
+	"context"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/snowshed/snowshed/breaker"
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+)
+
+const (
+	// quietFor is how long nothing must have failed, before silence is taken for a backend that has no other calls.
+	quietFor = time.Second
+	// failingFor is how long failing calls hold the writes back. They may all be of one broken route.
+	failingFor = 5 * time.Minute
+	// sampleLasts is how old a count of calls may be, for those since to say how the backend is now.
+	sampleLasts = 2 * time.Second
+)
+
+// Vitals are the signs of whether a backend works: its other calls, and its
+// health path. A write that has only one try waits for a good sign.
+type Vitals struct {
+	Name string
+	Load *admit.Load
+	// Gates are the enforced ones, and Probes admits a call that belongs to no route.
+	Gates  *admit.Backend
+	Probes *admit.Route
+	// OpenFor is its breaker's.
+	OpenFor, Timeout time.Duration
+	// Health is a path to GET, or empty. URL is where the proxy finds the backend.
+	Health string
+	URL    *url.URL
+
+	health health
+	// atLastReplay holds, by route, the count of successes at its last replay.
+	atLastReplay sync.Map
+
+	mu                  sync.Mutex
+	sampledAt           time.Time
+	successes, failures uint64
+	// heldSince is when failing calls began to hold the writes back, or zero.
+	heldSince time.Time
+}
+
+// allVitals holds the Vitals of the current config.
+type allVitals struct {
+	byName  atomic.Pointer[map[string]*Vitals]
+	probers workers
+	retire  context.CancelFunc // ends the probers of byName
+}
+
+func (a *allVitals) of(backend string) *Vitals {
+	if byName := a.byName.Load(); byName != nil {
+		return (*byName)[backend]
+	}
+	return nil
+}
+
+// SetVitals replaces those of the last config, and starts to ask their health paths. Calls must not overlap.
+func (e *Engine) SetVitals(byName map[string]*Vitals) {
+	a := &e.vitals
+	if a.retire != nil {
+		a.retire()
+	}
+	current, retire := context.WithCancel(context.Background())
+	a.retire = retire
+	a.byName.Store(&byName)
+	for _, v := range byName {
+		if v.Health != "" {
+			a.probers.try(func(life context.Context) {
+				defer context.AfterFunc(life, retire)()
+				e.watchHealth(current, v)
+			})
+		}
+	}
+}
+
+// StopProbes waits for the requests to health paths to end, while ctx allows.
+func (e *Engine) StopProbes(ctx context.Context) { e.vitals.probers.stop(ctx) }
+
+// Ready reports whether a write of rt that has only one try is worth sending now.
+func (e *Engine) Ready(rt *Route) bool {
+	v := e.vitals.of(rt.Backend)
+	switch {
+	case rt.Mode == Enforce && rt.Gate.Refusal(admit.Request{Route: rt.Name, Write: true}) != nil:
+		return false
+	case v == nil:
+		return true
+	case v.Health != "" && !v.health.useless.Load():
+		return v.health.isGood()
+	}
+	return v.callsSucceed()
+}
+
+// othersSucceeded reports whether a call has succeeded since the route's last replay. v may be nil.
+func (v *Vitals) othersSucceeded(route string) bool {
+	if v == nil {
+		return false
+	}
+	load := v.Load.Status()
+	successes := int64(load.Calls - load.Failures)
+	before, known := v.atLastReplay.Swap(route, successes)
+	return known && successes > before.(int64)
+}
+
+func (v *Vitals) breakerClosed() bool {
+	state := v.Gates.Status(nil).Breaker
+	return state == "" || state == breaker.Closed.String()
+}
+
+// callsSucceed reports whether as many calls have succeeded as failed since it
+// was last asked, or there seem to be no calls to go by. Behind an open breaker
+// it waits out a whole rest, so that any other call becomes the probe first.
+func (v *Vitals) callsSucceed() bool {
+	load, now, quiet := v.Load.Status(), time.Now(), quietFor
+	if !v.breakerClosed() {
+		quiet += v.OpenFor
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	// A timeout is counted as a failure before it is counted as a call.
+	successes := max(v.successes, load.Calls-min(load.Failures, load.Calls))
+	recent := now.Sub(v.sampledAt) < sampleLasts
+	succeeding := recent && successes > v.successes && successes-v.successes >= load.Failures-v.failures
+	v.sampledAt, v.successes, v.failures = now, successes, load.Failures
+
+	if v.heldSince.IsZero() {
+		v.heldSince = now
+	}
+	if succeeding || now.Sub(load.LastErrorAt) >= quiet || now.Sub(v.heldSince) >= failingFor {
+		v.heldSince = time.Time{}
+		return true
+	}
+	return false
+}
