@@ -102,11 +102,18 @@ groups:
         expr: max by (job, journal) (snowshed_journal_set_aside) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} accepted writes of {{ $labels.journal }} were not applied."
+          summary: "{{ $value }} accepted writes of {{ $labels.journal }} were set aside."
 
       - alert: SnowshedJournalAtRisk
         expr: max by (job, journal) (snowshed_journal_warnings) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Redis could lose the journal of {{ $labels.journal }}."
+          summary: "The journal of {{ $labels.journal }} takes no writes, since Redis could lose them."
+
+      # Each instance counts the whole loss that it saw.
+      - alert: SnowshedWritesLost
+        expr: max by (job, journal) (snowshed_journal_lost_total - snowshed_journal_lost_total offset 15m or snowshed_journal_lost_total) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Redis has lost {{ $value }} accepted writes of {{ $labels.journal }}."

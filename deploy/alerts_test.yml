@@ -116,12 +116,26 @@ tests:
         alertname: SnowshedWritesSetAside
         exp_alerts:
           - exp_labels: {severity: warning, journal: carts}
-            exp_annotations: {summary: 50 accepted writes of carts were not applied.}
+            exp_annotations: {summary: 50 accepted writes of carts were set aside.}
       - eval_time: 15m
         alertname: SnowshedJournalAtRisk
         exp_alerts:
           - exp_labels: {severity: warning, journal: carts}
-            exp_annotations: {summary: Redis could lose the journal of carts.}
+            exp_annotations: {summary: "The journal of carts takes no writes, since Redis could lose them."}
+
+  - name: two instances see the same loss
+    interval: 1m
+    input_series:
+      - {series: 'snowshed_journal_lost_total{instance="a", journal="carts"}', values: 0x19 60x30}
+      - {series: 'snowshed_journal_lost_total{instance="b", journal="carts"}', values: 0x19 58x30}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: SnowshedWritesLost}
+      - eval_time: 21m
+        alertname: SnowshedWritesLost
+        exp_alerts:
+          - exp_labels: {severity: critical, journal: carts}
+            exp_annotations: {summary: Redis has lost 60 accepted writes of carts.}
+      - {eval_time: 40m, alertname: SnowshedWritesLost}
 
   - name: a journal that keeps refusing writes, and one that did so once
     interval: 1m

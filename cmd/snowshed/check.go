@@ -143,6 +143,7 @@ func (r *report) settings(cfg gateway.Config) {
 func (r *report) backend(name string, b gateway.Backend) {
 	r.heading("backend " + name)
 	r.row("url", origin(b.URL), flag(part("keep_alive", span(b.KeepAlive)), b.URL != ""))
+	r.row("health", b.Health)
 	r.row("timeout", span(b.Timeout))
 	r.row("rate", b.Rate.String(), part("burst", b.Burst))
 	r.row("concurrency", flag("adaptive", b.Adaptive != nil), part(flag("up to", b.Adaptive != nil), b.Concurrency))
@@ -189,8 +190,8 @@ func (r *report) route(route gateway.Route) {
 		r.row("idempotency", part("ttl", span(i.TTL)), flag("required", i.Required), part("max_body", size(i.MaxBody)), part("max_per_caller", size(i.MaxPerCaller)))
 	}
 	if d := route.Defer; d != nil {
-		r.row("defer", part("order_by", d.OrderBy), part("keep_for", span(d.KeepFor)), part("max", d.Max), part("max_body", size(d.MaxBody)),
-			part("wait_replicas", d.WaitReplicas), flag("wait_aof", d.WaitAOF))
+		r.row("defer", cmp.Or(flag("repeatable", d.Repeatable), "at most once"), part("order_by", d.OrderBy), part("keep_for", span(d.KeepFor)), part("max", d.Max), part("max_body", size(d.MaxBody)),
+			part("wait_replicas", d.WaitReplicas), flag("wait_aof", d.WaitAOF), flag("volatile", d.Volatile))
 	}
 	if f := route.Fallback; f != nil {
 		r.row("fallback", part("status", f.Status), f.ContentType, fmt.Sprintf("body of %d bytes", len(f.Body)))

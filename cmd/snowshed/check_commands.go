@@ -20,9 +20,10 @@ var commandSets = []commandSet{
 		"ZREVRANGEBYSCORE KEY 1 0", "ZREM KEY b", "ZREMRANGEBYRANK KEY 1 1", "ZREMRANGEBYSCORE KEY 0 1",
 	}},
 	{feature: "hashes", tries: []string{
-		"HSET KEY a 1", "HGET KEY a", "HMGET KEY a", "HGETALL KEY", "HEXISTS KEY a", "HLEN KEY", "HINCRBY KEY a 1", "HDEL KEY a",
+		"HSET KEY a 1", "HSETNX KEY a 1", "HGET KEY a", "HMGET KEY a", "HGETALL KEY", "HEXISTS KEY a", "HLEN KEY", "HINCRBY KEY a 1", "HDEL KEY a",
 	}},
-	{feature: forFilters, optional: true, tries: []string{"SETBIT KEY 0 1", "GETBIT KEY 0", "SETRANGE KEY 0 a", "BITOP OR KEY KEY"}},
+	{feature: forBits, optional: true, tries: []string{"SETBIT KEY 0 1"}},
+	{feature: forFilters, optional: true, tries: []string{"GETBIT KEY 0", "SETRANGE KEY 0 a", "BITOP OR KEY KEY"}},
 	{feature: forStreams, optional: true, tries: []string{
 		"XADD KEY 1-1 a 1", "XLEN KEY", "XRANGE KEY (0-1 +", "XREVRANGE KEY + -", "XGROUP CREATE KEY g 0 MKSTREAM",
 		"XREADGROUP GROUP g c STREAMS KEY >", "XPENDING KEY g", "XAUTOCLAIM KEY g c 0 0-0", "XINFO GROUPS KEY",
@@ -34,6 +35,7 @@ var commandSets = []commandSet{
 }
 
 const (
+	forBits    = "SETBIT, for filters and write-behind"
 	forFilters = "bitmaps, for filters"
 	forStreams = "streams, for changes and write-behind"
 	forLists   = "lists, for write-behind"

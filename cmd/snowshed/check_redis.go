@@ -17,6 +17,7 @@ import (
 
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/internal/redisclient"
+	"github.com/snowshed/snowshed/internal/redisinfo"
 )
 
 const (
@@ -123,6 +124,7 @@ func (c *redisCheck) server(ctx context.Context, client *redis.Client, keyStem s
 	}
 	c.broadcasts(ctx, client)
 	c.settings(ctx, client, info)
+	c.durability(ctx, client, redisinfo.Parse(info))
 }
 
 // roundTrip reports whether the server can be reached.
@@ -192,6 +194,8 @@ func (c *redisCheck) commands(ctx context.Context, client *redis.Client, set com
 
 func (c *redisCheck) uses(feature string) bool {
 	switch feature {
+	case forBits:
+		return len(c.cfg.Filters) > 0 || c.defersWrites()
 	case forFilters:
 		return len(c.cfg.Filters) > 0
 	case forStreams:

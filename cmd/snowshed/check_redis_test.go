@@ -47,16 +47,20 @@ func TestConnectPassesAGoodRedisAndLeavesNothing(t *testing.T) {
 func TestConnectSaysWhatIsWrong(t *testing.T) {
 	t.Parallel()
 	deferring := "secret: " + strings.Repeat("hunter2", 6) + "\nbackends: {db: {}}\nroutes: [{match: POST /a, backend: db, defer: {}}]"
+	volatile := strings.Replace(deferring, "defer: {}", "defer: {volatile: true}", 1)
 	for name, test := range map[string]struct {
 		rule, config string
 		fails        bool
 		want         []string
 	}{
-		"settings":       {"+@all", "", false, []string{"allkeys-lru can evict", "appendonly is off"}},
+		"settings":       {"+@all", "", false, []string{"only if you use write-behind", "allkeys-lru"}},
+		"not durable":    {"+@all", deferring, true, []string{"POST /a would defer no write", "allkeys-lru"}},
+		"volatile":       {"+@all", volatile, false, []string{"POST /a can defer writes, which Redis may lose"}},
+		"used SETBIT":    {"-setbit", volatile, true, []string{"[SETBIT] refused"}},
 		"strings":        {"-getrange", "", true, []string{"PROBLEM", "[GETRANGE] refused"}},
 		"unused streams": {"-@stream", "", false, []string{"XADD"}},
 		"used streams":   {"-@stream", "changes: {}", true, []string{"XADD"}},
-		"used lists":     {"-@list", deferring, true, []string{"RPUSH"}},
+		"used lists":     {"-@list", volatile, true, []string{"RPUSH"}},
 		"scripts":        {"-evalsha", "", true, []string{"EVALSHA", "NOPERM"}},
 		"channels":       {"resetchannels", "", true, []string{"SUBSCRIBE", "NOPERM"}},
 		"info":           {"-info", "", false, []string{"INFO is refused"}},

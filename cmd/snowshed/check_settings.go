@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/snowshed/snowshed/internal/redisinfo"
 )
 
 // info returns the fields of INFO, or none if that is refused.
@@ -15,12 +17,7 @@ func (c *redisCheck) info(ctx context.Context, client *redis.Client) map[string]
 	if err != nil {
 		c.note(false, "INFO is refused, so the version and settings are unknown, and filters notice lost writes later: %v", err)
 	}
-	fields := map[string]string{}
-	for line := range strings.Lines(text) {
-		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
-			fields[name] = value
-		}
-	}
+	fields := redisinfo.Fields(text)
 	c.row("version", cmp.Or(part("Valkey", fields["valkey_version"]), part("Redis", fields["redis_version"])))
 	return fields
 }
@@ -44,16 +41,51 @@ func (c *redisCheck) settings(ctx context.Context, client *redis.Client, info ma
 	case policy == "volatile-ttl":
 		c.note(false, "volatile-ttl evicts the rate limits first; use volatile-lru")
 	}
-	if strings.HasPrefix(policy, "allkeys-") {
-		c.note(false, "%s can evict writes that were accepted for write-behind; if you use that, use volatile-lru", policy)
-	}
-	if info["aof_enabled"] == "0" {
-		c.note(false, "appendonly is off, so a restart loses writes that were accepted for write-behind; nothing else needs it")
-	}
 
 	if len(c.cfg.Redis.Cluster) > 0 {
 		c.clusterSettings(ctx, client)
 	}
+}
+
+// durability says which routes could not defer on this server, as a running gateway would judge it.
+func (c *redisCheck) durability(ctx context.Context, client *redis.Client, info redisinfo.Info) {
+	if !c.defersWrites() {
+		if refusal := info.Refusal(redisinfo.Durability{}); refusal != "" && info.Known {
+			c.note(false, "only if you use write-behind: %s", refusal)
+		}
+		return
+	}
+	for _, route := range c.cfg.Routes {
+		d := route.Defer
+		if d == nil {
+			continue
+		}
+		asked := redisinfo.Durability{Replicas: d.WaitReplicas, AOF: d.WaitAOF, Volatile: d.Volatile}
+		refusal := info.Refusal(asked)
+		if refusal == "" {
+			refusal = tryWait(ctx, client, info, asked)
+		}
+		if refusal != "" {
+			c.note(true, "route %s would defer no write: %s", route.Name, refusal)
+		} else {
+			c.row("ok", "route "+route.Name+" can defer writes", flag("which Redis may lose", d.Volatile))
+		}
+	}
+}
+
+// tryWait returns why the server refuses the command that confirms a write, or "". It waits for nothing.
+func tryWait(ctx context.Context, client *redis.Client, info redisinfo.Info, asked redisinfo.Durability) string {
+	var err error
+	if asked.AOF {
+		err = client.Do(ctx, "WAITAOF", 0, 0, 1).Err()
+	}
+	if err == nil && (asked.Replicas > 0 || info.Replicated) {
+		err = client.Do(ctx, "WAIT", 0, 1).Err()
+	}
+	if err != nil {
+		return "a write must be confirmed with WAIT, or with WAITAOF (Redis 7.2) for wait_aof: " + err.Error()
+	}
+	return ""
 }
 
 func (c *redisCheck) clusterSettings(ctx context.Context, client *redis.Client) {
