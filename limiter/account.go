@@ -212,7 +212,7 @@ func (b *bucket) overdraw(tokens int) {
 
 // report tells Redis of debts and refunds, or leaves them for when it is back.
 func (b *bucket) report(ctx context.Context) {
-	if !b.account.unsent() {
+	if !b.account.unsent() || b.calls.keyless {
 		return
 	}
 	if b.source(false) == fromRedis && b.calls.free() && b.account.unsent() {

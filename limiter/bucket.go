@@ -79,6 +79,10 @@ func (b *bucket) take(ctx context.Context, req request) (Decision, *list.Element
 		unreported.Add(int64(req.cost))
 	}
 
+	if b.calls.keyless {
+		b.retryKey(req.cost)
+	}
+
 	for failed := false; ; failed = !b.fetch(ctx, req) {
 		if b.lease.ready >= req.cost && b.waiting() == 0 {
 			b.lease.ready -= req.cost
@@ -107,7 +111,7 @@ func (b *bucket) take(ctx context.Context, req request) (Decision, *list.Element
 }
 
 func (b *bucket) source(callFailed bool) source {
-	return b.calls.source(b.rule.limiter, b.redisKey, b.at, callFailed, b.settling())
+	return b.calls.source(b.rule.limiter, b.redisKey, b.at, callFailed, b.settling() || b.calls.keyless)
 }
 
 // takeLocally spends from the mirror what the lease lacks.

@@ -30,8 +30,8 @@ type counter struct {
 
 // tally is what a counter knows of the current period.
 type tally struct {
-	// generation, taken and returned are Redis's last answer.
-	generation      string
+	// history, taken and returned are Redis's last answer. Only counter.lua reads history.
+	history         string
 	taken, returned int
 	// balance is the tokens leased and unspent, or if negative those spent and not yet in Redis.
 	balance int
@@ -44,7 +44,8 @@ type tally struct {
 
 func (t *tally) used() int { return max(0, t.taken-t.returned-t.balance-t.sending) }
 
-func (t *tally) unsent() bool { return t.balance != 0 || t.unconfirmed != "" }
+// unsent leaves out what a keyless counter has spent, which goes with its client's next request.
+func (c *counter) unsent() bool { return c.balance != 0 && !c.calls.keyless || c.unconfirmed != "" }
 
 func (r *Rule) counterOf(key string, now time.Duration) *counter {
 	id := r.entryID(key)
@@ -67,7 +68,7 @@ func (c *counter) advance(r *Rule) time.Duration {
 	if now.UnixNano() >= c.ends || r.limit.Location != c.rule.limit.Location {
 		first, end := r.limit.Quota.Per.around(now.In(cmp.Or(r.limit.Location, time.UTC)))
 		if first != c.first {
-			c.first, c.tally, c.calls.denials = first, tally{}, 0
+			c.first, c.tally, c.calls.denials, c.calls.keyless = first, tally{}, 0, false
 			if link := r.limiter.link; link != nil {
 				c.redisKey = link.Key(keyspace + "quota:" + r.id + ":" + first + ":" + c.suffix)
 			}
@@ -79,9 +80,9 @@ func (c *counter) advance(r *Rule) time.Duration {
 }
 
 // source expects mu to be held. After an outage a counter keeps to its share
-// until the others have reported what they spent.
+// until the others have reported what they spent. A keyless one asks again after a pause.
 func (c *counter) source(now time.Duration, callFailed bool) source {
-	return c.calls.source(c.rule.limiter, c.redisKey, now, callFailed, now < c.calls.settledAt)
+	return c.calls.source(c.rule.limiter, c.redisKey, now, callFailed, now < c.calls.settledAt || c.calls.keyless && now < c.calls.last+callPause)
 }
 
 // take decides a request, and returns the end of the period that it is charged to.
@@ -179,7 +180,7 @@ func (c *counter) settle(ctx context.Context, period int64, reserved, cost int) 
 	c.demand.roll(now)
 	switch from := c.source(now, false); {
 	case from == fromMemory:
-	case from != fromRedis:
+	case from != fromRedis, c.calls.keyless:
 		c.alone = max(0, c.alone-back)
 		l.behind.Store(true)
 	case c.demand.expected() > 0 && max(c.balance, -c.balance) <= c.leasable(c.rule.limit.Quota.Count):

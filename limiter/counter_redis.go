@@ -36,20 +36,21 @@ func newCallID() string { return rand.Text()[:callIDSize] }
 // if the quota has them. It releases the lock meanwhile.
 func (c *counter) exchange(ctx context.Context, quota, least, most int) bool {
 	l, id, period := c.rule.limiter, newCallID(), c.first
-	call := c.command("exchange", id, c.generation, c.taken, c.returned, -c.balance, least, most, quota, c.unconfirmed)
+	mayCreate := c.history != "" || l.hasRoom(c.redisKey, c.calls.keyless)
+	call := c.command("exchange", id, c.history, mayCreate, -c.balance, least, most, quota, c.unconfirmed)
 	c.sending, c.balance = c.balance, 0
 
-	var generation string
+	var history, outcome string
 	var taken, returned, granted int
 	ok := c.calls.run(l, func() error {
 		reply, err := l.link.Do(ctx, call).StringSlice()
 		if err != nil {
 			return err
 		}
-		if len(reply) != 4 {
+		if len(reply) != 5 {
 			return fmt.Errorf("limiter: unexpected reply %q", reply)
 		}
-		generation = reply[0]
+		history, outcome = reply[0], reply[4]
 		_, err = fmt.Sscan(reply[1]+" "+reply[2]+" "+reply[3], &taken, &returned, &granted)
 		return err
 	})
@@ -62,7 +63,15 @@ func (c *counter) exchange(ctx context.Context, quota, least, most int) bool {
 		l.behind.Store(true)
 		return false
 	}
-	c.generation, c.taken, c.returned = generation, taken, returned
+	c.calls.keyless = outcome == "no room"
+	if c.calls.keyless {
+		c.balance, c.sending, c.unconfirmed = c.balance+c.sending, 0, ""
+		return true
+	}
+	if outcome == "created" {
+		l.noteKey(counterBytes, time.Until(time.Unix(0, c.ends))+counterGrace)
+	}
+	c.history, c.taken, c.returned = history, taken, returned
 	c.balance, c.sending, c.unconfirmed = c.balance+granted, 0, ""
 	if c.calls.last >= c.calls.settledAt {
 		c.agreed, c.alone = taken-returned, 0

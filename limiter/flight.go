@@ -27,7 +27,7 @@ const (
 	fromRedis  source = iota
 	fromMemory        // there is no Redis
 	fromOutage        // Redis is away
-	fromRation        // the link's budget of calls is spent, or Redis is only just back
+	fromRation        // the link's budget of calls is spent, Redis is only just back, or it has no room for the key
 )
 
 // flight keeps a key to one Redis call at a time, whose result all share.
@@ -38,6 +38,7 @@ type flight struct {
 	inFlight bool
 	failed   bool  // the outcome of the last call
 	denials  uint8 // calls in a row that were granted nothing
+	keyless  bool  // Redis has no key for the client, and no room for one; see room.go
 	wanted   int   // the cost of the requests that wait for Redis
 	last     time.Duration
 	epoch    uint64 // the limiter's, at the last call
@@ -45,14 +46,14 @@ type flight struct {
 	settledAt time.Duration
 }
 
-func (f *flight) source(l *Limiter, redisKey string, now time.Duration, callFailed, settling bool) source {
+func (f *flight) source(l *Limiter, redisKey string, now time.Duration, callFailed, byShare bool) source {
 	switch {
 	case l.link == nil:
 		return fromMemory
 	case !l.link.Healthy(redisKey):
 		f.settledAt = now + settleFor
 		return fromOutage
-	case int64(now) < l.rationedUntil.Load(), settling:
+	case int64(now) < l.rationedUntil.Load(), byShare:
 		return fromRation
 	case callFailed:
 		return fromOutage

@@ -61,6 +61,7 @@ type Limiter struct {
 	behind      atomic.Bool
 	resets      *resets
 	planChanges planChanges
+	room        room
 
 	waiters   atomic.Int64
 	charging  atomic.Int32 // the charges that are on their way to Redis

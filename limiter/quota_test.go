@@ -1,12 +1,14 @@
 package limiter
 
 import (
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 	_ "time/tzdata"
 
+	"github.com/snowshed/snowshed/internal/redisinfo"
 	"github.com/snowshed/snowshed/internal/redistest"
 	"github.com/snowshed/snowshed/redislink"
 )
@@ -112,6 +114,79 @@ func TestAQuotaIsExactAndSurvivesAnEmptyRedis(t *testing.T) {
 			t.Errorf("after a flush, got %+v", u)
 		}
 	})
+}
+
+func TestAQuotaCountsOnceAfterABackupIsRestored(t *testing.T) {
+	t.Parallel()
+	s := redistest.Real(t)
+	client, limit := redistest.Client(t, s.Addr()), Limit{Quota: Quota{100, Month}}
+	f := newFleet(t, s.Addr(), 3, limit)
+	for name, firstBack := range map[string]int{"an instance that remembers": 0, "one that does not": 2} {
+		key := f[0].counterOf(name, 0).redisKey
+		check := func(when string, want int) {
+			for range 2 {
+				for _, r := range f {
+					r.Usage(t.Context(), name)
+				}
+			}
+			if got := f[0].Usage(t.Context(), name).Used; got != want {
+				t.Errorf("%s comes first, %s: %d are used, want %d", name, when, got, want)
+			}
+		}
+		admitted(f[0], name, 2)
+		backup := client.Dump(t.Context(), key).Val()
+		admitted(f[1], name, 1)
+		client.Del(t.Context(), key)
+		admitted(f[firstBack], name, 1)
+		check("after an empty start", 4)
+		client.RestoreReplace(t.Context(), key, time.Hour, backup)
+		admitted(f[2], name, 1)
+		check("after the backup", 5)
+		for lost := range 20 {
+			client.Del(t.Context(), key)
+			f[lost%3].Allow(t.Context(), name)
+			check("after many losses", 6+lost)
+		}
+	}
+}
+
+func TestInventedKeysDoNotFillRedis(t *testing.T) {
+	t.Parallel()
+	for name, limit := range map[string]Limit{
+		"quota": {Quota: Quota{4, Month}},
+		"rate":  {Rate: Rate{4, day}},
+		"ban":   {Rate: Rate{4, day}, Ban: time.Hour},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := redistest.Real(t, "--maxmemory-policy", "volatile-lru")
+			client, f := redistest.Client(t, s.Addr()), newFleet(t, s.Addr(), 2, limit)
+			admitted(f[0], "real", 3)
+			info := func() map[string]string { return redisinfo.Fields(client.Info(t.Context()).Val()) }
+			client.ConfigSet(t.Context(), "maxmemory", strconv.FormatInt(redisinfo.Parse(info()).UsedMemory+1<<20, 10))
+			redistest.Eventually(t, "the bound is known", func() bool { return f[0].limiter.link.ServerInfo("").MaxMemory > 0 })
+
+			for i := range 8000 {
+				if !f[0].Allow(t.Context(), strconv.Itoa(i)).Allowed {
+					t.Fatal("a new client was refused")
+				}
+				if limit.Ban > 0 {
+					f[0].ban(strconv.Itoa(i), 0)
+				}
+			}
+			if evicted := info()["evicted_keys"]; evicted != "0" || admitted(f[1], "real", 4) != 1 {
+				t.Errorf("Redis has evicted %s keys, or has forgotten a real client", evicted)
+			}
+			f[0].limiter.noteKey(1<<30, time.Hour) // not even one that comes back has room now
+			admitted(f[1], "elsewhere", 4)
+			if newcomer, known := admitted(f[0], "new", 4), admitted(f[0], "elsewhere", 4); newcomer < 2 || known != 0 {
+				t.Errorf("without room it admitted %d of a new client, and %d of one that had spent all", newcomer, known)
+			}
+			if more := admitted(f[0], "new", 4); more != 0 {
+				t.Errorf("without room it admitted %d beyond the limit", more)
+			}
+		})
+	}
 }
 
 func TestAQuotaCountsOnceWhatAHungRedisRunsLate(t *testing.T) {

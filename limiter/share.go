@@ -158,7 +158,7 @@ func (b *bucket) takeRationed(ctx context.Context, req request) (Decision, *list
 	}
 	ahead := r.tokensIn(leaseLife)
 	c.unpaid = int32(min(float64(c.unpaid)+float64(req.cost), r.burst+ahead))
-	if !c.inFlight && (c.last == 0 || b.at-c.last >= callPause) {
+	if !c.keyless && !c.inFlight && (c.last == 0 || b.at-c.last >= callPause) {
 		owed := c.unpaid
 		if _, ok := b.call(ctx, float64(owed), float64(owed)+ahead); ok {
 			c.unpaid -= owed

@@ -35,6 +35,8 @@ const (
 	maxReported = 256
 	// spreadHashSize is how many clients each of Redis's two hashes holds.
 	spreadHashSize = 16_384
+	// In a small Redis it is one for each spreadRoomEach bytes, so that both take about 1/20 of it.
+	spreadRoomEach = 4096
 	// busyStep ranks the clients of a report that cannot hold them all.
 	busyStep = 8
 	// A share rests on about memoryRequests of the client's requests for each instance. For a
@@ -230,12 +232,15 @@ func (l *Limiter) reportSpreads() map[string]votes {
 	if len(due) == 0 {
 		return nil
 	}
-	args := []any{l.link.ID(), spreadHashSize}
+	stem, size := l.link.Key(keyspace+"{traffic}:clients:"), int64(spreadHashSize)
+	if most := l.link.LastServerInfo(stem).MaxMemory; most > 0 {
+		size = min(size, most/spreadRoomEach)
+	}
+	args := []any{l.link.ID(), size}
 	for i, r := range due {
 		due[i].requests = r.unreported.Swap(0)
 		args = append(args, strconv.FormatUint(r.id, 36), due[i].requests)
 	}
-	stem := l.link.Key(keyspace + "{traffic}:clients:")
 	command := spreadScript.Command([]string{stem + "0", stem + "1"}, args...)
 	command.Exempt = true
 	reply, err := l.link.Do(context.Background(), command).Int64Slice()

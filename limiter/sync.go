@@ -42,6 +42,9 @@ func (b *bucket) fetch(ctx context.Context, req request) bool {
 	if b.carryDue() && !b.carry(ctx) {
 		return false
 	}
+	if ok := b.reserveKey(ctx, req.cost); !ok || c.keyless {
+		return ok
+	}
 	if b.account.unsent() && b.shareCost == 0 && !b.send(ctx) {
 		return false
 	}

@@ -78,6 +78,7 @@ func (l *Limiter) keepRedisCurrent() {
 			return
 		case <-tick.C:
 		}
+		l.reviewRoom()
 		status := l.link.Status()
 		if !status.Healthy {
 			wasAway = true
@@ -112,7 +113,7 @@ func (l *Limiter) dueCalls(all bool, reset map[string]bool) []func() bool {
 	visitBucket := func(b *bucket) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if b.account.unsent() || all && b.debt() > 0 || reset[suffixOf(b.redisKey)] {
+		if !b.calls.keyless && (b.account.unsent() || all && b.debt() > 0 || reset[suffixOf(b.redisKey)]) {
 			urgent = append(urgent, b.catchUp)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"encoding/hex"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +20,9 @@ import (
 const (
 	// page bounds the records that one call carries each way, and so its time in Redis.
 	page = 128
+	// Clients can fill a list that evicts, so it gets one part in memoryPart of Redis's
+	// maxmemory, at about recordBytes for each. Further entries stay on their instance.
+	memoryPart, recordBytes = 8, 400
 
 	removedText = "-"
 	labelPrefix = "+"
@@ -43,8 +47,14 @@ func (l *List) round(ctx context.Context) (more bool, err error) {
 	if cursor == "" {
 		cursor = "0"
 	}
-	args := []any{l.position.generation, cursor, rand.Text(), l.cfg.Size, page, link.Channel(replica.Topic), l.cfg.Key}
 	sent, fields := l.nextUnshared()
+	room := int64(math.MaxInt32)
+	if l.cfg.Evict && len(sent) > 0 {
+		if most := link.ServerInfo(stem).MaxMemory; most > 0 {
+			room = most / memoryPart / recordBytes
+		}
+	}
+	args := []any{l.position.generation, cursor, rand.Text(), l.cfg.Size, page, link.Channel(replica.Topic), l.cfg.Key, room}
 	call := exchangeScript.Command([]string{stem + ":records", stem + ":log", stem + ":ends"}, append(args, fields...)...)
 	call.Exempt = true
 	reply, err := link.Do(ctx, call).StringSlice()

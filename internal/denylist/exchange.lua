@@ -3,7 +3,8 @@
 local records, log, ends = KEYS[1], KEYS[2], KEYS[3]
 local generation, cursor, fresh = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 local size, page, channel, notice = tonumber(ARGV[4]), ARGV[5], ARGV[6], ARGV[7]
-local now = clock()
+-- With room records or more, a new entry is not taken.
+local room, now = tonumber(ARGV[8]), clock()
 
 local function drop(ids)
   for _, id in ipairs(ids) do
@@ -25,11 +26,13 @@ local current, head = state[1] or '', tonumber(state[2] or 0)
 local lost = current ~= generation or head < cursor
 if lost then cursor = 0 end
 
+if #ARGV > 8 then drop(redis.call('ZRANGEBYSCORE', ends, whole(-now), whole(now), 'LIMIT', 0, page)) end
 local before = head
-for i = 8, #ARGV, 4 do
+for i = 9, #ARGV, 4 do
   local id = ARGV[i]
   local stored = redis.call('HGET', records, id)
-  if not stored or tonumber(string.match(stored, '^%d+')) < tonumber(ARGV[i + 1]) then
+  local fits = not stored and (ARGV[i + 3] == '-' or redis.call('ZCARD', ends) < room)
+  if fits or stored and tonumber(string.match(stored, '^%d+')) < tonumber(ARGV[i + 1]) then
     head = math.max(head + 1, now * 1000)
     redis.call('HSET', records, id, ARGV[i + 1] .. ' ' .. ARGV[i + 3])
     redis.call('ZADD', log, whole(head), id)
@@ -42,8 +45,7 @@ if head ~= before then
   if current == '' then current = fresh end
   redis.call('HSET', records, 'generation', current, 'head', whole(head))
   local life = redis.call('PTTL', records)
-  for i = 10, #ARGV, 4 do life = math.max(life, tonumber(ARGV[i])) end
-  drop(redis.call('ZRANGEBYSCORE', ends, whole(-now), whole(now), 'LIMIT', 0, page))
+  for i = 11, #ARGV, 4 do life = math.max(life, tonumber(ARGV[i])) end
   local excess = redis.call('ZCARD', ends) - size
   if excess > 0 then drop(redis.call('ZRANGE', ends, 0, excess - 1)) end
   for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, whole(life)) end
