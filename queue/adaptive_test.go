@@ -2,6 +2,7 @@ package queue_test
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -10,7 +11,7 @@ import (
 	"github.com/snowshed/snowshed/queue"
 )
 
-// These tests take the tuner through the whole Queue. Its scenarios are in tuner_test.go.
+// These tests take the tuner through the whole Queue. Its scenarios are in internal/tuner.
 
 // pool is a backend that runs 8 calls at once, and makes the others wait.
 type pool chan struct{}
@@ -58,7 +59,7 @@ func TestAdaptiveQueuesShareABackendAndHoldBackAFlood(t *testing.T) {
 	})
 }
 
-func TestCapAndResizeKeepWhatWasLearned(t *testing.T) {
+func TestTheLimitLastsAsLongAsTheOverload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		db, q := newPool(), newQueue(t, queue.Config{Adaptive: true, Size: 64})
 		load := func() { compete(db.behind(q, completed), &group{callers: 100, perSecond: 200, cost: 80 * ms}) }
@@ -68,18 +69,62 @@ func TestCapAndResizeKeepWhatWasLearned(t *testing.T) {
 				t.Errorf("%s the limit is %d, want %d to %d", when, limit, low, high)
 			}
 		}
+		want("at first", 0, 0)
 		load()
 		want("under overload", 8, 16)
+		_ = q.Resize(queue.Config{Adaptive: true, Slots: 100, Size: 64})
+		want("after Resize", 8, 16)
+		_ = q.Resize(queue.Config{Adaptive: true, Slots: 3, Size: 64})
+		want("under a ceiling", 3, 3)
+		_ = q.Resize(queue.Config{Adaptive: true, Size: 64})
 		q.Cap(5)
 		load()
 		want("under a cap", 5, 5)
 		q.Cap(0)
+		load()
 		want("after the cap", 8, 16)
-		_ = q.Resize(queue.Config{Adaptive: true, Slots: 100})
-		want("after Resize", 8, 16)
-		_ = q.Resize(queue.Config{Adaptive: true, Slots: 3})
-		want("under a ceiling", 3, 3)
+		time.Sleep(10 * time.Second)
+		want("after the overload", 0, 0)
 	})
+}
+
+func TestAHealthyBackendIsNotRefused(t *testing.T) {
+	for name, cfg := range map[string]queue.Config{
+		"a queue": {Size: 256}, "a small queue": {Size: 4}, "a short wait": {Size: 256, Wait: 20 * ms},
+		"a ceiling": {Size: 256, Slots: 400}, "no queue": {},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			cfg.Adaptive = true
+			quick, polls := group{callers: 50, perSecond: 50, cost: 20 * ms}, group{callers: 50, perSecond: 20, cost: 7 * time.Second}
+			enter := through(newQueue(t, cfg))
+			compete(func(r queue.Request, cost time.Duration) (time.Duration, bool) {
+				r.Route = "/*"
+				return enter(r, cost)
+			}, &quick, &polls)
+			if quick.served() < 1 || polls.served() < 1 {
+				t.Errorf("with %s, %.3f of the quick calls and %.3f of the polls were served", name, quick.served(), polls.served())
+			}
+		})
+	}
+}
+
+func TestTheStartDelaysCallsAndRefusesNone(t *testing.T) {
+	for _, c := range []struct{ deadline, wantWait time.Duration }{{time.Hour, 420 * ms}, {300 * ms, 0}} {
+		synctest.Test(t, func(t *testing.T) {
+			q, start := newQueue(t, queue.Config{Adaptive: true, Size: 64}), time.Now()
+			ctx, cancel := context.WithTimeout(t.Context(), c.deadline)
+			defer cancel()
+			var calls sync.WaitGroup
+			for range 200 {
+				calls.Go(func() {
+					if _, err := q.Acquire(ctx, queue.Low); err != nil || time.Since(start) > c.wantWait {
+						t.Errorf("with a deadline of %v: %v after %v", c.deadline, err, time.Since(start))
+					}
+				})
+			}
+			calls.Wait()
+		})
+	}
 }
 
 func TestTimeAwayFromTheBackendIsNotOverload(t *testing.T) {
@@ -96,8 +141,8 @@ func TestTimeAwayFromTheBackendIsNotOverload(t *testing.T) {
 			slot.Finish(queue.Result{Outcome: queue.Completed, Away: away})
 			return 0, err == nil
 		}, &g)
-		if limit := q.Stats().Limit; g.served() < 1 || limit < 30 {
-			t.Errorf("%.3f served, and the limit is %d; want all, and room to spare", g.served(), limit)
+		if limit := q.Stats().Limit; g.served() < 1 || limit != 0 {
+			t.Errorf("%.3f served, and the limit is %d; want all, and no limit", g.served(), limit)
 		}
 	})
 }
@@ -143,13 +188,12 @@ func TestStallStopsNewCallsButNotForGood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(t, queue.Config{Adaptive: true})
 		compete(through(q), &group{callers: 100, perSecond: 100, cost: 20 * ms})
-		before := q.Stats().Limit
 		for range 100 { // calls that never end
 			q.TryEnter(queue.Request{Route: "20ms"})
 			time.Sleep(50 * ms)
 		}
-		if active := q.Stats().Active; active >= before {
-			t.Errorf("%d calls were let into a stalled backend, whose limit was %d", active, before)
+		if active := q.Stats().Active; active > 40 {
+			t.Errorf("%d calls were let into a stalled backend, want the 30 that show it and a few on trial", active)
 		}
 		g := group{callers: 100, perSecond: 100, cost: 20 * ms}
 		if compete(through(q), &g); g.served() < 0.99 {

@@ -21,8 +21,11 @@ func BenchmarkFreeSlot(b *testing.B) {
 	}
 }
 
-func BenchmarkFairAdaptiveSlot(b *testing.B) {
-	q := newQueue(b, queue.Config{Adaptive: true})
+func BenchmarkFairAdaptiveSlot(b *testing.B) { fairSlot(b, queue.Config{Adaptive: true}) }
+func BenchmarkFairFixedSlot(b *testing.B)    { fairSlot(b, queue.Config{Slots: 64}) }
+
+func fairSlot(b *testing.B, cfg queue.Config) {
+	q := newQueue(b, cfg)
 	callers := make([]string, 4096)
 	for i := range callers {
 		callers[i] = fmt.Sprint("198.51.", i)

@@ -2,8 +2,18 @@ package queue
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"time"
+
+	"github.com/snowshed/snowshed/queue/internal/tuner"
+)
+
+const (
+	// maxLimit bounds an adaptive queue that has no ceiling.
+	maxLimit = 1 << 16
+	// While the tuner starts, it delays a call by startDelay at most, and leaves it startReserve of its wait.
+	startDelay, startReserve = 400 * time.Millisecond, 100 * time.Millisecond
 )
 
 // lock takes q.mu, and brings all that depends on time up to now. Reading the
@@ -14,15 +24,14 @@ func (q *Queue) lock() (now time.Time) {
 	if q.tuner == nil && !q.fair.inUse() && q.waiting == 0 {
 		return now
 	}
-	if last := q.fair.now; q.tuner == nil && !last.IsZero() {
-		now = last.Add(time.Since(last)) // only the tuner needs the wall clock, which costs as much again
+	if last := q.fair.now; !last.IsZero() && q.tunerState() != tuner.Limited {
+		now = last.Add(time.Since(last)) // only dips need the wall clock, which costs as much again
 	} else {
 		now = time.Now()
 	}
 	q.fair.advance(now)
 	if q.tuner != nil {
-		q.tuner.setCap(q.cap)
-		q.tuner.advance(now, q.active)
+		q.tuner.Advance(now)
 	}
 	return now
 }
@@ -41,27 +50,48 @@ func (q *Queue) lockFor(r Request) (now time.Time) {
 // ceiling is the bound that holds whatever the tuner finds.
 func (q *Queue) ceiling() int { return min(cmp.Or(q.cfg.Slots, maxLimit), cmp.Or(q.cap, math.MaxInt)) }
 
-func (q *Queue) limit() int {
+// tunerState is Open if there is no tuner.
+func (q *Queue) tunerState() tuner.State {
 	if q.tuner == nil {
-		return q.ceiling()
+		return tuner.Open
 	}
-	return min(int(math.Ceil(q.tuner.limit)), q.ceiling())
+	return q.tuner.State()
 }
 
-func (q *Queue) hasFreeSlot() bool {
-	return q.active < q.limit() && (q.tuner == nil || q.tuner.allows(q.active))
+// isTuned reports whether the tuner has set a limit.
+func (q *Queue) isTuned() bool { return q.tunerState() >= tuner.OnTrial }
+
+func (q *Queue) isStarting() bool { return q.tunerState() == tuner.Starting }
+
+func (q *Queue) limit() int {
+	if !q.isTuned() {
+		return q.ceiling()
+	}
+	limit, _ := q.tuner.Limit()
+	return int(min(math.Ceil(limit), float64(q.ceiling())))
+}
+
+func (q *Queue) hasFreeSlot() bool { return q.active < q.limit() && (!q.isTuned() || q.tuner.Allows()) }
+
+// isDelayed reports whether c should wait for the tuner's start, which it does only while it safely can.
+func (q *Queue) isDelayed(c call) bool {
+	return q.isStarting() && !q.tuner.Allows() && q.waiting < q.cfg.Size && q.fair.now.Before(c.due)
 }
 
 func (q *Queue) fits(c call) bool {
+	if q.isDelayed(c) {
+		return false
+	}
 	if c.caller == nil {
 		return q.hasFreeSlot()
 	}
 	limit := q.limit()
-	if q.tuner != nil {
-		if q.tuner.limit >= 0.5 && q.active < q.ceiling() && !q.isOutranked(c) && q.fair.isOwed(c, q.active, limit, q.cfg.Size > 0) {
+	if q.isTuned() {
+		tuned, inForce := q.tuner.Limit()
+		if tuned >= 0.5 && q.active < q.ceiling() && !q.isOutranked(c) && q.fair.isOwed(c, q.active, limit, q.cfg.Size > 0) {
 			return true // it is for the heavy caller to bear a cut or a dip
 		}
-		limit = min(limit, int(math.Ceil(q.tuner.inForce())))
+		limit = min(limit, int(math.Ceil(inForce)))
 	}
 	return q.hasFreeSlot() && q.fair.allows(c, limit, q.cfg.Size > 0)
 }
@@ -91,9 +121,15 @@ func (q *Queue) describe(r Request, now time.Time) call {
 }
 
 // arrive reports whether r can have a slot at once. Those who wait choose first.
-func (q *Queue) arrive(r Request, now time.Time) (c call, fits bool) {
+func (q *Queue) arrive(ctx context.Context, r Request, now time.Time) (c call, fits bool) {
 	q.serve(now)
 	c = q.describe(r, now)
+	if q.isStarting() {
+		due := now.Add(min(startDelay, q.cfg.Wait-startReserve))
+		if deadline, ok := ctx.Deadline(); !ok || deadline.Sub(due) > startReserve/2 {
+			c.due = due
+		}
+	}
 	fits = q.fits(c)
 	q.noteDemand(c, fits, now)
 	return c, fits
@@ -101,8 +137,8 @@ func (q *Queue) arrive(r Request, now time.Time) (c call, fits bool) {
 
 func (q *Queue) noteDemand(c call, fits bool, now time.Time) {
 	q.fair.noteArrival(c, now)
-	if q.tuner != nil {
-		q.tuner.noteArrival(!fits)
+	if q.tuner != nil && !fits {
+		q.tuner.NoteFull()
 	}
 }
 
@@ -112,7 +148,7 @@ func (q *Queue) begin(c call, now time.Time) call {
 	q.fair.charge(c)
 	q.occupy(&c)
 	if q.tuner != nil && c.route != nil {
-		c.ticket = q.tuner.begin(c.route, q.active)
+		c.tuner, c.ticket = q.tuner, q.tuner.Begin(&c.route.latency)
 	}
 	return c
 }

@@ -167,8 +167,8 @@ func TestOnlyACallerWhoIsAloneHoldsEverySlot(t *testing.T) {
 		want("beside calls that have no caller", 4)
 
 		taken := takeAll(q, "a")
-		if !q.Full(queue.Request{Caller: "b"}) {
-			t.Error("Full is false with every slot held")
+		if _, ok := q.TryEnter(queue.Request{Caller: "b"}); ok {
+			t.Error("it got a slot with every slot held")
 		}
 		releaseAll(taken)
 		want("after another was turned away", 3)

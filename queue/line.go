@@ -135,8 +135,7 @@ func (l *line) stands(now time.Time) bool {
 
 // first returns the next waiter that may have a slot, if any. It looks at a few
 // of each class only: those whom fairness holds back gather in the heavy ones.
-func (l *line) first(now time.Time, allowed func(call) bool) *waiter {
-	newestFirst := l.stands(now)
+func (l *line) first(newestFirst bool, allowed func(call) bool) *waiter {
 	for class := range l.lightestFirst() {
 		w := class.oldest
 		if newestFirst {

@@ -7,8 +7,9 @@
 // getting shorter, the newest go first and the old who can no longer be served in
 // time are shed: under overload, those who are served are served quickly.
 //
-// With [Config.Adaptive] the queue finds the number of slots itself, from how
-// long calls take. Queues in many processes can share one backend that way.
+// With [Config.Adaptive] there is no limit until fewer calls at once prove to be
+// quicker. The queue then finds the number of slots itself, for as long as the
+// overload lasts. Queues in many processes can share one backend that way.
 package queue
 
 import (
@@ -20,6 +21,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/internal/defaults"
+	"github.com/snowshed/snowshed/queue/internal/tuner"
 )
 
 var (
@@ -59,7 +61,7 @@ type Queue struct {
 
 	routes routes
 	fair   fairness
-	tuner  *tuner // nil unless cfg.Adaptive
+	tuner  *tuner.Tuner // nil unless cfg.Adaptive
 }
 
 // Request describes a call.
@@ -80,8 +82,8 @@ type Stats struct {
 	Active int
 	// Waiting is how many callers are in line.
 	Waiting int
-	// Limit is how many slots there are now, where Config.Adaptive or Cap decides
-	// that. Otherwise it is 0, and there are Config.Slots.
+	// Limit is how many slots there are now, where Cap or an overload found by
+	// Config.Adaptive decides that. Otherwise it is 0, and only Config.Slots bounds them.
 	Limit int
 }
 
@@ -115,9 +117,9 @@ func (q *Queue) Resize(cfg Config) error {
 		q.tuner = nil
 	case q.tuner == nil:
 		q.routes.forgetLatencies()
-		q.tuner = newTuner(time.Now(), q.active, cfg)
-	default:
-		q.tuner.setCeiling(cfg.Slots)
+		now = time.Now()
+		q.tuner = tuner.New(now)
+		q.fair.advance(now)
 	}
 	q.cfg = cfg
 	q.serve(now)
@@ -125,10 +127,14 @@ func (q *Queue) Resize(cfg Config) error {
 }
 
 // Cap lowers the limit to n until the next call, as a breaker does while it lets
-// traffic back in steps. 0 lifts it. Holders keep their slots.
+// traffic back in steps. 0 lifts it. Holders keep their slots. An adaptive queue
+// takes a new cap for the end of an outage, and forgets the limit that it had found.
 func (q *Queue) Cap(n int) {
 	now := q.lock()
 	defer q.mu.Unlock()
+	if q.tuner != nil && q.cap == 0 && n > 0 {
+		q.tuner.Restart()
+	}
 	q.cap = max(n, 0)
 	q.serve(now)
 }
@@ -140,7 +146,7 @@ func (q *Queue) Enter(ctx context.Context, r Request) (Slot, error) {
 		return Slot{}, err
 	}
 	now := q.lockFor(r)
-	c, fits := q.arrive(r, now)
+	c, fits := q.arrive(ctx, r, now)
 	if fits {
 		defer q.mu.Unlock()
 		return Slot{queue: q, call: q.begin(c, now)}, nil
@@ -167,7 +173,7 @@ func (q *Queue) Enter(ctx context.Context, r Request) (Slot, error) {
 func (q *Queue) TryEnter(r Request) (Slot, bool) {
 	now := q.lockFor(r)
 	defer q.mu.Unlock()
-	c, fits := q.arrive(r, now)
+	c, fits := q.arrive(context.Background(), r, now)
 	if !fits {
 		if q.cfg.Size == 0 { // otherwise Enter may follow, and will count it
 			q.fair.noteRefused(c.caller, r.Caller)
@@ -183,7 +189,10 @@ func (q *Queue) TryEnter(r Request) (Slot, bool) {
 func (q *Queue) Observe(r Request) (s Slot, wouldFit bool) {
 	now := q.lockFor(r)
 	defer q.mu.Unlock()
-	c, fits := q.arrive(r, now)
+	if q.tuner != nil {
+		q.tuner.NoteShadow()
+	}
+	c, fits := q.arrive(context.Background(), r, now)
 	if !fits && q.cfg.Size > 0 {
 		// In a full line, a light caller would have pushed a heavy one out.
 		fits = q.active-q.cfg.Size < q.limit() || q.fair.outweighed(c)
@@ -191,24 +200,7 @@ func (q *Queue) Observe(r Request) (s Slot, wouldFit bool) {
 	if !fits {
 		q.fair.noteRefused(c.caller, r.Caller)
 	}
-	if q.tuner != nil {
-		q.tuner.noteObserved()
-	}
 	return Slot{queue: q, call: q.begin(c, now)}, fits
-}
-
-// Full reports whether TryEnter would fail now. It takes no slot. As a caller
-// may give up on that answer, a full queue counts the question as demand.
-func (q *Queue) Full(r Request) bool {
-	now := q.lockFor(r)
-	defer q.mu.Unlock()
-	q.serve(now)
-	c := q.describe(r, now)
-	if q.fits(c) {
-		return false
-	}
-	q.noteDemand(c, false, now)
-	return true
 }
 
 // Favors reports whether r would go ahead in line: it outranks all who wait, or
@@ -231,10 +223,10 @@ func (q *Queue) TryAcquire() (Slot, bool) { return q.TryEnter(Request{}) }
 
 // Stats returns how busy the queue is now.
 func (q *Queue) Stats() Stats {
-	q.mu.Lock()
+	q.lock()
 	defer q.mu.Unlock()
 	stats := Stats{Active: q.active, Waiting: q.waiting}
-	if q.tuner != nil || q.cap > 0 {
+	if q.isTuned() || q.cap > 0 {
 		stats.Limit = q.limit()
 	}
 	return stats

@@ -1,15 +1,19 @@
 package queue
 
-import "hash/maphash"
+import (
+	"hash/maphash"
+
+	"github.com/snowshed/snowshed/queue/internal/tuner"
+)
 
 // maxRoutes bounds the routes that are told apart. Further ones share an entry.
 const maxRoutes = 512
 
 // route is what is known of one kind of work.
 type route struct {
-	hash uint64  // 0: the entry is free
-	cost average // seconds of slot time
-	routeLatency
+	hash    uint64  // 0: the entry is free
+	cost    average // seconds of slot time
+	latency tuner.Route
 }
 
 // routes keeps hashes, not names, so a new route costs no allocation.
@@ -36,7 +40,7 @@ func (rs *routes) find(name string) *route {
 func (rs *routes) forgetLatencies() {
 	if rs.table != nil {
 		for i := range rs.table {
-			rs.table[i].routeLatency = routeLatency{}
+			rs.table[i].latency = tuner.Route{}
 		}
 	}
 }

@@ -3,6 +3,8 @@ package queue
 import (
 	"context"
 	"time"
+
+	"github.com/snowshed/snowshed/queue/internal/tuner"
 )
 
 // Outcome says what the time of a call tells of the backend.
@@ -39,11 +41,13 @@ type Slot struct {
 
 // call is what the queue keeps of a Request.
 type call struct {
-	caller   *caller   // nil: it takes no part in fairness
-	route    *route    // nil: nothing needs its cost
-	charge   float64   // seconds that the caller is charged until the call ends
-	began    time.Time // zero if nothing needs its cost
-	ticket   ticket
+	caller   *caller      // nil: it takes no part in fairness
+	route    *route       // nil: nothing needs its cost
+	charge   float64      // seconds that the caller is charged until the call ends
+	began    time.Time    // zero if nothing needs its cost
+	due      time.Time    // when the tuner's start stops delaying it
+	tuner    *tuner.Tuner // that gave the ticket
+	ticket   tuner.Ticket
 	priority Priority
 	fixed    bool // the charge is Request.Cost
 	heavy    bool // its caller was heavy when it took the slot
@@ -71,8 +75,8 @@ func (s *Slot) Finish(result Result) {
 	if c.route != nil && result.Outcome != Unknown && !now.IsZero() { // Resize may have stopped the clock
 		c.route.cost.add(s.held.Seconds(), 32)
 	}
-	if q.tunes(c) {
-		q.tuner.end(c.ticket, c.route, s.held-min(max(result.Away, 0), s.held), result.Outcome)
+	if q.tunes(c) && (result.Outcome == Completed || result.Outcome == TimedOut) {
+		q.tuner.End(c.ticket, &c.route.latency, s.held-min(max(result.Away, 0), s.held), result.Outcome == TimedOut)
 	}
 	q.serve(now)
 }
@@ -137,7 +141,7 @@ func (s *Slot) askToResume() *waiter {
 // The methods below need queue.mu.
 
 // tunes reports whether c began under the present tuner.
-func (q *Queue) tunes(c call) bool { return q.tuner != nil && c.ticket.tuner == q.tuner }
+func (q *Queue) tunes(c call) bool { return q.tuner != nil && c.tuner == q.tuner }
 
 func (s *Slot) giveUp(now time.Time) {
 	q := s.queue
@@ -151,11 +155,14 @@ func (s *Slot) giveUp(now time.Time) {
 	s.held += now.Sub(s.call.began)
 	q.vacate(&s.call)
 	if q.tunes(s.call) {
-		q.tuner.leave(&s.call.ticket, s.call.began)
+		q.tuner.Leave(s.call.ticket, &s.call.route.latency)
 	}
 }
 
 func (s *Slot) takeBack(now time.Time) {
 	s.paused, s.call.began = false, now
 	s.queue.occupy(&s.call)
+	if s.queue.tunes(s.call) {
+		s.queue.tuner.Resume(&s.call.ticket, &s.call.route.latency)
+	}
 }

@@ -3,6 +3,8 @@ package queue
 import (
 	"context"
 	"time"
+
+	"github.com/snowshed/snowshed/queue/internal/tuner"
 )
 
 // recheckEvery is how often a line is looked at though no call starts or ends.
@@ -70,7 +72,8 @@ func (q *Queue) join(c call, name string) *waiter {
 	}
 	now, class := time.Now(), q.fair.class(c.caller)
 	q.line(c.priority).noteArrival(now)
-	if c.priority != Critical {
+	// At the tuner's start or on trial, the limit may be lifted at any moment.
+	if c.priority != Critical && !q.isStarting() && q.tunerState() != tuner.OnTrial {
 		q.shedHopeless(c.priority, now)
 	}
 	if q.waiting >= q.cfg.Size && !q.pushOut(c.priority, class, now) {
@@ -117,7 +120,7 @@ func (q *Queue) serve(now time.Time) {
 	}
 	for priority := Critical; priority >= Low && q.waiting > 0 && q.active < q.ceiling(); {
 		l := q.line(priority)
-		next := l.first(now, q.fits)
+		next := l.first(!q.isStarting() && l.stands(now), q.fits)
 		if next == nil {
 			priority--
 			continue

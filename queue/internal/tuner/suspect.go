@@ -1,0 +1,151 @@
+package tuner
+
+import "math"
+
+const (
+	shortSpan, longSpan = 0.5, 5.0 // what "lately" and "usually" mean
+
+	surgeRatio  = 2     // so many times the usual traffic is a surge
+	many, few   = 10, 5 // so many calls that agree are not chance; fewer will do where other signs are strong
+	exceptEvery = 16    // a run of slow calls may have one quick call among so many
+	rise        = 1.5   // the ratio of latencies that is one step up
+	steepRise   = 4     // a single step that is suspect even in steady traffic
+	crowdStep   = 0.75  // the rise of the crowd that goes with one step
+	barStep     = 1.15  // the ratio between the latencies that outlasted tries
+	hangAfter   = 1.0   // timeouts, and no completed call for this long, are a hang
+	retryEvery  = 120   // how often timeouts beside quick calls start a trial; a hung third party is the likelier cause
+)
+
+// watch holds the counts that tell an open tuner when to search its history.
+type watch struct {
+	begun, lately, usually float64 // calls since the last tick, and calls a second
+	usualRunning           float64
+	timeouts               float64 // in about the last longSpan
+	timeoutsInARow         int
+	lastCompleted, retryAt float64
+}
+
+func (w *watch) fade(elapsed float64, running int) {
+	short, long := math.Exp(-elapsed/shortSpan), math.Exp(-elapsed/longSpan)
+	w.lately = (w.lately + w.begun/shortSpan) * short
+	w.usually = (w.usually + w.begun/longSpan) * long
+	w.usualRunning += (float64(running) - w.usualRunning) * (1 - long)
+	w.begun, w.timeouts = 0, w.timeouts*long
+}
+
+func (w *watch) count(timedOut bool, now float64) {
+	if timedOut {
+		w.timeouts, w.timeoutsInARow = w.timeouts+1, w.timeoutsInARow+1
+	} else {
+		w.timeoutsInARow, w.lastCompleted = 0, now
+	}
+}
+
+func (t *Tuner) hangs() bool {
+	return t.watch.timeoutsInARow >= few && t.now-t.watch.lastCompleted > hangAfter
+}
+
+// look begins a trial if the history suggests an overload.
+func (t *Tuner) look() {
+	w, h := &t.watch, &t.history
+	if t.hangs() {
+		t.beginTrial(mean{t.levels.last, 1}, t.now, 0, false)
+		return
+	}
+	surge, timingOut := w.lately > surgeRatio*w.usually, w.timeouts > many
+	if timingOut && t.trial.failed > 0 && t.now < t.trial.failed+retryEvery { // that trial was wrong
+		t.beginTrial(t.trial.calm, t.now-shortSpan, 0, false)
+		return
+	}
+	if !timingOut {
+		w.retryAt = t.now + retryEvery
+		if !t.isWary() && t.slots.crowd() < math.Sqrt(w.usualRunning)+1 {
+			return
+		}
+	}
+	for floor := 0.0; ; {
+		// A surge on a slow route must not be compared with calls to a quick one.
+		calls := h.pick(t.now, floor, func(r *record) bool { return !surge || r.route.running > 0 })
+		if len(calls) <= many {
+			return
+		}
+		bar := outlasted(calls, many)
+		calm := t.beforeClimb(calls, bar, surge, floor == 0, timingOut && (floor == 0 || t.now > w.retryAt))
+		if calm != nil && h.median(calm, took) > 2*floor {
+			t.beginTrial(h.levelOf(calm), calls[max(len(calls)-3*many, len(calm))].began, floor, surge)
+			return
+		}
+		floor = 2 * max(bar, floor, slack)
+	}
+}
+
+// outlasted returns the highest latency that a run of the latest n calls has
+// outlasted. It goes back from the newest, past calls that are too young to tell.
+func outlasted(calls []*record, n int) float64 {
+	for bar := slack; ; bar *= barStep {
+		quick, slow, seen := 0, 0, 0
+		for ; seen < len(calls) && slow < n; seen++ {
+			if r := calls[len(calls)-1-seen]; r.took < bar {
+				quick++
+			} else if r.lasted >= bar {
+				slow++
+			}
+		}
+		if slow < n || quick*exceptEvery > seen {
+			return bar / barStep
+		}
+	}
+}
+
+// beforeClimb returns the calm calls from before latency rose to bar along with the
+// crowd, or nil if it did not. A backend that has merely become slower makes one step and
+// stays there, so one step is suspect only with another sign. all says that there is no floor.
+func (t *Tuner) beforeClimb(calls []*record, bar float64, surge, all, timingOut bool) []*record {
+	h, crowdNow := &t.history, t.slots.crowd()
+	grown := func(calm []*record) bool { return crowdNow > h.median(calm, crowd)+2*crowdStep }
+
+	calm, lead := beforeStep(calls, bar/(rise*rise))
+	leastLead := min(2+int(2*t.levels.noise.value), few) // the more calls vary, the more are quick by chance
+	if ((surge || t.isWary()) && lead >= leastLead || timingOut && lead >= many) && grown(calm) {
+		return calm
+	}
+	run := 3 * many
+	if surge {
+		run = few // one of many instances sees few calls before it is too late
+	}
+	calm, lead = beforeStep(calls, outlasted(calls, run)/steepRise)
+	if (surge || all) && lead >= many && grown(calm) {
+		return calm
+	}
+
+	// Two steps: from 80 ms among 8 calls to 130 ms among 14, say, and then to 200 ms among 22.
+	calls, _ = beforeStep(calls, bar/rise)
+	if len(calls) < 2*many {
+		return nil
+	}
+	calm, middle := calls[:min(len(calls)/2, 3*many)], calls[len(calls)-(few+many)/2:]
+	midTook, midCrowd := h.median(middle, took), h.median(middle, crowd)
+	if h.median(calm, took)*rise < midTook && midTook*rise < bar &&
+		h.median(calm, crowd)+crowdStep < midCrowd && midCrowd+crowdStep < crowdNow {
+		return calm
+	}
+	return nil
+}
+
+// beforeStep returns the calls up to where those quicker than bar lead the others
+// by most, and that lead. It returns none unless quick calls are rare after that.
+func beforeStep(calls []*record, bar float64) (calm []*record, lead int) {
+	quick, quickBefore := 0, 0
+	for i, r := range calls {
+		if r.took < bar {
+			quick++
+		}
+		if ahead := 2*quick - (i + 1); ahead >= lead {
+			calm, lead, quickBefore = calls[:i+1], ahead, quick
+		}
+	}
+	if (quick-quickBefore)*exceptEvery/2 > len(calls)-len(calm) {
+		return nil, 0
+	}
+	return calm, lead
+}
