@@ -40,6 +40,26 @@ func TestAdmissionOnAModel(t *testing.T) {
 	report(t, phases, runs)
 }
 
+func TestAdmissionOnAHealthyModel(t *testing.T) {
+	if !*admission {
+		t.Skip("needs -admission")
+	}
+	for _, c := range healthyCases {
+		runs := map[string][][]score{}
+		for _, l := range limiters {
+			for seed := range uint64(10) {
+				synctest.Test(t, func(*testing.T) {
+					runs[l.name] = append(runs[l.name], overload(l.new, healthyRate, c.phases, seed, func(phase int) bool {
+						time.Sleep(c.work(phase))
+						return true
+					}))
+				})
+			}
+		}
+		report(t, c.phases, runs)
+	}
+}
+
 // sharedCores is a database whose queries share its cores, and get in each
 // other's way once there are more of them than cores. It cancels no query.
 type sharedCores struct {

@@ -37,7 +37,7 @@ func TestAdmissionOnPostgresOrders(t *testing.T) {
 	t.Logf("one lock passes %.1f queries a second", perLock)
 	locks := []int{4, 1, 4}
 	phases := []phase{{"4 locks", 4 * perLock}, {"1 lock", perLock}, {"4 again", 4 * perLock}}
-	overloadAll(t, pools, phases, func(phase int) string {
+	overloadAll(t, pools, postgresRate, phases, func(phase int) string {
 		return fmt.Sprintf("SELECT place_order(%f, %d, 0.015)", 0.03+0.06*rand.Float64(), rand.IntN(locks[phase]))
 	})
 }
@@ -48,21 +48,31 @@ func TestAdmissionOnPostgresOrders(t *testing.T) {
 func TestAdmissionOnPostgresTransfers(t *testing.T) {
 	accounts := []int{120, 30, 120}
 	phases := []phase{{"120 accounts", postgresRate}, {"30 accounts", postgresRate}, {"120 again", postgresRate}}
-	overloadAll(t, startServers(t), phases, func(phase int) string {
+	overloadAll(t, startServers(t), postgresRate, phases, func(phase int) string {
 		return fmt.Sprintf("SELECT transfer(%d, %d, %f)", rand.IntN(accounts[phase]), rand.IntN(accounts[phase]), 0.04+0.08*rand.Float64())
 	})
+}
+
+// Queries that only sleep are limited by nothing but the pool, which the rate stays well within.
+func TestAdmissionOnHealthyPostgres(t *testing.T) {
+	pools := startServers(t)
+	for _, c := range healthyCases {
+		overloadAll(t, pools, healthyRate*2/3, c.phases, func(phase int) string {
+			return fmt.Sprintf("SELECT pg_sleep(%f)", c.work(phase).Seconds())
+		})
+	}
 }
 
 const postgresRate = 500
 
 // overloadAll runs all limiters at once, so that they meet the same noise.
-func overloadAll(t *testing.T, pools []*pgxpool.Pool, phases []phase, statement func(phase int) string) {
+func overloadAll(t *testing.T, pools []*pgxpool.Pool, perSecond float64, phases []phase, statement func(phase int) string) {
 	runs := map[string][][]score{}
 	var mu sync.Mutex
 	var all sync.WaitGroup
 	for i, l := range limiters {
 		all.Go(func() {
-			scores := overload(l.new, postgresRate, phases, 1, func(phase int) bool { return execute(t.Context(), pools[i], statement(phase)) })
+			scores := overload(l.new, perSecond, phases, 1, func(phase int) bool { return execute(t.Context(), pools[i], statement(phase)) })
 			mu.Lock()
 			defer mu.Unlock()
 			runs[l.name] = [][]score{scores}

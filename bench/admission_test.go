@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -22,7 +23,7 @@ import (
 )
 
 // These are tests, not benchmarks, because simulated time needs a testing.T.
-var admission = flag.Bool("admission", false, "compare concurrency limiters under overload")
+var admission = flag.Bool("admission", false, "compare concurrency limiters, under overload and with room to spare")
 
 const (
 	instances    = 3
@@ -105,15 +106,47 @@ func failsafeLimiter(builder adaptivelimiter.Builder[any], wait time.Duration) a
 	}
 }
 
+// healthyCase is work for a backend that has room for all of it. Its three phases
+// follow one another as those of an overload do, so it begins with a cold start.
+type healthyCase struct {
+	phases []phase
+	work   func(phase int) time.Duration
+}
+
+const healthyRate = 150
+
+func sometimes(percent int, rare, usual time.Duration) time.Duration {
+	if rand.IntN(100) < percent {
+		usual = rare
+	}
+	return usual*3/4 + rand.N(usual/2)
+}
+
+func healthyPhases(names ...string) (phases []phase) {
+	for _, name := range names {
+		phases = append(phases, phase{name, 0})
+	}
+	return phases
+}
+
+var healthyCases = []healthyCase{
+	{healthyPhases("5 ms, 20% 1 s", "5 ms, 10% 400 ms", "5 ms, 60% 400 ms"), func(phase int) time.Duration {
+		return sometimes([]int{20, 10, 60}[phase], []time.Duration{1000, 400, 400}[phase]*time.Millisecond, 5*time.Millisecond)
+	}},
+	{healthyPhases("50 ms", "all 500 ms", "20 ms, 20% 1.5 s"), func(phase int) time.Duration {
+		return sometimes([]int{0, 0, 20}[phase], 1500*time.Millisecond, []time.Duration{50, 500, 20}[phase]*time.Millisecond)
+	}},
+}
+
 // phase is a state of the database.
 type phase struct {
 	name     string
-	capacity float64 // queries a second
+	capacity float64 // queries a second; 0 if there is room for all, and then the whole phase is measured
 }
 
 // score is what the requests of one phase got.
 type score struct {
-	goodput     float64 // answers in time, over the capacity
+	goodput     float64 // answers in time, over the capacity, or over the requests if there is room
 	median, p99 time.Duration
 }
 
@@ -128,24 +161,26 @@ func overload(newLimiter func() admitter, perSecond float64, phases []phase, see
 		requests sync.WaitGroup
 		mu       sync.Mutex
 		took     = make([][]time.Duration, len(phases))
+		sent     = make([]float64, len(phases))
 		random   = rand.New(rand.NewPCG(seed, 0))
 		start    = time.Now()
 	)
 	for at := time.Duration(0); at < time.Duration(len(phases))*phaseLength; at += time.Duration(random.ExpFloat64() / perSecond * 1e9) {
 		time.Sleep(at - time.Since(start))
 		admit, phase := fleet[random.IntN(instances)], int(at/phaseLength)
+		sent[phase]++
 		requests.Go(func() {
-			sent := time.Now()
+			began := time.Now()
 			done := admit()
 			if done == nil {
 				return
 			}
 			inTime := query(phase)
 			done(!inTime)
-			if inTime && at%phaseLength >= settleTime {
+			if inTime && (at%phaseLength >= settleTime || phases[phase].capacity == 0) {
 				mu.Lock()
 				defer mu.Unlock()
-				took[phase] = append(took[phase], time.Since(sent))
+				took[phase] = append(took[phase], time.Since(began))
 			}
 		})
 	}
@@ -154,7 +189,7 @@ func overload(newLimiter func() admitter, perSecond float64, phases []phase, see
 	scores := make([]score, len(phases))
 	for i, times := range took {
 		if slices.Sort(times); len(times) > 0 {
-			goodput := float64(len(times)) / (phaseLength - settleTime).Seconds() / phases[i].capacity
+			goodput := float64(len(times)) / cmp.Or((phaseLength-settleTime).Seconds()*phases[i].capacity, sent[i])
 			scores[i] = score{goodput, times[len(times)/2], times[len(times)*99/100]}
 		}
 	}
@@ -180,7 +215,7 @@ func report(t *testing.T, phases []phase, runs map[string][][]score) {
 				}
 			}
 			mean := func(d time.Duration) int64 { return d.Milliseconds() / int64(max(answered, 1)) }
-			_, _ = fmt.Fprintf(table, "\t%.2f, %d ms, %d ms", sum.goodput/float64(len(runs[l.name])), mean(sum.median), mean(sum.p99))
+			_, _ = fmt.Fprintf(table, "\t%.3f, %d ms, %d ms", sum.goodput/float64(len(runs[l.name])), mean(sum.median), mean(sum.p99))
 		}
 	}
 	_, _ = fmt.Fprintln(table)
