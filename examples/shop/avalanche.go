@@ -108,7 +108,8 @@ func (a avalanche) play(ctx context.Context, opts options, out io.Writer) (_ []*
 	protected.db.SetHealth(store.Healthy) // the faults are over
 	protected.awaitReplays(ctx)
 	for _, c := range contenders {
-		if c.audit, err = c.auditReviews(ctx); err != nil {
+		c.audit, err = c.auditReviews(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}

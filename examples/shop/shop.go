@@ -62,7 +62,8 @@ func openShop(ctx context.Context, opts options, log *slog.Logger) (*shop, error
 
 	s := &shop{site: site, gw: gw}
 	ctx, s.stopJobs = context.WithCancel(ctx)
-	if s.views, err = countViews(gw, site.db, log); err != nil {
+	s.views, err = countViews(gw, site.db, log)
+	if err != nil {
 		return nil, errors.Join(err, s.shutdown())
 	}
 	s.jobs.Go(func() { s.views.run(ctx) })

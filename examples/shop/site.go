@@ -41,19 +41,23 @@ func openSite(ctx context.Context, opts options) (_ *site, err error) {
 		}
 	}()
 
-	if s.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", opts.listen); err != nil {
+	s.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", opts.listen)
+	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address, such as -listen 127.0.0.1:8081", err)
 	}
-	if s.addr, err = netip.ParseAddrPort(s.listener.Addr().String()); err != nil {
+	s.addr, err = netip.ParseAddrPort(s.listener.Addr().String())
+	if err != nil {
 		return nil, err
 	}
 	if s.addr.Addr().IsUnspecified() {
 		s.addr = netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), s.addr.Port())
 	}
-	if s.redis, err = outage.Open(opts.redisURL); err != nil {
+	s.redis, err = outage.Open(opts.redisURL)
+	if err != nil {
 		return nil, err
 	}
-	if s.db, err = store.Open(ctx, opts.postgresURL, opts.products); err != nil {
+	s.db, err = store.Open(ctx, opts.postgresURL, opts.products)
+	if err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -37,7 +37,8 @@ func (t *tally) add(visit crowd.Visit, result crowd.Result) {
 	f.took = append(f.took, result.Took)
 	if visit.Review != "" {
 		deferred := result.Status == http.StatusAccepted
-		if f.reviews++; served || deferred {
+		f.reviews++
+		if served || deferred {
 			f.accepted = append(f.accepted, visit.Review)
 		}
 		if deferred {
@@ -49,13 +50,16 @@ func (t *tally) add(visit crowd.Visit, result crowd.Result) {
 		f.changed = append(f.changed, visit.Path)
 	}
 	if visit.Method != http.MethodGet {
-		if f.writes++; served {
+		f.writes++
+		if served {
 			f.writesServed++
 		}
 		return
 	}
-	if f.pages++; served {
-		if f.pagesServed++; result.Degraded {
+	f.pages++
+	if served {
+		f.pagesServed++
+		if result.Degraded {
 			f.pagesStale++
 		}
 	} else {

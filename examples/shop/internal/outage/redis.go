@@ -71,7 +71,8 @@ func Open(redisURL string) (*Redis, error) {
 
 // embed also runs miniredis's clock, without which no key would ever expire.
 func (r *Redis) embed() (err error) {
-	if r.embedded, err = miniredis.Run(); err != nil {
+	r.embedded, err = miniredis.Run()
+	if err != nil {
 		return err
 	}
 	stop := make(chan struct{})

@@ -57,7 +57,8 @@ func Open(ctx context.Context, postgresURL string, products int) (*Store, error)
 }
 
 func (s *Store) openSQLite(ctx context.Context) (err error) {
-	if s.tempDir, err = os.MkdirTemp("", "snowshed-shop-"); err != nil {
+	s.tempDir, err = os.MkdirTemp("", "snowshed-shop-")
+	if err != nil {
 		return err
 	}
 	if err := s.connect("sqlite", filepath.Join(s.tempDir, "shop.db")+"?_pragma=busy_timeout(1000)&_pragma=journal_mode(wal)&_pragma=synchronous(off)"); err != nil {
@@ -77,7 +78,8 @@ func (s *Store) openPostgres(ctx context.Context, url string) error {
 }
 
 func (s *Store) connect(driver, source string) (err error) {
-	if s.direct, err = sql.Open(driver, source); err != nil {
+	s.direct, err = sql.Open(driver, source)
+	if err != nil {
 		return err
 	}
 	s.db = sql.OpenDB(modelled{s.Model, s.direct.Driver(), source})
