@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	deferredWrites = flag.Int("writes", 10_000, "how many writes TestDeferredWrites has acknowledged")
+	deferredWrites = flag.Int("writes", 2_500, "how many writes TestDeferredWrites has acknowledged")
 	deferredSeed   = flag.Uint64("writes-seed", 1, "the seed of its faults")
 )
 

@@ -47,17 +47,22 @@ func TestAWriteRunsAtMostOnce(t *testing.T) {
 		t.Run(mount, func(t *testing.T) {
 			t.Parallel()
 			c := newCartService(t, `routes: [{name: cart, match: "POST /carts/:id", backend: db, defer: {}}]`).mount(mount)
+			c.expect("POST /carts/1 first", "201")
 			c.status.Store(http.StatusInternalServerError)
+			failed := time.Now()
 			c.expect("POST /carts/1 failed", "500")
 			var risked, next http.Header
 			c.whileOff("cart", func() { risked, next = c.expect("POST /carts/1 risked", "202"), c.expect("POST /carts/1 next", "202") })
 			c.awaitState(risked, "set-aside")
+			if time.Since(failed) < time.Second {
+				t.Error("a write was risked just after a failure")
+			}
 			c.status.Store(0)
-			c.awaitReceipt(next, "201 [next]")
+			c.awaitReceipt(next, "201 [first next]")
 
 			aside, err := c.gw.Journal("cart").SetAside(t.Context(), "", 10)
 			must(t, err)
-			equal(t, "attempts, and the reason", fmt.Sprint(c.attempts(), " ", aside[0].Reason), "[failed risked next] uncertain")
+			equal(t, "attempts, and the reason", fmt.Sprint(c.attempts(), " ", aside[0].Reason), "[first failed risked next] uncertain")
 		})
 	}
 }

@@ -87,7 +87,7 @@ type Config[T any] struct {
 	// Secret seals keys and values in Redis. The first seals, all open, and
 	// each has 32 bytes or more. Default: they are stored as plain JSON.
 	Secret []string
-	// Logger hears of what is set aside or lost, and of why values are refused. Default: nothing is logged.
+	// Logger hears of what is set aside or lost, and of why values are refused. Default: slog.Default().
 	Logger *slog.Logger
 }
 

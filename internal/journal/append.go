@@ -75,6 +75,7 @@ func (j *Journal) Append(e Entry, terms Terms) error {
 	}
 	l.stored++
 	j.marked[bucketOf(key)], j.lastBacklog = time.Now(), time.Now()
+	l.seen.addOwn(a)
 	j.acceptLater(a)
 	return nil
 }
@@ -97,9 +98,10 @@ func (j *Journal) store(a *attempt, key string, e Entry, terms Terms, info redis
 	}
 
 	for began, late := time.Now(), 0; ; {
+		sentBefore, now := a.sent, time.Now().UnixMicro()
 		a.sent = a.sent || j.reachable()
 		// A Redis that hangs must not run the call once it thaws: this instance may be gone by then.
-		deadline := time.Now().Add(hiccup/2).UnixMilli() + j.skew.Load()
+		deadline := now + j.skew.Load() + (hiccup / 2).Microseconds()
 		r, err := array(j.run(appendScript, append([]any{
 			key, e.Data, a.token, deadline, e.ID, e.Lane, owner, len(e.Data) + entryOverhead,
 			max(terms.KeepFor.Milliseconds(), 1), e.Delay.Milliseconds(), j.cfg.Every.Milliseconds(),
@@ -110,13 +112,13 @@ func (j *Journal) store(a *attempt, key string, e Entry, terms Terms, info redis
 			}
 			continue
 		}
-		j.skew.Store(r.number(1) - time.Now().UnixMilli())
+		j.skew.Store(r.number(1) - now)
 		switch r.text(0) {
 		case "stored":
-			a.number = r.number(2)
+			a.at, a.number, a.held = r.number(1), r.number(2), r.number(3)
 			return nil
 		case "full":
-			a.sent = false
+			a.sent = sentBefore
 			return ErrFull
 		}
 		if late++; late == maxLate {

@@ -110,7 +110,6 @@ func TestAnOldSnapshotIsNoticed(t *testing.T) {
 			db.set(always(Postponed))
 			j.add("a", "k", "lost")
 			j.add("a", "k", "lost too")
-			j.awaitBacklog(2, 0)
 
 			if !survives {
 				must(t, j.Shutdown(t.Context()))
@@ -212,5 +211,18 @@ func TestJournalsShareOneBudgetAndDrainFromAFullRedis(t *testing.T) {
 		if len(dbs[i].seen()) != stored[i] {
 			t.Errorf("%d of %d were applied", len(dbs[i].seen()), stored[i])
 		}
+	}
+}
+
+func TestWhatRedisEvictsIsCountedAsLost(t *testing.T) {
+	t.Parallel()
+	for _, evicted := range []string{"log:a", "queue:" + digest("k")} {
+		client, db := redistest.Client(t, redistest.Real(t).Addr()), &backend{}
+		sender := open(t, client, db, idle)
+		sender.add("a", "k", "1")
+		sender.add("a", "k", "2")
+		must(t, client.Del(t.Context(), sender.key(evicted)).Err())
+		j := open(t, client, db)
+		redistest.Eventually(t, "both count as lost without "+evicted, func() bool { return j.Backlog("a").Lost == 2 })
 	}
 }

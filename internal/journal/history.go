@@ -40,6 +40,19 @@ func parseSighting(r reply) sighting {
 	return sighting{at: r.number(0), since: r.text(1), stored: r.number(2), accepted: r.number(3), sent: r.number(4), held: r.number(5)}
 }
 
+// addOwn notes an entry that this instance has accepted, which Redis may lose before the next sighting.
+func (s *sighting) addOwn(a attempt) {
+	if a.at > s.at && a.number > s.stored {
+		if s.held == 0 {
+			s.since = "" // an empty lane is not watched, so the history may have begun anew
+		}
+		s.at, s.stored, s.held = a.at, a.number, a.held
+	}
+	if a.number <= s.stored {
+		s.accepted = max(s.accepted, a.number)
+	}
+}
+
 // lostSince counts the entries that were held then, and that Redis no longer knows of.
 func (now sighting) lostSince(then sighting) int64 {
 	if then.since != "" && now.since != then.since {
@@ -84,6 +97,9 @@ func (j *Journal) see(l *lane, now sighting) {
 		return
 	}
 	j.countLost(l, now.lostSince(l.seen))
+	if now.since == l.seen.since && now.stored >= l.seen.accepted { // Redis may not have this instance's latest verdicts yet
+		now.accepted = max(now.accepted, l.seen.accepted)
+	}
 	l.stranded = min(l.stranded, int(now.held))
 	l.seen, j.witness.sent = now, max(j.witness.sent, now.sent)
 }

@@ -62,10 +62,7 @@ func (b *job) sift() (good []*claimed) {
 		c.once = b.cfg.Once != nil && b.cfg.Once(c.run[0].Data)
 		switch {
 		case c.missing:
-			b.mu.Lock()
-			b.countLost(b.lane, int64(len(c.run)))
-			b.mu.Unlock()
-			b.setAside(c, Result{Reason: ReasonUnreadable, Detail: "Redis has lost its data"})
+			b.giveUpMissing(c)
 		case c.once && c.marked:
 			b.setAside(c, Result{Reason: ReasonUncertain, Detail: "the instance that was sending it recorded no result"})
 		case (c.once || b.cfg.Merged) && !c.run[0].At.After(b.doubtBefore):
@@ -80,6 +77,18 @@ func (b *job) sift() (good []*claimed) {
 		}
 	}
 	return good
+}
+
+// giveUpMissing deals with a run whose data Redis has evicted. If its lease is
+// gone too, Redis has restarted since the claim, and the history counts that loss.
+func (b *job) giveUpMissing(c *claimed) {
+	if held, _ := b.renew(); !held {
+		return
+	}
+	b.setAside(c, Result{Reason: ReasonUnreadable, Detail: "Redis has lost its data"})
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.countLost(b.lane, int64(len(c.run)))
 }
 
 // apply halves runs that fail together, until it has found the one at fault. It

@@ -58,7 +58,7 @@ type Journal struct {
 	running        sync.WaitGroup
 	wake, accept   chan struct{}
 	barriers       barriers
-	// skew is how many milliseconds Redis's clock is ahead of ours.
+	// skew is how many microseconds Redis's clock is ahead of ours, with the time that a call takes to get there.
 	skew atomic.Int64
 
 	mu       sync.Mutex
@@ -82,7 +82,7 @@ func Open(cfg Config) *Journal {
 	j := &Journal{
 		cfg:    cfg,
 		link:   cfg.Link,
-		log:    cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		log:    cmp.Or(cfg.Logger, slog.Default()),
 		base:   cfg.Link.Key("journal:v1:{" + url.QueryEscape(cfg.Name) + "}:"),
 		wake:   make(chan struct{}, 1),
 		accept: make(chan struct{}, 1),

@@ -15,6 +15,8 @@ type lane struct {
 	setback time.Time
 	// provenAt is when a write last succeeded, unless one has failed since.
 	provenAt time.Time
+	// unreadyAt is when Config.Ready last held a write back.
+	unreadyAt time.Time
 	// readPage shrinks while reads time out.
 	readPage int
 	loggedAt time.Time

@@ -100,7 +100,8 @@ func (b *job) read(ctx context.Context) bool {
 		}
 		found, err := array(b.run(readScript, args...))
 		b.mu.Lock()
-		if b.lane.readPage = min(page+1, maxReadPage); err != nil {
+		b.lane.readPage = min(page+1, maxReadPage)
+		if err != nil {
 			b.lane.readPage = max(page/4, 1)
 		}
 		b.mu.Unlock()

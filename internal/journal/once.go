@@ -38,7 +38,7 @@ func (b *job) begin(runs []*claimed) bool {
 	case first.once:
 		b.send.onceID = first.run[0].ID
 		if !b.proven() {
-			if b.cfg.Ready != nil && !b.cfg.Ready(b.lane.name) {
+			if !b.ready() {
 				return false
 			}
 			riskFor = riskLasts
@@ -64,6 +64,16 @@ func (b *job) begin(runs []*claimed) bool {
 	}
 	held, _ := b.renew() // a server that never heard of the claim does not hold its lease
 	return held
+}
+
+func (b *job) ready() bool {
+	if b.cfg.Ready == nil || b.cfg.Ready(b.lane.name) {
+		return true
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.lane.unreadyAt = time.Now()
+	return false
 }
 
 func (b *job) proven() bool {

@@ -26,7 +26,7 @@ func TestTheFleetRisksOneWriteAtATime(t *testing.T) {
 	for n := range 20 {
 		j.add("a", fmt.Sprint(n), fmt.Sprint(n))
 	}
-	j.awaitBacklog(20, 0)
+	redistest.Eventually(t, "it says why they wait", func() bool { return j.Backlog("a").HeldUp != "" })
 	if len(failedAt) > 0 {
 		t.Fatal("one was sent with no sign that the backend works")
 	}

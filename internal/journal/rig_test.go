@@ -3,7 +3,9 @@ package journal
 import (
 	"context"
 	"crypto/rand"
+	"flag"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"testing"
@@ -15,7 +17,11 @@ import (
 	"github.com/snowshed/snowshed/redislink"
 )
 
-func TestMain(m *testing.M) { redistest.Main(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "12") // most of these tests wait for a lease or a failover, and need no CPU
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	redistest.Main(m)
+}
 
 var volatile = Durability{Volatile: true}
 

@@ -28,6 +28,8 @@ type attempt struct {
 	sent bool
 	// number counts the entries of its lane up to it. It is 0 if the entry was there already.
 	number int64
+	// at is when Redis stored it, and held how many entries the lane then had.
+	at, held int64
 }
 
 type withdrawal struct {

@@ -196,6 +196,8 @@ func (j *Journal) Backlog(lane string) Backlog {
 	b := Backlog{Waiting: seen.waiting, SetAside: seen.setAside, Stored: l.stored, Refused: l.refused, Applied: l.applied, Lost: l.lost, LostAt: l.lostAt}
 	if j.view.moving {
 		b.HeldUp = "Redis Cluster is moving the journal's slot"
+	} else if seen.waiting > 0 && time.Since(l.unreadyAt) < recently {
+		b.HeldUp = "its writes have one try each, and wait for a sign that the backend works"
 	}
 	if seen.waiting > 0 {
 		b.Age = seen.age + time.Since(j.view.at)

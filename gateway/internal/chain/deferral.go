@@ -139,7 +139,7 @@ func (q *run) tellJournal() {
 	case stage == nil || q.route.Defer == nil:
 	case res.Call == Answered && res.Status < http.StatusBadRequest:
 		stage.Observe(q.route.Name, true)
-	case res.Reason == admit.Failed || res.Reason == admit.TimedOut:
+	case res.Call != NotCalled && res.Call != Answered && res.Call != Cancelled:
 		stage.Observe(q.route.Name, false)
 	}
 }

@@ -89,10 +89,10 @@ func (e *Engine) Ready(rt *Route) bool {
 		return false
 	case v == nil:
 		return true
-	case v.Health != "" && !v.health.useless.Load():
-		return v.health.isGood()
+	case v.Health == "":
+		return v.callsSucceed()
 	}
-	return v.callsSucceed()
+	return v.health.isGood() || v.health.useless.Load() && v.callsSucceed()
 }
 
 // othersSucceeded reports whether a call has succeeded since the route's last replay. v may be nil.

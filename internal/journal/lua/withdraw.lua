@@ -14,7 +14,8 @@ end
 local queue = base .. 'queue:' .. key
 local items = call('LRANGE', queue, -1000, -1)
 local before = call('LLEN', queue) - #items
-local _, begun = head(key)
+local holder, begun, memo = head(key)
+if holder == '' and begun == 1 and memo == '' then begun = 0 end -- it was claimed, and put off unsent
 for i = #items, 1, -1 do
   local e = string.find(items[i], id, 1, true) and parse(items[i])
   if e and e.id == id and before + i > begun then
