@@ -3,9 +3,13 @@ package store
 import (
 	"context"
 	_ "embed"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
@@ -39,7 +43,7 @@ const (
 var (
 	//go:embed ledger.lua
 	ledgerSource string
-	updateLedger = redislink.NewScript(redislua.Clock + ledgerSource)
+	ledgerScript = redislink.NewScript(redislua.Clock + ledgerSource)
 
 	// A version that records an invalidation stays, or a copy from before it could be served.
 	evictKeys = redislink.NewScript(`
@@ -57,7 +61,7 @@ type ledgerKey struct {
 
 type ledgerLine struct {
 	key  ledgerKey
-	size int64
+	size int64 // 0 says that the key has been deleted
 	life time.Duration
 }
 
@@ -65,8 +69,8 @@ type ledgerLine struct {
 type ledger struct {
 	mu         sync.Mutex
 	unreported map[ledgerKey]ledgerLine
-	// inFlight is the bytes of the entries that no room has been made for yet.
-	inFlight int64
+	// writing and written are the bytes of the entries that no room has been made for yet.
+	writing, written int64
 
 	total int64 // the fleet's bytes at the last report; only report uses it
 }
@@ -100,68 +104,74 @@ func budgetOf(server redislink.ServerInfo) (least, most int64) {
 	return 0, server.MaxMemory / 2
 }
 
-// admit reports whether Redis has room for e, which takes bytes there, and if so puts it in the ledger.
-func (s *Store) admit(e *Entry, bytes int) bool {
+// admit reports whether Redis has room for e, which is bytes long. If so, done must be called after the write.
+func (s *Store) admit(e *Entry, bytes int) (done func(), ok bool) {
 	server := s.link.ServerInfo(s.redisKey("e", e.slot))
 	least, room := budgetOf(server)
+	largest := room / 4
 	if server.MaxMemory > 0 {
+		// On its way in, an entry takes several times its size in Redis's buffers.
 		room = max(least, min(room, server.Free()))
+		largest = room / 16
 	}
-	size := int64(bytes+bytes/8) + keyOverhead // Redis's allocator rounds up
+	size := int64(bytes+bytes/4) + keyOverhead // Redis's allocator rounds up
 
 	l := &s.ledger
 	l.mu.Lock()
-	fits := l.inFlight+size <= room/int64(2*s.link.FleetSize()) || l.inFlight == 0 && size <= room/4
-	if fits {
-		l.inFlight += size
+	defer l.mu.Unlock()
+	if ahead := l.writing + l.written; ahead+size > room/int64(4*s.link.FleetSize()) && (ahead > 0 || size > largest) {
+		return nil, false
 	}
-	l.mu.Unlock()
-	if !fits {
-		return false
-	}
-	l.add(ledgerLine{ledgerKey{"e", e.slot}, size, e.Life.longest()})
-	for _, t := range e.tags {
-		l.addVersion(t, e.Life.longest())
-	}
-	return true
+	l.writing += size
+	// A key that got into the ledger before it got into Redis could be deleted too early, and then stay.
+	return func() {
+		l.add(ledgerLine{ledgerKey{"e", e.slot}, size, e.Life.longest()})
+		for _, t := range e.tags {
+			l.addVersion(t, e.Life.longest())
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.writing, l.written = l.writing-size, l.written+size
+	}, true
+}
+
+func (s *Store) ledgerKeys() []string {
+	return []string{s.link.Key("c1:{ledger}:ends"), s.link.Key("c1:{ledger}:order")}
 }
 
 // report tells the ledger what this instance has stored, and makes room for it.
 func (s *Store) report(ctx context.Context) {
-	l, keys := &s.ledger, []string{s.link.Key("c1:{ledger}:ends"), s.link.Key("c1:{ledger}:order")}
-	// In a Cluster, the other shards go on storing while the ledger's is down.
-	reachable := s.link.Healthy(keys[0])
-	var lines []ledgerLine
+	l, keys := &s.ledger, s.ledgerKeys()
 	l.mu.Lock()
-	covered := l.inFlight
-	if reachable {
-		for _, line := range l.unreported {
-			lines = append(lines, line)
-		}
-		l.unreported = nil
-	}
-	l.mu.Unlock()
-	defer func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.inFlight -= covered
-	}()
-	if !reachable || len(lines) == 0 && !s.isCrowdedOut(keys[0]) {
+	if !s.link.Healthy(keys[0]) {
+		l.written = 0 // in a Cluster, the other shards go on storing
+		l.mu.Unlock()
 		return
 	}
+	lines, covered := slices.Collect(maps.Values(l.unreported)), l.written
+	l.unreported = nil
+	l.mu.Unlock()
 
 	// Entries come first, so that no version is older in the ledger than its entries.
-	slices.SortFunc(lines, func(a, b ledgerLine) int { return int(a.key.what[0]) - int(b.key.what[0]) })
-	for more := true; more || len(lines) > 0; {
-		n, ok := min(len(lines), ledgerPage), false
-		if more, ok = s.reportPage(ctx, keys, lines[:n]); !ok {
+	slices.SortFunc(lines, func(a, b ledgerLine) int { return strings.Compare(a.key.what, b.key.what) })
+	var deleted []ledgerLine
+	for more := covered > 0 || s.isCrowdedOut(keys[0]); more || len(lines)+len(deleted) > 0; {
+		n := min(len(lines), ledgerPage)
+		victims, expiredLeft, ok := s.updateLedger(ctx, keys, append(deleted, lines[:n]...))
+		if ok {
+			deleted, ok = s.evict(ctx, victims)
+		}
+		if !ok {
 			for _, line := range lines {
 				l.add(line)
 			}
 			return
 		}
-		lines = lines[n:]
+		lines, more = lines[n:], expiredLeft
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.written -= covered
 }
 
 // isCrowdedOut reports whether other keys have grown so that the cache must shrink, though it stores nothing new.
@@ -174,43 +184,50 @@ func (s *Store) isCrowdedOut(key string) bool {
 	return s.ledger.total > max(least, server.Free())
 }
 
-// reportPage reports whether the ledger is still over its budget, and whether Redis answered.
-func (s *Store) reportPage(ctx context.Context, keys []string, lines []ledgerLine) (more, ok bool) {
+// updateLedger returns the keys to delete, and whether the ledger has more expired lines to clear first.
+func (s *Store) updateLedger(ctx context.Context, keys []string, lines []ledgerLine) (victims []ledgerKey, expiredLeft, ok bool) {
 	server := s.link.ServerInfo(keys[0])
 	least, most := budgetOf(server)
 	args := []any{least, most, server.MaxMemory, ledgerPage}
 	for _, line := range lines {
 		args = append(args, line.key.what+string(line.key.id[:]), line.size, int64(min(line.life, longestLife)/time.Second)+1)
 	}
-	command := updateLedger.Command(keys, args...)
+	command := ledgerScript.Command(keys, args...)
 	command.Exempt = true
 	reply, err := s.link.Do(ctx, command).Slice()
 	if err != nil || len(reply) != 3 {
-		return false, false
+		return nil, false, false
 	}
 	s.ledger.total, _ = reply[0].(int64)
-	victims, _ := reply[2].([]any)
-	s.evict(ctx, victims)
-	return reply[1] == int64(1), true
+	members, _ := reply[2].([]any)
+	for _, member := range members {
+		if text, _ := member.(string); len(text) == 1+len(Tag{}) {
+			victims = append(victims, ledgerKey{text[:1], Tag([]byte(text[1:]))})
+		}
+	}
+	return victims, reply[1] == int64(1), true
 }
 
-// evict deletes the keys that the ledger has named. One that it fails to delete is left to expire.
-func (s *Store) evict(ctx context.Context, victims []any) {
+// evict deletes keys, and returns the lines that say so. Those on a shard that is
+// down are left to expire, or they would stand first in the ledger for as long as it is.
+func (s *Store) evict(ctx context.Context, victims []ledgerKey) (deleted []ledgerLine, ok bool) {
+	if len(victims) == 0 {
+		return nil, true
+	}
 	keys, kinds := map[byte][]string{}, map[byte][]any{}
-	for _, victim := range victims {
-		if member, _ := victim.(string); len(member) == 1+len(Tag{}) {
-			what, id := member[:1], Tag([]byte(member[1:]))
-			p := id.Partition()
-			keys[p], kinds[p] = append(keys[p], s.redisKey(what, id)), append(kinds[p], what)
-		}
+	for _, v := range victims {
+		p := v.id.Partition()
+		keys[p], kinds[p] = append(keys[p], s.redisKey(v.what, v.id)), append(kinds[p], v.what)
+		deleted = append(deleted, ledgerLine{key: v})
 	}
 	var commands []redislink.Command
 	for p := range keys {
 		command := evictKeys.Command(keys[p], kinds[p]...)
 		command.Exempt = true
-		commands = append(commands, command)
+		if s.link.Healthy(command.Key) {
+			commands = append(commands, command)
+		}
 	}
-	if len(commands) > 0 {
-		s.link.DoAll(ctx, commands...)
-	}
+	failed := slices.ContainsFunc(s.link.DoAll(ctx, commands...), func(reply *redis.Cmd) bool { return reply.Err() != nil })
+	return deleted, !failed && s.link.Healthy(s.ledgerKeys()[0])
 }

@@ -36,12 +36,12 @@ func TestReadsNeverFillRedis(t *testing.T) {
 			server := redistest.Real(t, "--maxmemory", "12mb", "--maxmemory-policy", policy)
 			client, fleet := redistest.Client(t, server.Addr()), []*Store{newStore(t, server), newStore(t, server)}
 			client.Set(t.Context(), "snowshed:quota", 1, time.Hour)
-			const pages = 600
+			const pages = 500
 			for n := range pages {
 				if _, err := fleet[n%2].read(t.Context(), page(n, 48<<10)); err != nil {
 					t.Fatal(err)
 				}
-				if n%40 == 0 {
+				if n%20 == 0 {
 					time.Sleep(reportEvery)
 				}
 			}

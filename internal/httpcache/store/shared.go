@@ -178,9 +178,11 @@ func (s *Store) share(ctx context.Context, q *Query, e *Entry, owner string) err
 		return errNotShared
 	}
 	data := encode(e, time.Now().Add(-now.sub(e.filled)))
-	if !s.admit(e, len(data)) {
+	done, ok := s.admit(e, len(data))
+	if !ok {
 		return errNotShared
 	}
+	defer done()
 	write := writeEntry.Command(s.entryAndLock(q), owner, data, left.Milliseconds())
 	replies, _ := s.readVersions(ctx, versions{}, q.tags, e.Life.longest(), write)
 	return replies[0].Err()
