@@ -31,7 +31,7 @@ type policy struct {
 
 func newPolicy(g *Gateway, cfg Config) *policy {
 	run := &chain.Policy{
-		Mode: chain.Mode(cfg.Mode), Credentials: message.Credentials(cfg.Credentials), MinimalHeaders: cfg.MinimalHeaders,
+		Engine: g.engine, Mode: chain.Mode(cfg.Mode), Credentials: message.Credentials(cfg.Credentials), MinimalHeaders: cfg.MinimalHeaders,
 		ReceiptPath: cmp.Or(cfg.ReceiptPath, defaultReceiptPath),
 		Filters:     map[string]*bloom.Filter{}, Backends: map[string]*chain.Backend{},
 	}
@@ -88,7 +88,7 @@ func (p *policy) add(rt *route) error {
 			p.limits[l.ID] = l
 		}
 	}
-	return p.run.Add(rt.run, p.gateway.engine.GateSwitches)
+	return p.run.Add(rt.run)
 }
 
 func (p *policy) commit() {

@@ -20,13 +20,14 @@ type request struct {
 	client echoroute.Client
 
 	// These are the handler's.
-	err    error
-	cutOff bool
+	response response
+	err      error
+	cutOff   bool
 	// unrendered says that outer middleware is to answer for err.
 	unrendered bool
-	ran        bool // Next was called, so the handler may have left references to this request
 }
 
+// spareRequests are reused as Echo reuses its contexts: a handler must keep neither.
 var spareRequests = sync.Pool{New: func() any { return new(request) }}
 
 func newRequest(c echo.Context, next echo.HandlerFunc) *request {
@@ -61,10 +62,10 @@ func (q *request) Param(name string) string {
 // middleware holds records only what the client gets.
 func (q *request) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error) {
 	c := q.c
-	q.ran = true
 	defer c.SetRequest(c.Request())
 	defer c.SetResponse(c.Response())
-	own := newResponse(c, w)
+	own := &q.response
+	own.start(c, w)
 	c.SetRequest(r)
 
 	var recovered error
@@ -111,11 +112,7 @@ func (q *request) statusAfter(err error) int {
 
 // finish returns the handler's error. If the client has had its answer, nothing more can be written.
 func (q *request) finish() error {
-	if !q.ran {
-		*q = request{}
-		spareRequests.Put(q)
-		return nil
-	}
+	defer q.release()
 	sent := q.c.Response()
 	if q.client.Status != 0 {
 		sent.Status, sent.Size, sent.Committed = q.client.Status, q.client.Size, true
@@ -126,4 +123,11 @@ func (q *request) finish() error {
 		q.c.SetResponse(answered)
 	}
 	return q.err
+}
+
+func (q *request) release() {
+	if q.err == nil {
+		*q = request{}
+		spareRequests.Put(q)
+	}
 }

@@ -23,12 +23,11 @@ type response struct {
 	hinted *echo.Response
 }
 
-func newResponse(c echo.Context, to http.ResponseWriter) *response {
-	w := &response{c: c, to: to}
+func (w *response) start(c echo.Context, to http.ResponseWriter) {
+	w.c, w.to = c, to
 	w.own = *echo.NewResponse(w, c.Echo())
 	w.own.Status = http.StatusOK
 	c.SetResponse(&w.own)
-	return w
 }
 
 func (w *response) begun() bool { return w.sent || w.c.Response().Committed }

@@ -25,9 +25,9 @@ type request struct {
 	cutOff  bool
 	// unrendered says that outer middleware is to answer for err.
 	unrendered bool
-	ran        bool // Next was called, so the handler may have left references to this request
 }
 
+// spareRequests are reused as Echo reuses its contexts: a handler must keep neither.
 var spareRequests = sync.Pool{New: func() any { return new(request) }}
 
 func newRequest(c *echo.Context, next echo.HandlerFunc) *request {
@@ -57,7 +57,6 @@ func (q *request) Param(name string) string {
 // middleware holds records only what the client gets.
 func (q *request) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error) {
 	c := q.c
-	q.ran = true
 	defer c.SetRequest(c.Request())
 	defer c.SetResponse(c.Response())
 	own := echo.NewResponse(w, c.Logger())
@@ -102,11 +101,7 @@ func (q *request) statusAfter(err error) int {
 
 // finish returns the handler's error. If the client has had its answer, nothing more can be written.
 func (q *request) finish() error {
-	if !q.ran {
-		*q = request{}
-		spareRequests.Put(q)
-		return nil
-	}
+	defer q.release()
 	c := q.c
 	if q.client.Status != 0 {
 		if sent, err := echo.UnwrapResponse(c.Response()); err == nil {
@@ -123,4 +118,11 @@ func (q *request) finish() error {
 	answered.Committed = true
 	c.SetResponse(answered)
 	return q.err
+}
+
+func (q *request) release() {
+	if q.err == nil {
+		*q = request{}
+		spareRequests.Put(q)
+	}
 }

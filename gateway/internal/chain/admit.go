@@ -14,14 +14,12 @@ func (q *run) admit() (failure error) {
 	if failure := q.heldBack(); failure != nil {
 		return failure
 	}
-	c := &call{run: q}
-	q.call = c
 	gate := q.route.Gate
 	switch {
 	case q.route.Mode == Off, q.predicted(): // enforcing would not have come as far as the gates
-		gate.Count(q.admission(), &c.permit)
+		gate.Count(q.admission(), &q.permit)
 	case q.route.Mode == Shadow:
-		if err := gate.Observe(&q.ctx, q.admission(), &c.permit); err != nil {
+		if err := gate.Observe(&q.ctx, q.admission(), &q.permit); err != nil {
 			q.predict(q.bestRung(), reasonOf(err))
 		}
 	case q.route.Gated && !q.readBody():
@@ -29,8 +27,8 @@ func (q *run) admit() (failure error) {
 	default:
 		req := q.admission()
 		req.MayWait = !q.hasCopy() || q.origin == Refresh
-		failure = gate.Admit(&q.ctx, req, &c.permit)
-		q.result.Waited += c.permit.Waited
+		failure = gate.Admit(&q.ctx, req, &q.permit)
+		q.result.Waited += q.permit.Waited
 	}
 	return failure
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"runtime/debug"
+	"sync/atomic"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
@@ -15,7 +16,6 @@ import (
 // call joins an admitted request's permit to the run of its handler. It implements invoke.Hooks.
 type call struct {
 	run     *run
-	permit  admit.Permit
 	handler invoke.Call
 	// began says that the handler has been called.
 	began bool
@@ -23,6 +23,10 @@ type call struct {
 	written bool
 	// unheard says that the client had left when the answer came.
 	unheard bool
+
+	// route and use are for a context that outlives the run; see reuse.go.
+	route *Route
+	use   atomic.Int32
 
 	spare spareRequest
 	late  *lateAnswer // nil unless the client was answered before the handler returned
@@ -33,7 +37,8 @@ var errUnrendered = errors.New("the error is left to outer middleware")
 
 // invoke runs the handler, and returns why its response cannot stand, if it cannot.
 func (q *run) invoke() (failure error) {
-	c, w, r := q.call, q.w, q.client.HTTP
+	c, w, r := &call{run: q, route: q.route}, q.w, q.client.HTTP
+	q.call = c
 	if q.fill != nil {
 		w, r = q.fill.Begin(&q.ctx)
 	}
@@ -82,9 +87,9 @@ func (q *run) plan() invoke.Plan {
 func (c *call) finish() (failure error) {
 	q, res := c.run, c.handler.End()
 	judged := c.forGates(res)
-	c.permit.Done(judged)
+	q.permit.Done(judged)
 	ending := endingOf(res, q.method)
-	failure = q.failureOf(ending, res, c.permit.DependencyFault(judged))
+	failure = q.failureOf(ending, res, q.permit.DependencyFault(judged))
 
 	if res.Doubtful || q.suspect.Load() {
 		q.suspect.Store(true)
@@ -150,16 +155,6 @@ func (q *run) hasSent() bool {
 	return q.call != nil && q.call.written
 }
 
-func (c *call) Value(key any) any {
-	switch e := c.run.engine; key {
-	case runKey{e}:
-		return c.run
-	case permitKey{e}:
-		return &c.permit
-	}
-	return nil
-}
-
 func (c *call) Decide(status int, late bool) invoke.Disposition {
 	q := c.run
 	q.charged.DropClashes(c.handler.Header())
@@ -182,7 +177,7 @@ func (c *call) Sending(status int, h http.Header) {
 	c.run.announceWrite(status, h, false)
 }
 
-func (c *call) Streaming(res invoke.Result)      { c.permit.Done(c.forGates(res)) }
-func (c *call) TimedOut(res invoke.Result)       { c.permit.Report(c.forGates(res)) }
-func (c *call) Pause() bool                      { return c.permit.Pause() }
-func (c *call) Resume(ctx context.Context) error { return c.permit.Resume(ctx) }
+func (c *call) Streaming(res invoke.Result)      { c.run.permit.Done(c.forGates(res)) }
+func (c *call) TimedOut(res invoke.Result)       { c.run.permit.Report(c.forGates(res)) }
+func (c *call) Pause() bool                      { return c.run.permit.Pause() }
+func (c *call) Resume(ctx context.Context) error { return c.run.permit.Resume(ctx) }

@@ -18,8 +18,8 @@ import (
 // that some server would take it for. A lookalike has only the route's limits,
 // blocks, switches and invalidations. Such a request does not use the cache.
 
-func (rt *Route) lookalike(switches func() *admit.Switches) (*Route, error) {
-	gate, err := admit.NewRoute(admit.RouteConfig{Name: rt.Name, Switches: switches}, nil)
+func (rt *Route) lookalike() (*Route, error) {
+	gate, err := admit.NewRoute(admit.RouteConfig{Name: rt.Name, Switches: rt.Policy.Engine.GateSwitches}, nil)
 	return &Route{
 		Policy: rt.Policy, Source: lookalike, Name: rt.Name, Match: rt.Match, Mode: rt.Mode, Limits: rt.Limits,
 		Cache: rt.Cache, Invalidates: rt.Invalidates, Expires: rt.Expires, Creates: rt.Creates,

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/message"
@@ -20,6 +19,7 @@ import (
 
 // Policy is one config made ready to run. It does not change once an Engine has it: a reload makes another.
 type Policy struct {
+	Engine      *Engine
 	Mode        Mode
 	Proxies     *client.Proxies
 	Clients     charge.Clients
@@ -49,8 +49,8 @@ func (p *Policy) SetPages(pages *respond.Pages, busyMessage string) {
 	pages.Prepare(http.StatusNotFound, notFoundMessage)
 }
 
-// Add lets requests find rt. switches returns the operator's.
-func (p *Policy) Add(rt *Route, switches func() *admit.Switches) error {
+// Add lets requests find rt.
+func (p *Policy) Add(rt *Route) error {
 	if p.byTemplate == nil {
 		p.byTemplate = map[string][]*Route{}
 	}
@@ -60,7 +60,7 @@ func (p *Policy) Add(rt *Route, switches func() *admit.Switches) error {
 	if rt.Match.CatchesAll() {
 		p.catchAlls.Add(rt.Match, rt)
 	}
-	alike, err := rt.lookalike(switches)
+	alike, err := rt.lookalike()
 	p.lookalikes.Add(rt.Match, alike)
 	return err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -46,7 +45,8 @@ type run struct {
 	charged charge.Receipt
 	write   *write          // nil unless it is a write with idempotency or defer
 	fill    *httpcache.Fill // nil unless the cache has missed
-	call    *call           // nil until admission
+	permit  admit.Permit
+	call    *call // nil until the handler runs
 	result  Result
 
 	observers *[]*Observer
@@ -82,17 +82,6 @@ func (e *Engine) runIn(ctx context.Context) *run {
 func (e *Engine) permitIn(ctx context.Context) *admit.Permit {
 	p, _ := ctx.Value(permitKey{e}).(*admit.Permit)
 	return p
-}
-
-// spareRuns holds zeroed runs. Allocating one is a fifth of the work of a hit.
-var spareRuns = sync.Pool{New: func() any { return new(run) }}
-
-// release lets the run be used again if it ended early. Otherwise a context may still refer to it.
-func (q *run) release() {
-	if q.write == nil && q.fill == nil && q.call == nil {
-		*q = run{}
-		spareRuns.Put(q)
-	}
 }
 
 // nothingPaid is only read.

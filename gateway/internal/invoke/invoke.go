@@ -132,7 +132,8 @@ type Call struct {
 	out   writer
 	body  watchedBody
 
-	given, own *http.Request
+	given *http.Request
+	own http.Request // the handler's copy
 	began      time.Time
 	returned   bool
 	cutOff     bool
@@ -148,7 +149,7 @@ func (c *Call) Run(w http.ResponseWriter, r *http.Request, h Handler, plan Plan,
 	plan.Replaceable = plan.Replaceable && plan.Timeout > 0 && r.ContentLength == 0
 	c.plan, c.hooks, c.began = plan, hooks, time.Now()
 	c.ctx.parent, c.ctx.hooks, c.ctx.timed = r.Context(), hooks, plan.Timeout > 0
-	c.given, c.own = r, r.WithContext(&c.ctx)
+	c.given, c.own = r, *r.WithContext(&c.ctx)
 	c.out.start(c, w)
 	if c.ctx.timed {
 		c.deadline, c.ctx.detached = plan.Timeout, plan.Detached
@@ -164,7 +165,7 @@ func (c *Call) Run(w http.ResponseWriter, r *http.Request, h Handler, plan Plan,
 		c.timer = time.AfterFunc(plan.Timeout, c.tick)
 		c.mu.Unlock()
 	}
-	c.cutOff, c.err = h.Next(&c.out, c.own)
+	c.cutOff, c.err = h.Next(&c.out, &c.own)
 	c.returned = true
 }
 
@@ -215,6 +216,12 @@ func (c *Call) Header() http.Header { return c.out.header }
 
 // Send lets the handler's response stand.
 func (c *Call) Send() { c.out.finish() }
+
+// Spent reports, after Send, that the call ended with a response that its client waited for, and so will use no hook but Value again.
+func (c *Call) Spent() bool { return c.out.scratch == &spent && c.out.committed && c.ctx.parent.Err() == nil }
+
+// Request returns the one that Run was given.
+func (c *Call) Request() *http.Request { return c.given }
 
 // Withdraw takes back as much of the handler's response as has not been passed
 // on, and reports whether some has. It waits for the answer of Hooks.Overdue.
