@@ -15,6 +15,7 @@ import (
 var (
 	rounds = flag.Int("rounds", 15, "how often each contender is measured")
 	window = flag.Duration("window", 2*time.Second, "how long one measurement takes, in whole seconds")
+	beside = flag.String("beside", "", "the absolute path of another checkout, such as the last release, to measure in the same run")
 	only   = flag.String("only", "", "measure only the contenders that match this expression, as for a profile")
 )
 

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -28,7 +29,7 @@ func BenchmarkHTTP(b *testing.B) {
 	doomed.Freeze()
 	defer doomed.Thaw()
 
-	minimal := setup{route: cachedRoute, minimalHeaders: true}
+	minimal, binary := setup{route: cachedRoute, minimalHeaders: true}, buildBinary(b, "..")
 	contenders := []contender{
 		loading(b, "uncached", serve(b, protectedEcho(b, redis.Addr(), setup{route: uncachedRoute})), http.StatusOK, true),
 		loading(b, "bare Echo", bare, http.StatusOK, true),
@@ -39,10 +40,10 @@ func BenchmarkHTTP(b *testing.B) {
 		loading(b, "cached, 10 routes", serve(b, protectedEcho(b, redis.Addr(), setup{route: cachedRoute, otherRoutes: 9})), http.StatusOK, true),
 		loading(b, "cached, 1000 routes", serve(b, protectedEcho(b, redis.Addr(), setup{route: cachedRoute, otherRoutes: 999})), http.StatusOK, true),
 		loading(b, "by hand", serve(b, handWiredEcho(b, redis.Addr())), http.StatusOK, true),
-		loading(b, "binary", startBinary(b, setup{route: cachedRoute}.yaml(redis.Addr(), bare)), http.StatusOK, false),
+		loading(b, "binary", startBinary(b, setup{route: cachedRoute}.yaml(redis.Addr(), bare), binary), http.StatusOK, false),
 		loading(b, "minimal, cached", serve(b, protectedEcho(b, redis.Addr(), minimal)), http.StatusOK, true),
 		loading(b, "minimal, uncached", serve(b, protectedEcho(b, redis.Addr(), setup{route: uncachedRoute, minimalHeaders: true})), http.StatusOK, true),
-		loading(b, "minimal, binary", startBinary(b, minimal.yaml(redis.Addr(), bare)), http.StatusOK, false),
+		loading(b, "minimal, binary", startBinary(b, minimal.yaml(redis.Addr(), bare), binary), http.StatusOK, false),
 	}
 	for _, p := range peers {
 		if program, err := exec.LookPath(p.program); err != nil {
@@ -75,8 +76,8 @@ var (
 	wrkRefused  = regexp.MustCompile(`Non-2xx or 3xx responses: (\d+)`)
 )
 
-// loading measures the server at addr with wrk, once it answers with status.
-func loading(b *testing.B, name, addr string, status int, inProcess bool) contender {
+// loading measures the server at addr with wrk, once it answers with status. before goes in front of the command.
+func loading(b *testing.B, name, addr string, status int, inProcess bool, before ...string) contender {
 	url := "http://" + addr + "/items/1"
 	redistest.Eventually(b, name+" answers "+strconv.Itoa(status), func() bool {
 		res, err := http.DefaultClient.Do(must(http.NewRequestWithContext(context.Background(), http.MethodGet, url, nil)))
@@ -84,7 +85,8 @@ func loading(b *testing.B, name, addr string, status int, inProcess bool) conten
 	})
 	return contender{name, func() sample {
 		allocated := mallocs()
-		out := must(exec.CommandContext(b.Context(), "wrk", "--latency", "-t1", "-c"+strconv.Itoa(connections), "-d"+window.String(), url).Output())
+		command := slices.Concat(before, []string{"wrk", "--latency", "-t1", "-c" + strconv.Itoa(connections), "-d" + window.String(), url})
+		out := must(exec.CommandContext(b.Context(), command[0], command[1:]...).Output())
 		allocated = mallocs() - allocated
 
 		field := func(in *regexp.Regexp) string {

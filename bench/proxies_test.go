@@ -20,14 +20,21 @@ var peers = []struct {
 	{"nginx", "nginx", startNginx},
 }
 
-func startBinary(b *testing.B, yaml string) string {
-	dir, addr := scratch(b), redistest.FreeAddr(b)
-	program := filepath.Join(dir, "snowshed")
-	if out, err := exec.CommandContext(b.Context(), "go", "build", "-o", program, "../cmd/snowshed").CombinedOutput(); err != nil {
+func buildBinary(b *testing.B, checkout string) string { return build(b, checkout, "./cmd/snowshed") }
+
+func build(b *testing.B, checkout, source string) (program string) {
+	program = filepath.Join(scratch(b), "snowshed")
+	if out, err := exec.CommandContext(b.Context(), "go", "-C", checkout, "build", "-o", program, source).CombinedOutput(); err != nil {
 		b.Fatalf("building the binary: %v\n%s", err, out)
 	}
-	config := write(b, dir, "gateway.yaml", "listen: "+addr+yaml)
-	run(b, program, "serve", "--config", config)
+	return program
+}
+
+// startBinary takes the command up to the program's own arguments.
+func startBinary(b *testing.B, yaml string, command ...string) string {
+	addr := redistest.FreeAddr(b)
+	config := write(b, scratch(b), "gateway.yaml", "listen: "+addr+yaml)
+	run(b, command[0], append(command[1:], "serve", "--config", config)...)
 	return addr
 }
 
@@ -39,25 +46,26 @@ func startVarnish(b *testing.B, program, origin string) string {
 }
 
 func startNginx(b *testing.B, program, origin string) string {
+	return runNginx(b, "auto", `proxy_cache_path cache keys_zone=pages:1m;`,
+		limitInNginx+`proxy_cache pages; proxy_cache_valid 200 1h; proxy_pass http://`+origin+";", program)
+}
+
+const limitInNginx = `limit_req zone=clients burst=1000000 nodelay;`
+
+// runNginx takes what goes into its http block and its one location, and the command up to nginx's own arguments.
+func runNginx(b *testing.B, workers, http, location string, command ...string) string {
 	dir, addr := scratch(b), redistest.FreeAddr(b)
 	config := write(b, dir, "nginx.conf", fmt.Sprintf(`
-daemon off; worker_processes auto; pid nginx.pid;
+daemon off; worker_processes %s; pid nginx.pid;
 events {}
 http {
   access_log off; keepalive_requests 1000000;
   client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
   limit_req_zone $binary_remote_addr zone=clients:1m rate=1000000r/s;
-  proxy_cache_path cache keys_zone=pages:1m;
-  server {
-    listen %s;
-    location / {
-      limit_req zone=clients burst=1000000 nodelay;
-      proxy_cache pages; proxy_cache_valid 200 1h;
-      proxy_pass http://%s;
-    }
-  }
-}`, addr, origin))
-	run(b, program, "-p", dir, "-c", config, "-e", filepath.Join(dir, "error.log"))
+  %s
+  server { listen %s; location / { %s } }
+}`, workers, http, addr, location))
+	run(b, command[0], append(command[1:], "-p", dir, "-c", config, "-e", filepath.Join(dir, "error.log"))...)
 	return addr
 }
 
