@@ -92,7 +92,8 @@ func ReadEarly(w http.ResponseWriter, r *http.Request, timeout time.Duration) (i
 	}
 	b := &earlyBody{original: r.Body, buffer: buffers.Get().(*bytes.Buffer)}
 	b.limited = io.LimitedReader{R: r.Body, N: maxEarlyBody + 1} // outer middleware may have made it longer
-	if _, b.err = b.buffer.ReadFrom(&b.limited); b.err == nil && b.limited.N > 0 {
+	_, b.err = b.buffer.ReadFrom(&b.limited)
+	if b.err == nil && b.limited.N > 0 {
 		b.err = io.EOF
 	}
 	r.Body = b

@@ -189,7 +189,8 @@ func (c *Call) endWrites(at time.Time) {
 func (c *Call) watchClient(now time.Duration) {
 	next := c.deadline - now
 	left := slowClientAfter - c.waitedAt(now)
-	if c.watching = c.withClient() && left > 0; c.watching {
+	c.watching = c.withClient() && left > 0
+	if c.watching {
 		next = min(next, left)
 	} else if c.withClient() {
 		c.slow = true
@@ -202,7 +203,8 @@ func (c *Call) pause() {
 	if c.paused {
 		return
 	}
-	if c.paused = c.hooks.Pause(); !c.paused {
+	c.paused = c.hooks.Pause()
+	if !c.paused {
 		c.clientFailed = true
 		c.breakOff()
 	}
@@ -214,7 +216,8 @@ func (c *Call) enterClient(count *int32) {
 	if !c.withClient() {
 		c.waitingSince = now
 	}
-	switch *count++; {
+	*count++
+	switch {
 	case c.timer == nil || c.stopped || c.timedOut:
 	case c.slow:
 		c.pause()

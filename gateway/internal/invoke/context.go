@@ -107,7 +107,8 @@ func (c *callContext) endLocked(err error) {
 	if err == nil || c.err != nil {
 		return
 	}
-	if c.err = err; c.inner != nil {
+	c.err = err
+	if c.inner != nil {
 		c.trigger.fire()
 	}
 	if c.stopFollowing != nil {

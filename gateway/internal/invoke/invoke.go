@@ -132,12 +132,12 @@ type Call struct {
 	out   writer
 	body  watchedBody
 
-	given *http.Request
-	own http.Request // the handler's copy
-	began      time.Time
-	returned   bool
-	cutOff     bool
-	err        error
+	given    *http.Request
+	own      http.Request // the handler's copy
+	began    time.Time
+	returned bool
+	cutOff   bool
+	err      error
 
 	mu sync.Mutex
 	clock
@@ -218,7 +218,9 @@ func (c *Call) Header() http.Header { return c.out.header }
 func (c *Call) Send() { c.out.finish() }
 
 // Spent reports, after Send, that the call ended with a response that its client waited for, and so will use no hook but Value again.
-func (c *Call) Spent() bool { return c.out.scratch == &spent && c.out.committed && c.ctx.parent.Err() == nil }
+func (c *Call) Spent() bool {
+	return c.out.scratch == &spent && c.out.committed && c.ctx.parent.Err() == nil
+}
 
 // Request returns the one that Run was given.
 func (c *Call) Request() *http.Request { return c.given }

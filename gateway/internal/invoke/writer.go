@@ -67,7 +67,8 @@ func (w *writer) enter(waits bool) bool {
 	if c.replaced {
 		return false
 	}
-	if c.written = c.written || w.status != 0; waits {
+	c.written = c.written || w.status != 0
+	if waits {
 		c.enterClient(&c.writes)
 	} else {
 		c.buffering++
@@ -147,7 +148,8 @@ func (w *writer) decide(status int) {
 
 func (w *writer) commit() {
 	waits := w.mayWait()
-	if w.disposition = Send; !w.enter(waits) {
+	w.disposition = Send
+	if !w.enter(waits) {
 		w.disposition = Discard
 		return
 	}
