@@ -1,8 +1,7 @@
-// Package released holds the tests that keep the promises of release e651522:
-// its exported names, config keys, flags, admin routes and metrics, its
-// allocations, and what it stored in Redis.
+// Package released holds the tests that keep what has been released working: config
+// keys, flags, admin routes, metrics, allocations, and what is stored in Redis.
 //
-// The files in testdata were written by that release. To write them again,
+// The files in testdata were written by a release. To write them again,
 // copy this directory into a checkout of it, and run there
 //
 //	go test ./internal/released -record

@@ -2,9 +2,8 @@ package released
 
 import (
 	"context"
-	"encoding/binary"
 	"encoding/json"
-	"hash/crc32"
+	"fmt"
 	"io"
 	"iter"
 	"maps"
@@ -95,10 +94,7 @@ func TestWhatTheReleaseStoredInRedisIsRead(t *testing.T) {
 	if *record {
 		recordRedis(t)
 	}
-	text, err := os.ReadFile(storedFile)
-	must(t, err)
-	var stored snapshot
-	must(t, json.Unmarshal(text, &stored))
+	stored := readSnapshot(t)
 	// The stored filter is in an older format, and is rebuilt.
 	today := startShop(t, stored.restore(t), "today", map[string]error{"1": nil, "2": nil})
 	eventually(t, "the control is in force", func() bool { return len(today.Status().Controls) > 0 })
@@ -109,9 +105,7 @@ func TestWhatTheReleaseStoredInRedisIsRead(t *testing.T) {
 		status     int
 		answeredBy string
 	}{
-		{"an entry is a hit", "/products/1", nil, 200, "released"},
-		{"an invalidated entry is not served", "/products/2", nil, 200, "today"},
-		{"a variant stored behind a proxy is a hit", "/products/3", behindProxy, 200, "released"},
+		{"a copy is not served, since it may have been made for one user", "/products/1", nil, 200, "today"},
 		{"a spent bucket refuses", "/login", nil, 429, ""},
 		{"another client's bucket is full", "/login", behindProxy, 200, "today"},
 		{"a control is in force", "/report", nil, 503, ""},
@@ -129,6 +123,34 @@ func TestWhatTheReleaseStoredInRedisIsRead(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Any release checks its copies against these versions, so changing one is what makes an invalidation cross.
+func TestAnInvalidationReachesTheVersionsThatTheReleaseReads(t *testing.T) {
+	stored := readSnapshot(t)
+	server := stored.restore(t)
+	today := startShop(t, server, "today", nil)
+	changed := func() (n int) {
+		for name, key := range stored.Keys {
+			if now, _ := server.Get(name); strings.Contains(name, ":v:") && now != string(key.String) {
+				n++
+			}
+		}
+		return n
+	}
+	// The release stored three copies, each with a version for its tag, its path and its route.
+	for i, purge := range []gateway.Purge{{Tags: []string{"product:1"}}, {URLs: []string{"/products/3"}}, {Routes: []string{"product"}}} {
+		_, err := today.Purge(t.Context(), purge)
+		must(t, err)
+		eventually(t, fmt.Sprintf("%+v has changed the release's versions", purge), func() bool { return changed() == []int{1, 2, 5}[i] })
+	}
+}
+
+func readSnapshot(t *testing.T) (stored snapshot) {
+	text, err := os.ReadFile(storedFile)
+	must(t, err)
+	must(t, json.Unmarshal(text, &stored))
+	return stored
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {
@@ -184,22 +206,10 @@ func (s snapshot) restore(t *testing.T) *miniredis.Miniredis {
 			_, err := server.ZAdd(name, score, member)
 			must(t, err)
 		}
-		if strings.Contains(name, ":e:") {
-			redate(key.String, time.Since(s.Time))
-		}
 		if key.Hash == nil && key.Sorted == nil {
 			must(t, server.Set(name, string(key.String)))
 		}
 		server.SetTTL(name, key.TTL)
 	}
 	return server
-}
-
-// redate moves an entry's time of fill, the one stored time that is compared
-// with the machine's clock and not with Redis's. It follows the entry's 16-byte
-// id, and the entry ends in a checksum.
-func redate(entry []byte, by time.Duration) {
-	filled, end := entry[16:], len(entry)-crc32.Size
-	binary.BigEndian.PutUint64(filled, binary.BigEndian.Uint64(filled)+uint64(by.Microseconds()))
-	binary.BigEndian.PutUint32(entry[end:], crc32.ChecksumIEEE(entry[:end]))
 }
