@@ -128,7 +128,7 @@ func (t *Tuner) learnFromDip() {
 	}
 	most := max(b.value, d.before-t.margin(overProven*d.provenLimit)) + creep
 	if t.limit > overProven*d.provenLimit {
-		most = max(d.provenBaseline+2*creep, b.value-creep)
+		most = max(d.provenBaseline+creep, b.value-creep)
 	}
 	if differs {
 		b.n = min(b.n, d.levels.n/reliefSpan)

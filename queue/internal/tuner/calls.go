@@ -66,7 +66,10 @@ type record struct {
 
 func took(r *record) float64  { return r.took }
 func crowd(r *record) float64 { return r.crowd }
-func level(r *record) float64 { return r.route.level(r.lasted) }
+func level(r *record) float64 { return r.route.level(r.took) }
+
+// levelSoFar does not wait for a running call to end, and so understates it.
+func levelSoFar(r *record) float64 { return r.route.level(r.lasted) }
 
 // history is a ring of calls in the order of their starts. In the order of their
 // ends, any wide spread of latencies would look like a climb.
@@ -116,6 +119,6 @@ func (h *history) median(calls []*record, of func(*record) float64) float64 {
 	return h.values[len(calls)/2]
 }
 
-func (h *history) levelOf(calls []*record) mean {
-	return mean{h.median(calls, level), float64(len(calls))}
+func (h *history) levelOf(calls []*record, of func(*record) float64) mean {
+	return mean{h.median(calls, of), float64(len(calls))}
 }

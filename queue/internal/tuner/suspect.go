@@ -72,7 +72,7 @@ func (t *Tuner) look() {
 		bar := outlasted(calls, many)
 		calm := t.beforeClimb(calls, bar, surge, floor == 0, timingOut && (floor == 0 || t.now > w.retryAt))
 		if calm != nil && h.median(calm, took) > 2*floor {
-			t.beginTrial(h.levelOf(calm), calls[max(len(calls)-3*many, len(calm))].began, floor, surge)
+			t.beginTrial(h.levelOf(calm, level), calls[max(len(calls)-3*many, len(calm))].began, floor, surge)
 			return
 		}
 		floor = 2 * max(bar, floor, slack)

@@ -43,8 +43,8 @@ func (t *Tuner) judgeTrial() {
 		t.beginLimit()
 		return
 	}
-	before, _ := t.levelBetween(tr.from, tr.began)
-	after, known := t.levelBetween(tr.round, math.Inf(1))
+	before, _ := t.levelBetween(tr.from, tr.began, levelSoFar)
+	after, known := t.levelBetween(tr.round, math.Inf(1), level)
 	known = known && after.n >= roundCalls && (after.n >= many || t.levels.stdErr(after.n) < roundErr)
 	if !tooLong && (!known || t.now-tr.round < leastRound) {
 		return
@@ -53,7 +53,7 @@ func (t *Tuner) judgeTrial() {
 	switch {
 	case relief > levelMove+stdErrs*stdErr:
 		// The calm calls may have been quick by chance, and these may still have met some load.
-		tr.calm.add(min(after.value, tr.calm.value+2*levelMove), roundCalls)
+		tr.calm.add(min(after.value, tr.calm.value+2*levelMove), after.n)
 		t.beginLimit()
 	case t.floor == 0 && t.watch.timeouts > few:
 		t.beginLimit() // calls that timed out may still be at work, and hide the relief
@@ -66,15 +66,15 @@ func (t *Tuner) judgeTrial() {
 	}
 }
 
-// levelBetween returns the level that the calls which began in a span have reached. It is
+// levelBetween returns the level of the calls that began in a span. It is
 // known once half have ended, and half of the first few: the first to end are the quickest.
-func (t *Tuner) levelBetween(from, to float64) (level mean, known bool) {
+func (t *Tuner) levelBetween(from, to float64, of func(*record) float64) (m mean, known bool) {
 	h := &t.history
 	calls := h.pick(t.now, t.floor, func(r *record) bool { return r.began >= from && r.began < to })
 	if len(calls) == 0 {
-		return level, false
+		return m, false
 	}
 	first := calls[:min(len(calls), few)]
 	firstAreKnown := !math.IsInf(h.median(first, took), 1) || first[0].began < t.now-longCall
-	return h.levelOf(calls), firstAreKnown && !math.IsInf(h.median(calls, took), 1)
+	return h.levelOf(calls, of), firstAreKnown && !math.IsInf(h.median(calls, took), 1)
 }
