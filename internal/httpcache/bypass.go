@@ -22,8 +22,12 @@ func (rt *Route) ownerOf(r *http.Request, fields fieldSet) (owner, bypass string
 	case fields.has(hasPrecondition):
 		return "", "fwd=bypass; detail=precondition"
 	case p.Per != nil:
-		if owner = p.Per(r); owner == "" && (!p.ShareAnonymous || rt.credentialIn(r, fields) != "") {
+		owner = p.Per(r)
+		if owner == "" && (!p.ShareAnonymous || rt.credentialIn(r, fields) != "") {
 			return "", "fwd=bypass; detail=no-per-value"
+		}
+		if inQuery := p.queryCredentials(r.URL.RawQuery); inQuery != "" {
+			owner += "\n" + inQuery // no query holds a newline
 		}
 	case !p.Public:
 		if name := rt.credentialIn(r, fields); name != "" {
@@ -36,7 +40,7 @@ func (rt *Route) ownerOf(r *http.Request, fields fieldSet) (owner, bypass string
 	return owner, ""
 }
 
-// notAHeader is the name of a TLS client certificate, or of what Policy.Identified reports.
+// notAHeader is the name of a TLS client certificate, of a query parameter, or of what Policy.Identified reports.
 const notAHeader = "-"
 
 // credentialIn returns the header that holds one of r's credentials, or "" if it has none.
@@ -52,7 +56,7 @@ func (rt *Route) credentialIn(r *http.Request, fields fieldSet) string {
 	switch {
 	case fields.has(hasCookie) && p.hasCredentialCookie(r):
 		return "Cookie"
-	case r.TLS != nil && len(r.TLS.PeerCertificates) > 0, p.Identified != nil && p.Identified(r):
+	case r.TLS != nil && len(r.TLS.PeerCertificates) > 0, p.queryCredentials(r.URL.RawQuery) != "", p.Identified != nil && p.Identified(r):
 		return notAHeader
 	}
 	return ""

@@ -85,6 +85,7 @@ func (c *capture) WriteHeader(status int) {
 	}
 
 	policy := &c.fill.route.policy
+	c.fill.route.varyOnOrigin(c.own)
 	c.withdrawPrevious()
 	var storable bool
 	c.storage, storable = policy.storageFor(c.status, c.own, c.requested)
@@ -96,6 +97,8 @@ func (c *capture) WriteHeader(status int) {
 		c.relay("", false)
 	case !storable, policy.markedPersonal(c.fill.owner, c.header, c.outer):
 		c.relay("not-storable", isAboutTheURL(c.status))
+	case c.fill.mayAnswerIgnored(c.status):
+		c.relay("ignored-parameter", false)
 	case length > policy.MaxSize:
 		c.relay("too-large", true)
 	case !c.revalidated && !c.reserve(int(length)):
@@ -202,9 +205,12 @@ func (c *capture) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Flush does not end the buffering: proxies flush every response of unknown length.
+// Flush ends the buffering only for a stream.
 func (c *capture) Flush() {
 	c.WriteHeader(http.StatusOK)
+	if c.mode == buffering && c.isLive() {
+		c.relay("stream", true)
+	}
 	if c.mode == relaying {
 		_ = http.NewResponseController(c.fill.w).Flush() // a failure shows in the next Write
 	}

@@ -194,6 +194,7 @@ func (c *capture) finish(suspect bool) (*store.Value, error) {
 	if isNotFound(c.status) {
 		c.tags.add(f.notFoundTags...)
 	}
+	moveRequestIDs(c.own, f.w.Header())
 	tags, ok := c.tags.list()
 	head := encodeHead(c.status, c.own, f.r.Header, c.storage, f.madeUnder(), len(c.body))
 	if trailers := c.trailers(); !ok || len(head) > maxHead || trailers != nil {
@@ -213,7 +214,7 @@ func (c *capture) finish(suspect bool) (*store.Value, error) {
 
 func (v *lookup) madeUnder() madeUnder {
 	under := madeUnder{Revision: v.route.revision, AnySite: v.anySite}
-	if len(v.key.query) != len(v.r.URL.RawQuery) {
+	if v.ignoresParameter() {
 		under.QueryRules = v.route.queryRules
 	}
 	return under

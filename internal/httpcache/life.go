@@ -3,7 +3,6 @@ package httpcache
 import (
 	"math/rand/v2"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
@@ -74,7 +73,7 @@ func (p *Policy) directives(h http.Header) rfc9111.Directives {
 // storageFor decides from its header whether a response is stored.
 func (p *Policy) storageFor(status int, h http.Header, requested time.Time) (t storage, ok bool) {
 	d, now := p.directives(h), time.Now()
-	if !rfc9111.Storable(status, h, d) || isPersonalOrEndless(h) {
+	if !rfc9111.Storable(status, h, d) || len(h["Set-Cookie"])+len(h["Trailer"]) > 0 || isEndless(h) {
 		return t, false
 	}
 	t.age = rfc9111.InitialAge(h, requested, now)
@@ -123,9 +122,3 @@ func applyStaleDirectives(life *store.Life, d rfc9111.Directives) {
 }
 
 func isNotFound(status int) bool { return status == http.StatusNotFound || status == http.StatusGone }
-
-func isPersonalOrEndless(h http.Header) bool {
-	contentType := strings.ToLower(h.Get("Content-Type"))
-	return len(h["Set-Cookie"])+len(h["Trailer"]) > 0 ||
-		strings.HasPrefix(contentType, "text/event-stream") || strings.HasPrefix(contentType, "multipart/x-mixed-replace")
-}

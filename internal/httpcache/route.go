@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/snowshed/snowshed/internal/httpcache/store"
@@ -82,6 +83,8 @@ type Route struct {
 	sites  sharedSites
 	listed map[string]fieldSet
 	splits splits
+	// hasCORS says that the handler has been seen to allow an origin.
+	hasCORS atomic.Bool
 }
 
 // Route is cheap and needs no release. Routes of one name share their copies,

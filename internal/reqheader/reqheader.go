@@ -37,6 +37,15 @@ var credentialWords = []string{
 	"session", "sessionid", "user", "userid", "username",
 }
 
+// IsCredentialParameter reports whether a query parameter's name says that it is a
+// credential. Its words may have no separator, as in accessToken or PHPSESSID.
+func IsCredentialParameter(name string) bool {
+	name = strings.ToLower(name)
+	endsIn := func(word string) bool { return strings.HasSuffix(name, word) }
+	return name == "sig" || hasWord(name, credentialWords) || IsSessionCookie(name) ||
+		slices.ContainsFunc([]string{"token", "key", "keyid", "secret", "signature"}, endsIn)
+}
+
 // IsSessionCookie reports whether a cookie's name says that it is a user's session.
 // A cookie that only guards against forged requests is not one.
 func IsSessionCookie(name string) bool {
