@@ -136,14 +136,14 @@ func (cfg Config) check() error {
 func (cfg Config) buildLimit() time.Duration { return max(cfg.RebuildEvery, time.Hour) }
 
 // Absent reports whether id is certain not to exist in any spelling. It costs
-// one call to Redis for each of its Keys.
+// one call to Redis for each of its Keys, and up to three more for a word.
 func (f *Filter) Absent(ctx context.Context, id string) bool {
 	for _, key := range Keys(id) {
 		if f.closed.Err() != nil || !f.store.absent(ctx, digestOf(key)) {
 			return false
 		}
 	}
-	return true
+	return !f.mayBeAlias(ctx, id)
 }
 
 // Add records ids. Call it after they are committed and before their creation

@@ -138,13 +138,19 @@ func (f *Filter) list(ctx context.Context, into *bitmap) (count int64, err error
 			err = fmt.Errorf("panic: %v", p)
 		}
 	}()
+	var words int64
 	for id, err := range f.cfg.IDs(ctx) {
 		if err != nil || ctx.Err() != nil {
 			return count, err
 		}
-		into.add(digestOf(Key(id)))
+		key := Key(id)
+		into.add(digestOf(key))
 		count++
+		if isWord(key) {
+			words++
+		}
 	}
+	into.noteWords(words, count)
 	return count, nil
 }
 

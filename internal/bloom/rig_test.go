@@ -121,7 +121,7 @@ func instance(t *testing.T, addr string, cfg Config) *Filter {
 }
 
 func refuses(f *Filter) bool {
-	return f.Absent(context.Background(), "missing") || f.Absent(context.Background(), "missing too")
+	return f.Absent(context.Background(), "missing 1") || f.Absent(context.Background(), "missing 2")
 }
 
 func awaitRefusals(t *testing.T, filters ...*Filter) {
