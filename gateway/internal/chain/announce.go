@@ -29,12 +29,37 @@ func (rt *Route) outdates(method string) bool {
 	return declared && rt.Match.Method != "" || (declared || rt.Cache != nil) && !httpx.IsSafe(method)
 }
 
+// changesCachedPath reports whether a request changes a page that another route
+// caches, as PUT /products/7 does to GET /products/:id. A POST may be only a query.
+func (p *Policy) changesCachedPath(method, path string) bool {
+	if method != http.MethodPut && method != http.MethodPatch && method != http.MethodDelete {
+		return false
+	}
+	reader := p.ForPath(http.MethodGet, path)
+	return reader != nil && reader.Cache != nil
+}
+
+// outdatedPaths holds the request's path if a success ends its copies. With expires, the owner wants them kept.
+func (q *run) outdatedPaths() []string {
+	if httpx.IsSafe(q.method) && !q.route.outdates(q.method) {
+		return nil
+	}
+	rt, path := q.route, cmp.Or(q.client.Path, q.client.HTTP.URL.EscapedPath())
+	if rt.Cache != nil || len(rt.Expires) == 0 && rt.Policy.changesCachedPath(q.method, path) {
+		return []string{path}
+	}
+	return nil
+}
+
+// outdates is Route.outdates, also for a request that changes another route's page.
+func (q *run) outdates() bool { return q.route.outdates(q.method) || q.outdatedPaths() != nil }
+
 // announceWrite tells the filter and the cache what a request has written, in
 // every mode, since other routes may be enforced. status is 0 if the handler
 // gave none; uncertain says that the write may still be under way.
 func (q *run) announceWrite(status int, response http.Header, uncertain bool) {
 	rt := q.route
-	if !rt.outdates(q.method) || status/100 == 4 && !uncertain {
+	if !q.outdates() || status/100 == 4 && !uncertain {
 		return
 	}
 	lateCommit := max(rt.Timeout, minLateCommit)
@@ -53,10 +78,7 @@ func (q *run) announceWrite(status int, response http.Header, uncertain bool) {
 		}
 	}
 
-	var paths []string
-	if rt.Cache != nil {
-		paths = []string{cmp.Or(q.client.Path, q.client.HTTP.URL.EscapedPath())}
-	}
+	paths := q.outdatedPaths()
 	change := httpcache.Change{Tags: tags, StaleTags: q.expand(rt.Expires)}
 	if status == 0 || status >= http.StatusBadRequest {
 		// It may not have committed, so the copies must still stand in for a backend that is down.
