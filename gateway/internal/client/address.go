@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 )
@@ -79,6 +80,9 @@ func (p *Proxies) resolve(r *http.Request) origin {
 	for i := len(lines) - 1; i >= 0; i-- {
 		for line := lines[i]; line != ""; {
 			if trusted := p.trusted.contain(o.addr) || !o.addr.IsValid() && p.unix && overUnixSocket(r); !trusted {
+				if o.addr.IsPrivate() || o.addr.IsLoopback() { // one of the owner's, it seems, and it names another client
+					p.warnOnce(o.addr.String())
+				}
 				return o
 			}
 			comma := strings.LastIndexByte(line, ',')
@@ -118,16 +122,19 @@ func appendAddressKey(to []byte, addr netip.Addr) []byte {
 	return netip.PrefixFrom(addr, ipv6ClientBits).Masked().AppendTo(to)
 }
 
-// parseHop takes an address with or without a port, which it does not look at.
+// parseHop takes an address with or without a port.
 func parseHop(text string) origin {
 	if port := strings.LastIndexByte(text, ':'); port > 0 && (text[port-1] == ']' || strings.IndexByte(text, ':') == port) {
+		if _, err := strconv.ParseUint(text[port+1:], 10, 16); err != nil {
+			return origin{}
+		}
 		text = text[:port]
 	}
 	if len(text) < len("::") { // the error would allocate
 		return origin{}
 	}
-	if text[0] == '[' {
-		text = strings.TrimSuffix(text[1:], "]")
+	if text[0] == '[' && text[len(text)-1] == ']' {
+		text = text[1 : len(text)-1]
 	}
 	addr, _ := netip.ParseAddr(text)
 	if addr.Is4() {
@@ -150,7 +157,11 @@ func (p *Proxies) warnOfProxy(r *http.Request) {
 		len(r.Header["X-Forwarded-For"])+len(r.Header["Forwarded"])+len(r.Header["X-Real-Ip"]) == 0 {
 		return
 	}
-	if !p.warned.Swap(true) {
-		p.log.Warn("forwarding headers are ignored, so all clients of a proxy share its limits; list it in trusted_proxies", "peer", r.RemoteAddr)
+	p.warnOnce(r.RemoteAddr)
+}
+
+func (p *Proxies) warnOnce(peer string) {
+	if !p.warned.Load() && !p.warned.Swap(true) {
+		p.log.Warn("forwarding headers are ignored, so all clients of a proxy share its limits; list it in trusted_proxies", "peer", peer)
 	}
 }
