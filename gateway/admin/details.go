@@ -13,6 +13,7 @@ import (
 
 const (
 	maxRouteCharts = 96
+	maxUnshared    = 5
 	// maxShared bounds the routes, and the backends, whose details go to another instance.
 	maxShared = 24
 	// hitSeconds is how long a route stays first after a request of its went unanswered.
@@ -30,6 +31,24 @@ type details struct {
 	Cache     responsecache.Stats    `json:"cache"`
 	Filters   []gateway.FilterStatus `json:"filters"`
 	HotKeys   []hotKey               `json:"hot_keys"`
+	Unshared  []unshared             `json:"unshared"`
+}
+
+// unshared is a header that keeps a route's requests from sharing a copy.
+type unshared struct {
+	Route string `json:"route"`
+	gateway.Unshared
+}
+
+// mostUnshared looks at all routes, whichever of them the page has charts for.
+func mostUnshared(routes []gateway.RouteStatus) (all []unshared) {
+	for _, r := range routes {
+		if r.Unshared != nil {
+			all = append(all, unshared{r.Name, *r.Unshared})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b unshared) int { return cmp.Compare(b.Requests, a.Requests) })
+	return firstOf(all, maxUnshared)
 }
 
 type routeDetails struct {
@@ -64,6 +83,7 @@ func (h *Handler) sharedDetails() details {
 func describe(status statusView, samples []*sample, q routeQuery) details {
 	d := details{
 		At: time.Now(), Redis: status.Redis, Cache: status.Cache, Filters: status.Filters, HotKeys: status.HotKeys,
+		Unshared:  mostUnshared(status.Routes),
 		RedisLoad: project(samples, func(s *sample) redisSample { return s.redis }),
 	}
 	routes := slices.DeleteFunc(slices.Clone(status.Routes), func(r gateway.RouteStatus) bool { return !q.matches(r) })

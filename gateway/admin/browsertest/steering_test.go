@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"time"
 
@@ -30,6 +31,11 @@ routes:
 	for range 2000 {
 		s.send(shopper, hostileKey)
 	}
+	for range 3 {
+		r := httptest.NewRequest(http.MethodGet, "/products/1", nil)
+		r.Header.Set("<img/src=x>-Token", "1")
+		s.app.ServeHTTP(httptest.NewRecorder(), r)
+	}
 	b.open(s)
 	b.waitFor(`location.pathname === "/ops/" && location.hash === ""`)
 
@@ -38,6 +44,8 @@ routes:
 	b.see(".route:first-child", hostile, "limit browsing: 5000/s")
 	b.see("#route-count", "6 of 1,000")
 	b.see(".backend", "tuned to")
+	b.click("#redis summary")
+	b.see("#unshared li", hostile, "<img/src=x>-Token bypasses the cache (3 requests)", "cache.ignore_headers")
 	b.click("#hot summary")
 	b.see("#hot-keys li", "onerror", " requests")
 	b.waitFor(`document.querySelector('.route path[data-series="fresh"]').getAttribute("d")`)

@@ -1,5 +1,5 @@
 import { legendItem, stackedChart } from "./chart.js";
-import { byId, el, fold, keyedList, setText, terms } from "./dom.js";
+import { byId, el, fold, keyedList, name, setText, terms } from "./dom.js";
 import { bytes, count, plural } from "./numbers.js";
 
 const foldRedis = fold(byId("redis"));
@@ -41,7 +41,21 @@ function hotKey({ url, route }) {
 
 const showHotKeys = keyedList(byId("hot-keys"), (key) => `${key.route}\n${key.url}`, hotKey);
 
+function unshared({ route }) {
+  const [header, effect, advice] = [el("code"), el("span"), el("p", "muted")];
+  const node = el("li", "", el("p", "", name(route), ": ", header, effect), advice);
+  function update(u) {
+    setText(header, u.header);
+    setText(effect, ` ${u.bypasses ? "bypasses the cache" : "splits its copies"} (${plural(u.requests, "request")})`);
+    setText(advice, u.advice);
+  }
+  return { node, update };
+}
+
+const showUnshared = keyedList(byId("unshared"), (u) => u.route, unshared);
+
 export function showCache(live) {
   showRedis(live);
+  showUnshared(live.unshared ?? []);
   showHotKeys(live.hot_keys.map((key) => ({ ...key, share: key.requests / (live.hot_keys[0].requests || 1) })));
 }
