@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"log"
-	"log/slog"
 	"net/http"
 	"os"
 	"os/signal"
@@ -34,7 +33,6 @@ func run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	cfg.Logger = slog.Default() // without a logger, the gateway is silent
 	gw, err := gateway.New(nil, cfg)
 	if err != nil {
 		return err

@@ -5,7 +5,6 @@ import (
 	"context"
 	_ "embed"
 	"log"
-	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
@@ -34,7 +33,6 @@ func run(ctx context.Context, e *echo.Echo) error {
 	if err != nil {
 		return err
 	}
-	cfg.Logger = slog.Default()      // outages, breakers and switches; nil is silent
 	gw, err := gateway.New(nil, cfg) // or your own Redis client in place of nil
 	if err != nil {
 		return err
