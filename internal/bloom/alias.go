@@ -37,7 +37,7 @@ func (b *bitmap) noteWords(words, ids int64) {
 
 func (f *Filter) mayBeAlias(ctx context.Context, id string) bool {
 	key := Key(id)
-	if !isWord(key) || strings.ContainsFunc(id, unicode.IsDigit) { // the key of 0 has no digit
+	if !isWord(key) || strings.ContainsAny(id, " 0") { // a key has lost its spaces and leading zeros
 		return false
 	}
 	return slices.Contains(usualAliases, key) || !slices.ContainsFunc(fewWords[:], func(d digest) bool { return f.store.absent(ctx, d) })

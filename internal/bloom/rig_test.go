@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"iter"
+	"log/slog"
 	"net"
 	"slices"
 	"strconv"
@@ -85,7 +86,7 @@ func (db *table) ids(ctx context.Context) iter.Seq2[string, error] {
 }
 
 func (db *table) config() Config {
-	return Config{Name: "products", Capacity: 100_000, FalsePositives: 0.001, IDs: db.ids}
+	return Config{Name: "products", Capacity: 100_000, FalsePositives: 0.001, IDs: db.ids, Logger: slog.New(slog.DiscardHandler)}
 }
 
 func create(f *Filter, db *table) string {
