@@ -17,6 +17,8 @@ type Info struct {
 	Known bool
 	// MaxMemory is 0 if the server has no bound.
 	MaxMemory, UsedMemory int64
+	// Evicted says that it has evicted a key since it started.
+	Evicted bool
 	// Policy is its maxmemory-policy.
 	Policy string
 	// AppendOnly says that it has an append-only file.
@@ -53,6 +55,7 @@ func Parse(fields map[string]string) Info {
 		Known:      fields["maxmemory_policy"] != "",
 		MaxMemory:  number("maxmemory"),
 		UsedMemory: number("used_memory"),
+		Evicted:    number("evicted_keys") > 0,
 		Policy:     fields["maxmemory_policy"],
 		AppendOnly: fields["aof_enabled"] == "1",
 		RunID:      fields["run_id"],
