@@ -17,8 +17,7 @@ const (
 	dipEdge        = 0.22     // calls that begin in this part at either end do not measure it
 	baselineErr    = 0.04     // the standard error down to which dips are averaged
 	reliefSpan     = 4        // about so many dips give the relief
-	overProven     = 1.05     // how many times the proven limit an unproven baseline may bring
-	provenGain     = 0.03     // how much of a higher limit one window proves
+	provenGain     = 0.02     // how much of a higher limit one window proves
 	creep          = 0.1      // how far a dip moves the baseline beyond what it has shown
 )
 
@@ -119,15 +118,15 @@ func (t *Tuner) learnFromDip() {
 	differs := math.Abs(seen-b.value) > 2*math.Hypot(stdErr, t.levels.stdErr(b.n))
 	d.sure = !differs || seen > b.value
 	d.relief += (min(d.before-seen, 2*margin) - d.relief) / reliefSpan
-	if d.relief > margin*2/3 && (t.limit <= overProven*d.provenLimit || b.value < d.provenBaseline+creep) {
+	if d.relief > margin*2/3 && (t.limit <= d.provenLimit || b.value < d.provenBaseline+creep) {
 		d.provenLimit, d.provenBaseline = t.limit, b.value
 	}
 	high := b.value + margin + stdErr
 	if seen > b.value && (max(d.before, seen) > high+farOver || d.before > high+levelMove/2 && d.before-seen > margin/2+stdErr) {
 		return // the dip met an overload, and need not have ended it
 	}
-	most := max(b.value, d.before-t.margin(overProven*d.provenLimit)) + creep
-	if t.limit > overProven*d.provenLimit {
+	most := max(b.value, d.before-t.margin(d.provenLimit)) + creep
+	if t.limit > d.provenLimit {
 		most = max(d.provenBaseline+creep, b.value-creep)
 	}
 	if differs {

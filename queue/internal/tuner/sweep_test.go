@@ -8,14 +8,14 @@ import (
 	"testing"
 )
 
-// To change a constant, tune on seeds below 4000, judge on the others, and compare the worst runs too:
+// To change a constant, tune on seeds below 5000, judge on the others, and compare the worst runs too:
 //
 //	SNOWSHED_LONG=1 go test -v ./queue/internal/tuner -first-seed 0 -seeds 20
 //
 // With -trace 25 and -seeds 1, a run prints its tuners four times a second.
 var (
 	seeds     = flag.Int("seeds", 20, "with SNOWSHED_LONG=1, how often each scenario runs")
-	firstSeed = flag.Uint64("first-seed", 4000, "the first seed; tune on those below 3000, and judge on the others")
+	firstSeed = flag.Uint64("first-seed", 5000, "the first seed; tune on those below 3000, and judge on the others")
 	traceStep = flag.Int("trace", 0, "print the tuners' states at every so many hundredths of a second")
 )
 

@@ -53,7 +53,7 @@ func (t *Tuner) judgeTrial() {
 	switch {
 	case relief > levelMove+stdErrs*stdErr:
 		// The calm calls may have been quick by chance, and these may still have met some load.
-		tr.calm.add(min(after.value, tr.calm.value+2*levelMove), after.n)
+		tr.calm.add(min(after.value, tr.calm.value+2*levelMove), roundCalls)
 		t.beginLimit()
 	case t.floor == 0 && t.watch.timeouts > few:
 		t.beginLimit() // calls that timed out may still be at work, and hide the relief
