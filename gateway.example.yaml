@@ -25,7 +25,7 @@ backends:
     timeout: 2s
     rate: 500/s # for the whole fleet
     burst: 50
-    adaptive: {} # finds how many calls it can take at once
+    adaptive: {} # in an overload, finds how many calls it can take at once
     concurrency: 64 # the ceiling, for each instance
     queue: {size: 256, wait: 500ms}
     breaker: {slow: 1s}
