@@ -157,6 +157,23 @@ func TestTheChain(t *testing.T) {
 			s.called(1)
 		},
 	}, {
+		name: "leaves a guard its route and caller after the request has ended", inProcess: true,
+		config: `{backends: {db: {rate: 1/h}}, routes: [{match: /shadowed, mode: shadow}, {match: /enforced}]}`,
+		run: func(s *site) {
+			var kept []context.Context
+			s.handle(func(w http.ResponseWriter, r *http.Request) {
+				kept = append(kept, context.WithoutCancel(r.Context()))
+				obey(w, r)
+			})
+			s.do("/shadowed", "Peer: 192.0.2.7:1")
+			s.do("/enforced")
+			equal(s, "address", s.gw.AddressFrom(kept[0]).String(), "192.0.2.7")
+			for i, ctx := range []context.Context{kept[0], kept[0], kept[1], kept[1]} {
+				err := s.gw.Guard("db", 0)(ctx, false, func(context.Context) error { return nil })
+				equal(s, fmt.Sprint("call ", i, " is refused"), err != nil, i == 3)
+			}
+		},
+	}, {
 		name: "is shallow on a miss", config: `{backends: {db: {}}, routes: [{match: /a, backend: db, cache: {ttl: 1m}}]}`, inProcess: true,
 		run: func(s *site) {
 			var ours []string

@@ -91,6 +91,9 @@ func (c *call) finish() (failure error) {
 	ending := endingOf(res, q.method)
 	failure = q.failureOf(ending, res, q.permit.DependencyFault(judged))
 
+	if res.Interrupted() { // the permit may keep its slot for a while yet
+		c.share()
+	}
 	if res.Doubtful || q.suspect.Load() {
 		q.suspect.Store(true)
 		if q.outer != nil {

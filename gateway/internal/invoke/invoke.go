@@ -217,9 +217,9 @@ func (c *Call) Header() http.Header { return c.out.header }
 // Send lets the handler's response stand.
 func (c *Call) Send() { c.out.finish() }
 
-// Spent reports, after Send, that the call ended with a response that its client waited for, and so will use no hook but Value again.
+// Spent reports, after Send, that the call ended in time with a response and was never paused, and so will use no hook but Value again.
 func (c *Call) Spent() bool {
-	return c.out.scratch == &spent && c.out.committed && c.ctx.parent.Err() == nil
+	return c.out.scratch == &spent && c.out.committed && !c.slow
 }
 
 // Request returns the one that Run was given.
