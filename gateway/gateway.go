@@ -54,6 +54,7 @@ type Gateway struct {
 
 	mu       sync.Mutex // orders Reload, Attach and Shutdown
 	attached []*attached
+	setInGo  Config // the config given to New, or to a Reload that was not from a file
 }
 
 // New starts a gateway. rdb is the application's client, which stays its own

@@ -23,6 +23,7 @@ func (g *Gateway) Reload(cfg Config) error {
 	cfg, err := cfg.Effective()
 	if err == nil && cfg.fromYAML {
 		err = cfg.keepGoFields(old.cfg)
+		_ = cfg.keepGoFields(g.setInGo) // for what one reload removed and another brings back; the first has been checked
 	}
 	if err == nil {
 		cfg, err = cfg.resolved()
@@ -65,6 +66,9 @@ func (g *Gateway) apply(cfg Config, old *policy) error {
 		return err
 	}
 	next.commit()
+	if !cfg.fromYAML || old.run == nil {
+		g.setInGo = cfg
+	}
 	g.policy.Store(next)
 	g.engine.Policy.Store(next.run)
 	close(next.live)
