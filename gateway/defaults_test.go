@@ -167,8 +167,18 @@ func TestEverySpellingIsLimited(t *testing.T) {
 			s.do("DELETE /items/1").is(200)
 			s.do("delete /items/1").is(429)
 			s.do("POST /items/1", "X-HTTP-Method-Override: DELETE").is(429)
-			s.do("POST /items/1?_method=delete").is(429)
+			s.do("POST /items/1?%5Fmethod=delete", "X-HTTP-Method-Override: POST").is(429)
 			s.do("POST /items/1").is(200)
+		},
+	}, {
+		name: "of a parameter, but not ids with a dot", config: `routes: [{match: "POST /users/:name", limits: [{key: "param:name", rate: 1/h}]}, {match: "/*"}]`, only: "proxy",
+		run: func(s *site) {
+			for _, name := range []string{"john", "john.doe", "john.smith"} {
+				s.do("POST /users/" + name).is(200)
+			}
+			for _, name := range []string{"john.json", "john.json/", "john;x", "john.doe/"} {
+				s.do("POST /users/" + name).is(429)
+			}
 		},
 	}, {
 		name: "that counts only failures", config: `routes: [{match: POST /login, limits: [{rate: 2/h, count: ["401"]}]}, {match: "/*"}]`,
@@ -228,6 +238,8 @@ func TestEverySpellingIsLimited(t *testing.T) {
 			s.do("/header", "X-Api-Key: junk", "X-Api-Key: real").is(400)
 			s.do("/header", "X-Api-Key: real", "X-Api-Key: real").is(200)
 			s.do("/query?key=junk&key=real").is(400)
+			s.do("/cookie", "Cookie: sid=abc").is(200)
+			s.do("/cookie", "Cookie: sid=%61bc").is(429)
 			s.do("/cookie", "Cookie: sid=junk1; sid=real").is(200)
 			s.do("/cookie", "Cookie: sid=junk2; sid=real").is(429)
 		},
@@ -255,6 +267,7 @@ func TestAReloadFromAFileKeepsGoFields(t *testing.T) {
 		name: "also when they are renamed or move", config: config, adjust: attach,
 		run: func(s *site) {
 			changed := strings.NewReplacer("name: a", "name: renamed", "[{rate: 9/h}, {rate: 1/h}]", "[{rate: 1/h}, {rate: 8/h}]").Replace(config)
+			must(s.T, s.gw.Reload(parse(s.T, strings.Replace(config, ", cache: {ttl: 1h}", "", 1))))
 			must(s.T, s.gw.Reload(parse(s.T, changed)))
 			s.do("/a", "Team: x").is(200)
 			s.do("/a", "Team: y").is(200)

@@ -2,15 +2,13 @@ package pattern
 
 import (
 	"net/url"
-	"path"
 	"slices"
 	"strings"
 )
 
 // Servers differ in how they read a path. Express takes /LOGIN and /login/ for
-// /login, nginx takes //login and /a/../login, Tomcat /login;x, and Rails
-// /login.json. This file lists those readings, so that a route's protection does
-// not depend on the spelling.
+// /login, nginx takes //login and /a/../login, and Tomcat /login;x. This file
+// lists those readings, so that a route's protection does not depend on the spelling.
 
 // A Reading is a path as some server takes it.
 type Reading struct {
@@ -66,16 +64,6 @@ func read(escaped string, quirks int) (r Reading) {
 	}
 	r.Path = "/" + strings.Join(kept, "/")
 	return r
-}
-
-// WithoutFormat returns a path without the suffix that names a format. Any suffix
-// does for a write. For a read only the usual ones do, since /app.js is not /app.
-func WithoutFormat(escaped string, write bool) (_ string, ok bool) {
-	format := path.Ext(escaped)
-	if format == "" || !write && format != ".json" && format != ".xml" && format != ".html" {
-		return escaped, false
-	}
-	return strings.TrimSuffix(escaped, format), true
 }
 
 // Respell returns a path that m matches loosely as m itself would spell it.

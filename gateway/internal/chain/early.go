@@ -16,31 +16,41 @@ import (
 func (e *Engine) ServeLimits(w http.ResponseWriter, r *http.Request, a Adapter) (admitted *http.Request, ended func(status int, err error)) {
 	hideAccepted(r)
 	own, alikes := e.targetsOf(r, a)
-	if len(alikes) > 0 { // the next mount applies the others
-		own = alikes[0]
-	}
-	if own.route == nil {
-		return r, func(int, error) {}
-	}
-	q := e.newRun(own, w, r, a)
-	if q.outer != nil && (q.outer.part == wholeChain || q.outer.reportedEarly()) {
-		return r, func(int, error) {}
-	}
-	q.part = earlyLimits
-	if !slices.ContainsFunc(q.route.Limits.Early, (*charge.Limit).Settles) {
-		return q.chargeEarly(), q.reportEarlyFailure
+	var last *run
+	var settling []*run // those with a limit that depends on the answer
+	answer := statusWriter{ResponseWriter: w}
+	defer func() {
+		for _, q := range slices.Backward(settling) {
+			q.charged.Answered(answer.status, w.Header())
+			q.charged.Settle(&q.ctx, charge.Ending{})
+		}
+	}()
+	for _, to := range append(alikes, own) {
+		if to.route == nil {
+			break
+		}
+		q := e.newRun(to, w, r, a)
+		if q.outer != nil && (q.outer.part == wholeChain || q.outer.reportedEarly()) {
+			break
+		}
+		q.part, last = earlyLimits, q
+		if slices.ContainsFunc(q.route.Limits.Early, (*charge.Limit).Settles) {
+			settling = append(settling, q)
+		}
+		if r = q.chargeEarly(); r == nil {
+			return nil, nil
+		}
 	}
 
-	answer := &statusWriter{ResponseWriter: w}
-	defer func() {
-		q.charged.Answered(answer.status, w.Header())
-		q.charged.Settle(&q.ctx, charge.Ending{})
-	}()
-	if admitted := q.chargeEarly(); admitted != nil {
-		_, err := a.Next(answer, admitted) // an error has been rendered
-		answer.note(http.StatusOK)
-		q.reportEarlyFailure(answer.status, err)
+	switch {
+	case last == nil:
+		return r, func(int, error) {}
+	case settling == nil:
+		return r, last.reportEarlyFailure
 	}
+	_, err := a.Next(&answer, r) // an error has been rendered
+	answer.note(http.StatusOK)
+	last.reportEarlyFailure(answer.status, err)
 	return nil, nil
 }
 

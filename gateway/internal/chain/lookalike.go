@@ -2,6 +2,7 @@ package chain
 
 import (
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 
@@ -46,34 +47,49 @@ func (p *Policy) targetsFor(r *http.Request, path string, own target) (_ target,
 			continue // the config names this very spelling
 		}
 		for _, reading := range pattern.AppendReadings(room[:0], path) {
+			if bare, found := p.withoutFormat(method, reading.Path); found != nil {
+				alikes = addLookalikes(alikes, found, bare, r, own)
+			}
 			found := p.lookalikes.Find(method, reading.Path)
 			own.ambiguous = own.ambiguous || found == nil && reading.Climbs
 			alikes = addLookalikes(alikes, found, reading.Path, r, own)
-
-			if bare, ok := pattern.WithoutFormat(reading.Path, !httpx.IsSafe(method)); ok {
-				if found := p.lookalikes.Find(method, bare); found != nil && !found[0].Match.CatchesAll() {
-					alikes = addLookalikes(alikes, found, bare, r, own)
-				}
-			}
 		}
 	}
 	own.ambiguous = own.ambiguous || len(alikes) > 0
 	return own, alikes
 }
 
-// appendMethods adds the request's method, and the one that it asks a backend to use instead.
+// withoutFormat finds the routes of a path that ends in a format, as /login.json does.
+// A suffix that is no usual format counts only for a write to a fixed name, since
+// /app.js is not /app, and /users/john.doe is not /users/john.
+func (p *Policy) withoutFormat(method, escaped string) (bare string, found []*Route) {
+	format := path.Ext(escaped)
+	usual := format == ".json" || format == ".xml" || format == ".html"
+	if format == "" || !usual && httpx.IsSafe(method) {
+		return "", nil
+	}
+	bare = strings.TrimSuffix(escaped, format)
+	found = p.lookalikes.Find(method, bare)
+	if found == nil || found[0].Match.CatchesAll() || !usual && strings.Contains(path.Base(found[0].Match.Path), ":") {
+		return "", nil
+	}
+	return bare, found
+}
+
+// appendMethods adds the request's method, and those that it asks a backend to use instead.
 func appendMethods(to []string, r *http.Request) []string {
 	to = append(to, strings.ToUpper(r.Method))
 	if to[0] != http.MethodPost {
 		return to
 	}
-	for _, name := range [...]string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
-		if values := r.Header[name]; len(values) > 0 {
-			return append(to, strings.ToUpper(values[0]))
-		}
+	asked := slices.Concat(r.Header["X-Http-Method-Override"], r.Header["X-Http-Method"], r.Header["X-Method-Override"])
+	if r.URL.RawQuery != "" {
+		asked = append(asked, r.URL.Query()["_method"]...)
 	}
-	if strings.Contains(r.URL.RawQuery, "_method=") {
-		to = append(to, strings.ToUpper(r.URL.Query().Get("_method")))
+	for _, method := range [...]string{http.MethodGet, http.MethodPut, http.MethodPatch, http.MethodDelete} {
+		if slices.ContainsFunc(asked, func(text string) bool { return strings.EqualFold(text, method) }) {
+			to = append(to, method)
+		}
 	}
 	return to
 }

@@ -29,7 +29,7 @@ func (c *Clients) blocked(from *client.Request) (left time.Duration) {
 	}
 	for _, s := range c.Keys {
 		if value := s.Value(from.HTTP); value != "" {
-			left = max(left, c.keyBlocked(client.ValueKey(value)))
+			left = max(left, c.keyBlocked(s.KeyOf(value)))
 		}
 	}
 	return left

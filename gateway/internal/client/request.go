@@ -145,6 +145,8 @@ func (s Selector) KeyOf(value string) string {
 		}
 	case s.isAuthorization():
 		value = oneSpelling(value)
+	case s.Kind == "cookie":
+		value = oneEscaping(value)
 	}
 	return ValueKey(value)
 }

@@ -3,6 +3,7 @@ package client
 import (
 	"encoding/base64"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -40,6 +41,18 @@ func knownScheme(text string) string {
 		return schemes[i]
 	}
 	return ""
+}
+
+// oneEscaping does the same for a cookie, which many servers percent-decode: %61bc is abc.
+func oneEscaping(cookie string) string {
+	if !strings.Contains(cookie, "%") {
+		return cookie
+	}
+	decoded, err := url.PathUnescape(cookie)
+	if err != nil {
+		return cookie
+	}
+	return strings.ReplaceAll(url.QueryEscape(decoded), "+", "%20")
 }
 
 func (s Selector) isAuthorization() bool {

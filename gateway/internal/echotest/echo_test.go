@@ -163,6 +163,17 @@ routes: [{match: /api/a, backend: db, limits: [{rate: 4/h}, {key: identity, rate
 	})
 }
 
+func TestLimitsInFrontOfAuthHoldForEverySpelling(t *testing.T) {
+	onEachVersion(t, `routes: [{match: "/admin/*", limits: [{rate: 2/h, count: [401]}]}, {match: /health}]`, func(_ *testing.T, a *app) {
+		a.use(limits{})
+		a.group("/admin", keyAuth{}, protect{})("GET", "/*", a.count)
+		a.add("GET", "/health", a.count)
+		for _, status := range []string{"401", "401", "429"} {
+			a.expect("GET /admin/x/../../health", status, "Authorization", "Bearer wrong")
+		}
+	})
+}
+
 func TestShadowCountsAFloodThatFailsAuthentication(t *testing.T) {
 	onEachVersion(t, `{mode: shadow, routes: [{match: GET /api/a, limits: [{name: n, rate: 1/h}]}]}`, func(t *testing.T, a *app) {
 		a.use(limits{})
