@@ -184,6 +184,10 @@ func TestAWriteEndsTheCopiesOfItsPath(t *testing.T) {
 	runScenarios(t, []scenario{
 		{name: "under a route of its own", config: `routes: [` + reader + `, {match: "/p/:id"}]`, run: check},
 		{name: "under a catch-all", config: `routes: [` + reader + `, {match: "/*"}]`, run: check},
+		{name: "under no route", config: `routes: [` + reader + `]`, inProcess: true, run: func(s *site) {
+			check(s)
+			s.requests.Add(-6) // those have no event
+		}},
 		{name: "unless it only expires them", config: `routes: [{match: "GET /p/:id", cache: {ttl: 1m, stale_if_error: 1h, tags: [p]}}, {match: "/p/:id", expires: [p]}]`, run: func(s *site) {
 			s.do("/p/1").says("call 1")
 			s.do("PUT /p/1").is(200)

@@ -168,7 +168,7 @@ func (c *call) Decide(status int, late bool) invoke.Disposition {
 		return invoke.Discard
 	case failed: // the error that the handler returns may yet show that a dependency is at fault
 		return invoke.Hold
-	case q.route.outdates(q.method): // until what it outdates has been invalidated
+	case q.outdates(): // until what it outdates has been invalidated
 		return invoke.Hold
 	}
 	return invoke.Send

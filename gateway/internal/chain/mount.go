@@ -27,7 +27,7 @@ func (e *Engine) tryServe(own target, alikes []target, w http.ResponseWriter, r 
 		own, h = alikes[0], &further{engine: e, alikes: alikes[1:], own: own, handler: h}
 	}
 	if own.route == nil {
-		return false
+		return e.serveUnrouted(w, r, h)
 	}
 	q := e.newRun(own, w, r, h)
 	applies := q.origin != Probe && !q.outer.hasApplied(q.route)
