@@ -25,7 +25,7 @@ const (
 
 // release ends the caller's use of the run.
 func (q *run) release() {
-	if q.write != nil || q.fill != nil {
+	if q.write != nil || q.fill != nil || q.result.Waited > 0 { // the timer of a wait may still be reading q.ctx
 		return
 	}
 	// Once the response has been sent whole, its writer calls no hook any more.
