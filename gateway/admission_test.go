@@ -100,7 +100,7 @@ var callerScenarios = []scenario{
 		run: func(s *site) {
 			equal(s, "before any call", s.backend().Shadow, nil)
 			s.do("/a", "Take: 10ms")
-			equal(s, "a limit is chosen", s.backend().Shadow.Limit > 0, true)
+			equal(s, "no limit without an overload", s.backend().Shadow.Limit, 0)
 		},
 	},
 }
