@@ -43,7 +43,7 @@ routes:
 	b.see("#scope", "This instance alone: no Redis is configured")
 	b.see(".route:first-child", hostile, "limit browsing: 5000/s")
 	b.see("#route-count", "6 of 1,000")
-	b.see(".backend", "tuned to")
+	b.see(".backend", "no limit until overloaded")
 	b.click("#redis summary")
 	b.see("#unshared li", hostile, "<img/src=x>-Token bypasses the cache (3 requests)", "cache.ignore_headers")
 	b.click("#hot summary")

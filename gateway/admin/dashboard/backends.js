@@ -51,12 +51,14 @@ function gauge(kind, backend, seconds) {
 
 function bounds(b, live) {
   const override = inForce(live, { kind: "backend-rate", target: b.name });
+  // Without an overload, the limit in force is the ceiling, or 0 for none.
+  const open = b.adaptive && b.limit === b.concurrency && (b.limit ? `at most ${b.limit} at once` : "no limit until overloaded");
   const tuned = b.adaptive && b.limit > 0 && `tuned to ${b.limit} at once${b.concurrency ? `, of at most ${b.concurrency}` : ""}`;
   const fixed = b.limit > 0 && `${b.limit} at once${b.limit < b.concurrency ? `, rising to ${b.concurrency}` : ""}`;
   return [
     b.condition !== "held" && (b.breaker ? `breaker ${b.breaker}` : "no breaker"),
     b.rate && (override ? `up to ${override.rate} in place of ${b.rate}` : `up to ${b.rate}`),
-    tuned || fixed,
+    open || tuned || fixed,
     b.queue_size && `queue of ${b.queue_size}`,
   ].filter(Boolean).join(" · ");
 }
