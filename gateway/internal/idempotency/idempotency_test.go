@@ -12,8 +12,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/message"
+	"github.com/snowshed/snowshed/internal/redisinfo"
 	"github.com/snowshed/snowshed/internal/redistest"
 	"github.com/snowshed/snowshed/redislink"
 )
@@ -46,7 +49,11 @@ func order(key string, header ...string) Write {
 }
 
 func open(t *testing.T, server redistest.Server) *Store {
-	link, err := redislink.New(redistest.Client(t, server.Addr()), redislink.Config{Timeout: 2 * time.Second})
+	return openOn(t, redistest.Client(t, server.Addr()))
+}
+
+func openOn(t *testing.T, rdb redis.UniversalClient) *Store {
+	link, err := redislink.New(rdb, redislink.Config{Timeout: 2 * time.Second})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -119,6 +126,19 @@ func TestAFleetRunsAWriteOnce(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAWriteRunsOnceOnACluster(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.Cluster(t)
+	var fleet [2]*Store
+	for i := range fleet {
+		fleet[i] = openOn(t, cluster.Client())
+	}
+	for i := range 20 {
+		run(t, fleet[0], order(fmt.Sprint(i)), created)
+		expect(t, fleet[1], order(fmt.Sprint(i)), Repeat)
+	}
 }
 
 func TestARandomKeyIsARetryWhoeverSendsIt(t *testing.T) {
@@ -216,10 +236,10 @@ func TestAnswersDoNotFillRedis(t *testing.T) {
 	}
 	// leave makes Redis seem as full as that, without the wait.
 	leave := func(part int64) {
-		used := s.link.ServerInfo("").UsedMemory
 		redistest.Eventually(t, "Redis is short", func() bool {
+			used := redisinfo.Parse(redisinfo.Fields(rdb.Info(t.Context()).Val())).UsedMemory
+			rdb.ConfigSet(t.Context(), "maxmemory", fmt.Sprint(used+used/part*3/4))
 			info := s.link.ServerInfo("")
-			rdb.ConfigSet(t.Context(), "maxmemory", fmt.Sprint(info.UsedMemory+max(used, info.UsedMemory)/part))
 			return info.Short(part)
 		})
 	}
