@@ -98,32 +98,35 @@ func TestAnOldSnapshotIsNoticed(t *testing.T) {
 	for name, survives := range map[string]bool{"by a survivor": true, "by a new instance": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			server, db := redistest.Real(t), &backend{answer: always(Postponed)}
+			server, db := redistest.Real(t), &backend{}
 			client := redistest.Client(t, server.Addr())
-			j := open(t, client, db, once)
+			var workers atomic.Int32
+			j := open(t, client, db, once, func(c *Config, _ *redislink.Config) { c.Workers = func(string) int { return int(workers.Load()) } })
 			for n := range 6 {
 				j.add("a", "k", fmt.Sprint(n))
 			}
+			redistest.Eventually(t, "all are confirmed", func() bool { return client.Exists(t.Context(), j.key("unconfirmed")).Val() == 0 })
 			must(t, client.Save(t.Context()).Err())
-			db.set(nil)
+			workers.Store(1)
 			db.await(t, "0", "1", "2", "3", "4", "5")
-			db.set(always(Postponed))
-			j.add("a", "k", "lost")
-			j.add("a", "k", "lost too")
+			j.awaitBacklog(0, 0)
+			workers.Store(0)
+			j.add("b", "other", "lost") // in a lane that has never had a worker
+			j.add("b", "other", "lost too")
 
 			if !survives {
 				must(t, j.Shutdown(t.Context()))
 				time.Sleep(time.Second) // Redis tells its uptime in seconds
 			}
 			server.RestartFromSnapshot()
-			db.set(nil)
+			workers.Store(1)
 			if !survives {
 				j = open(t, client, db, once)
 			}
 			j.awaitBacklog(0, 6)
 			j.add("a", "k", "new")
 			db.await(t, "0", "1", "2", "3", "4", "5", "new")
-			if reason, lost := j.aside("a")[0].Reason, j.Backlog("a").Lost; reason != ReasonUncertain || survives && lost != 2 {
+			if reason, lost := j.aside("a")[0].Reason, j.Backlog("b").Lost; reason != ReasonUncertain || survives && lost != 2 {
 				t.Errorf("set aside as %s; %d counted as lost", reason, lost)
 			}
 		})
@@ -224,5 +227,21 @@ func TestWhatRedisEvictsIsCountedAsLost(t *testing.T) {
 		must(t, client.Del(t.Context(), sender.key(evicted)).Err())
 		j := open(t, client, db)
 		redistest.Eventually(t, "both count as lost without "+evicted, func() bool { return j.Backlog("a").Lost == 2 })
+	}
+}
+
+func TestTheEntriesOfAnInstanceThatGaveNoVerdictWaitTogether(t *testing.T) {
+	t.Parallel()
+	client, db := redistest.Client(t, redistest.Real(t).Addr()), &backend{}
+	silent := open(t, client, db, idle)
+	must(t, silent.Shutdown(t.Context()))
+	for n := range 3 {
+		silent.add("a", "k", fmt.Sprint(n))
+	}
+	began := time.Now()
+	open(t, client, db)
+	db.await(t, "0", "1", "2") // which does not wait for two holds
+	if waited := time.Since(began); waited < holdFor-time.Millisecond {
+		t.Errorf("they were applied after %v", waited)
 	}
 }

@@ -97,7 +97,7 @@ func (j *Journal) see(l *lane, now sighting) {
 		return
 	}
 	j.countLost(l, now.lostSince(l.seen))
-	if now.since == l.seen.since && now.stored >= l.seen.accepted { // Redis may not have this instance's latest verdicts yet
+	if now.stored >= l.seen.accepted { // Redis may not have this instance's latest verdicts yet
 		now.accepted = max(now.accepted, l.seen.accepted)
 	}
 	l.stranded = min(l.stranded, int(now.held))

@@ -248,7 +248,7 @@ func TestWorkIsLeftToAnInstanceThatOffersIt(t *testing.T) {
 	client := redistest.Client(t, redistest.Real(t).Addr())
 	able := open(t, client, &backend{}, idle, func(c *Config, _ *redislink.Config) { c.Offers = func() []string { return []string{"new", "secret"} } })
 	j := open(t, client, &backend{answer: func(_ context.Context, data string) Result { return Result{Verdict: Rejected, Needs: data} }})
-	lane, secret, lost := j.add("new", "1", ""), j.add("a", "2", "secret"), j.add("a", "3", "nobody has it")
+	lane, secret, lost := able.add("new", "1", ""), j.add("a", "2", "secret"), j.add("a", "3", "nobody has it")
 	j.awaitState(lost, SetAside)
 	time.Sleep(2 * minRetry)
 	if n := len(j.aside("")); n != 1 {

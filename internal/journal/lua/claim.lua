@@ -3,6 +3,7 @@ local lane, token, lease = ARGV[1], ARGV[2], tonumber(ARGV[3])
 local room, maxKeys, bytes = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
 local sent, holdFor, grace = tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9])
 local due, now, runs = base .. 'due:' .. lane, clock(), {}
+local lookAgainAfter = 20
 
 local keys = call('ZRANGEBYSCORE', due, '-inf', whole(now), 'LIMIT', 0, maxKeys + 8) -- some may be held back
 if #keys == 0 then return {} end
@@ -21,31 +22,39 @@ local function take(queue, length)
   return entries
 end
 
+-- startHolds starts the wait of all a queue's unconfirmed entries, so that those of an instance that has died wait together.
+local function startHolds(queue)
+  for _, item in ipairs(call('LRANGE', queue, 0, 999)) do
+    local id = parse(item).id
+    local attempts = string.match(call('HGET', unconfirmed, id) or '', '^0( .*)$')
+    if attempts then call('HSET', unconfirmed, id, whole(now + holdFor) .. attempts) end
+  end
+end
+
 -- holdBack returns how long an entry must wait to hear from the instance that
 -- stores it or sends it. Both waits begin at a claim, so no outage of Redis uses them up.
-local function holdBack(id, mark)
+local function holdBack(queue, id, mark)
   if mark and string.sub(mark, -1) ~= '!' then
     call('HSET', sending, id, mark .. '!')
     return grace
   end
   local attempts = anyUnconfirmed and call('HGET', unconfirmed, id)
   if not attempts then return 0 end
-  local deadline, rest = string.match(attempts, '^(%d+)(.*)$')
-  if deadline == '0' then
-    deadline = whole(now + holdFor)
-    call('HSET', unconfirmed, id, deadline .. rest)
-  end
-  return math.min(deadline - now, 20)
+  local deadline = tonumber(string.match(attempts, '^%d+'))
+  if deadline > 0 then return math.min(deadline - now, lookAgainAfter) end
+  startHolds(queue)
+  return lookAgainAfter
 end
 
 for _, key in ipairs(keys) do
   local holder, length, memo = head(key)
   local alone = memo ~= '' -- it has failed before, and could fail the others
   if #runs == 0 or not alone then
-    local entries = take(base .. 'queue:' .. key, length)
+    local queue = base .. 'queue:' .. key
+    local entries = take(queue, length)
     if #runs > 0 and #entries > room then break end
     local mark = entries[1] and call('HGET', sending, entries[1].id)
-    local wait = entries[1] and holdBack(entries[1].id, mark)
+    local wait = entries[1] and holdBack(queue, entries[1].id, mark)
     if #entries == 0 then -- Redis has evicted its queue
       advance(key, lane, 0, 0)
     elseif wait > 0 then

@@ -49,24 +49,21 @@ local function head(key)
   return token, tonumber(length), memo
 end
 
--- account adds entries of one lane to the totals, or with a sign of -1 takes them off.
-local function account(entries, sign)
+-- discount takes entries of one lane off the totals that append.lua has added them to.
+local function discount(entries)
   local lane, bytes = entries[1].lane, 0
   for _, e in ipairs(entries) do
     bytes = bytes + e.size
     if e.owner ~= '' then
-      add(usage, 'entries ' .. e.owner .. ' ' .. lane, sign)
-      add(usage, 'bytes ' .. e.owner .. ' ' .. lane, sign * e.size)
+      add(usage, 'entries ' .. e.owner .. ' ' .. lane, -1)
+      add(usage, 'bytes ' .. e.owner .. ' ' .. lane, -e.size)
     end
   end
-  add(lanes, lane, sign * #entries)
-  add(usage, 'bytes  ' .. lane, sign * bytes)
-  local total = add(usage, 'bytes', sign * bytes)
-  if total <= 0 then
+  add(lanes, lane, -#entries)
+  add(usage, 'bytes  ' .. lane, -bytes)
+  if add(usage, 'bytes', -bytes) <= 0 then
     call('DEL', base .. 'buckets', unconfirmed, sending)
     call('PEXPIRE', history, 7 * 86400000)
-  elseif sign > 0 and total == bytes then
-    call('PERSIST', history)
   end
 end
 

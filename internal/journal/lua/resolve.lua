@@ -17,7 +17,7 @@ for i, e in ipairs(entries) do
   call('HDEL', held, e.id)
   call('DEL', base .. 'answer:' .. e.id)
 end
-if verb ~= 'retry' then account(entries, -1) end
+if verb ~= 'retry' then discount(entries) end
 add(usage, 'aside ' .. lane, -#entries)
 call('XDEL', aside, id)
 -- The empty stream stays for a day, so that a new record cannot get the ID of an old one.

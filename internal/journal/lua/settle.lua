@@ -31,7 +31,7 @@ local function applied(entries, answer)
     names[i], scored[2 * i - 1], scored[2 * i] = e.id, whole(now + e.keep), e.id
   end
   call('HDEL', ids, unpack(names))
-  account(entries, -1)
+  discount(entries)
   if answer == '' then
     call('ZADD', base .. 'applied', unpack(scored))
     call('ZREMRANGEBYRANK', base .. 'applied', 0, -maxReceipts - 1)

@@ -24,7 +24,7 @@ for i = #items, 1, -1 do
     call('HDEL', unconfirmed, id)
     erase({e})
     if before + i == 1 then advance(key, e.lane, every, 0) end
-    account({e}, -1)
+    discount({e})
     return 1
   end
 end
