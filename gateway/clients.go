@@ -10,7 +10,7 @@ import (
 
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/client"
-	"github.com/snowshed/snowshed/limiter"
+	"github.com/snowshed/snowshed/internal/blocks"
 )
 
 const topClientsShown = 10
@@ -67,7 +67,7 @@ func (g *Gateway) Block(ctx context.Context, name string, d time.Duration) (flee
 	if err != nil {
 		return false, err
 	}
-	shared, err := g.limiter.Block(ctx, limiter.Block{Kind: kind, Key: key, For: d})
+	shared, err := g.blocks.Block(ctx, blocks.Block{Kind: kind, Key: key, For: d})
 	return err == nil && (shared || g.link == nil), err
 }
 
@@ -77,16 +77,16 @@ func (g *Gateway) Unblock(ctx context.Context, name string) (fleetWide bool, err
 	if err != nil {
 		return false, err
 	}
-	return g.limiter.Unblock(ctx, kind, key) || g.link == nil, nil
+	return g.blocks.Unblock(ctx, kind, key) || g.link == nil, nil
 }
 
 // Blocks returns the blocks in force. It makes no call to Redis.
 func (g *Gateway) Blocks() []Block {
-	var blocks []Block
-	for _, b := range g.limiter.Blocks() {
-		blocks = append(blocks, Block{Client: b.Kind + ":" + b.Key, Until: time.Now().Add(b.For)})
+	var all []Block
+	for _, b := range g.blocks.All() {
+		all = append(all, Block{Client: b.Kind + ":" + b.Key, Until: time.Now().Add(b.For)})
 	}
-	return blocks
+	return all
 }
 
 // Ban is a client that one limit refuses outright. ResetUsage ends it.
@@ -128,7 +128,7 @@ func (p *policy) buildClients() (err error) {
 	if err != nil {
 		return fmt.Errorf("trusted_proxies: %w", err)
 	}
-	p.run.Clients = charge.Clients{Blocks: g.limiter, Top: g.top}
+	p.run.Clients = charge.Clients{Blocks: g.blocks, Top: g.top}
 	p.run.Clients.Exempt, err = client.ParseRanges(cfg.Exempt)
 	if err != nil {
 		return fmt.Errorf("exempt: %w", err)

@@ -22,6 +22,7 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
+	"github.com/snowshed/snowshed/internal/blocks"
 	"github.com/snowshed/snowshed/internal/changes"
 	"github.com/snowshed/snowshed/internal/controls"
 	"github.com/snowshed/snowshed/internal/httpcache"
@@ -40,6 +41,7 @@ type Gateway struct {
 	ownClient redis.UniversalClient // nil if it is the application's
 	link      *redislink.Link       // nil without Redis
 	limiter   *limiter.Limiter
+	blocks    *blocks.List
 	top       *charge.Top
 	cache     *httpcache.Cache
 	controls  *controls.Set
@@ -86,6 +88,7 @@ func (g *Gateway) start(rdb redis.UniversalClient, cfg Config) (err error) {
 	if g.cache, err = httpcache.New(httpcache.Config{Link: g.link, MaxBytes: int64(cfg.Memory.Cache), Logger: g.log}); err != nil {
 		return err
 	}
+	g.blocks = blocks.New(g.link)
 	g.engine.Cache, g.engine.Answers = g.cache, idempotency.New(g.link)
 	if err := g.apply(cfg, &policy{}); err != nil {
 		return err
@@ -137,6 +140,9 @@ func (g *Gateway) Shutdown(ctx context.Context) (err error) {
 	}
 	if p := g.policy.Load(); p != nil {
 		p.closeFilters(&policy{})
+	}
+	if g.blocks != nil {
+		g.blocks.Close()
 	}
 	if g.limiter != nil {
 		g.limiter.Close()

@@ -9,6 +9,9 @@ import (
 	"github.com/snowshed/snowshed/internal/denylist"
 )
 
+// maxBanText bounds the client's name in a ban's label.
+const maxBanText = 256
+
 // Ban is a key that a limit refuses outright.
 type Ban struct {
 	// Limit is the limit's Name.
@@ -51,7 +54,7 @@ func (r *Rule) ban(key string, untilTokens time.Duration) time.Duration {
 	if r.limit.BanLabel != nil {
 		client = r.limit.BanLabel(key)
 	}
-	label := url.QueryEscape(r.limit.Name) + " " + client[:min(len(client), maxBlockText)]
+	label := url.QueryEscape(r.limit.Name) + " " + client[:min(len(client), maxBanText)]
 	_ = r.limiter.bans.Add(r.banID(key), label, d) // a full list evicts
 	return d
 }

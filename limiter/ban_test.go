@@ -1,7 +1,6 @@
 package limiter
 
 import (
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -72,25 +71,15 @@ func TestOnlyRequestsThatCountEarnABan(t *testing.T) {
 	})
 }
 
-func TestBansAndBlocksOutlastRedis(t *testing.T) {
+func TestBansOutlastRedis(t *testing.T) {
 	t.Parallel()
 	s := redistest.Real(t)
 	f := newFleet(t, s.Addr(), 2, logins)
-	block := func(key string, wantShared bool) {
-		if shared, err := f[0].limiter.Block(t.Context(), Block{"ip", key, time.Hour}); err != nil || shared != wantShared {
-			t.Fatalf("blocking %s gave %v, %v", key, shared, err)
-		}
-	}
 	admitted(f[0], "before", 6)
-	block("before", true)
-	block("lifted", true)
 	f.awaitBan(t, "before", true)
-	redistest.Eventually(t, "the blocks to arrive", func() bool { return len(f[1].limiter.Blocks()) == 2 })
 
 	s.Kill()
 	f.awaitHealth(t, false)
-	block("during", false)
-	f[0].limiter.Unblock(t.Context(), "ip", "lifted")
 	if admitted(f[0], "during", 4); f[0].banLeft("during") > 0 {
 		t.Error("a client that stayed under the whole limit was banned for its share")
 	}
@@ -101,22 +90,4 @@ func TestBansAndBlocksOutlastRedis(t *testing.T) {
 	f = append(f, late...)
 	f.awaitBan(t, "before", true)
 	f.awaitBan(t, "during", true)
-	for _, r := range f {
-		redistest.Eventually(t, "the blocks to agree", func() bool {
-			l := r.limiter
-			return l.Blocked("ip", "before") > 59*time.Minute && l.Blocked("ip", "during") > 0 && l.Blocked("ip", "lifted") == 0
-		})
-	}
-}
-
-func TestABadBlockIsRefused(t *testing.T) {
-	l := newLimiter(t, Config{})
-	for _, b := range []Block{
-		{"ip", "k", 0}, {"ip", "k", 2 * maxPer}, {"ip", "", time.Hour}, {"a:b", "k", time.Hour},
-		{"ip", "\xff", time.Hour}, {"ip", strings.Repeat("k", 300), time.Hour},
-	} {
-		if _, err := l.Block(t.Context(), b); err == nil || l.AnyBlocked() {
-			t.Errorf("%+v was accepted", b)
-		}
-	}
 }

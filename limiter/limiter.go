@@ -1,5 +1,5 @@
-// Package limiter keeps token buckets, quotas, limits on concurrency, bans and
-// blocks that a fleet shares through Redis.
+// Package limiter keeps token buckets, quotas, limits on concurrency and bans
+// that a fleet shares through Redis.
 //
 // A busy bucket leases tokens from Redis in small batches and spends them in
 // memory. Each instance also mirrors what Redis last said about a bucket, so
@@ -51,8 +51,7 @@ type Limiter struct {
 	keyed, global *table[*bucket]
 	counters      *table[*counter]
 	slots         *table[*slots]
-	// A flood of bans cannot displace a block, which is in a list of its own.
-	bans, blocks *denylist.List
+	bans          *denylist.List
 	// series, plans and waits hold what rules have in common, by a hash of its name.
 	series *xsync.Map[uint64, *series]
 	plans  *xsync.Map[uint64, *plans]
@@ -100,7 +99,6 @@ func New(cfg Config) (*Limiter, error) {
 		counters:   newTable[*counter](maxKeys),
 		slots:      newTable[*slots](maxKeys),
 		bans:       denylist.New(denylist.Config{Link: cfg.Link, Key: keyspace + "{bans}", Size: maxKeys, Evict: true}),
-		blocks:     denylist.New(denylist.Config{Link: cfg.Link, Key: keyspace + "{blocks}", Size: maxBlocks}),
 		series:     xsync.NewMap[uint64, *series](),
 		plans:      xsync.NewMap[uint64, *plans](),
 		waits:      xsync.NewMap[uint64, *atomic.Int64](),
@@ -116,7 +114,6 @@ func New(cfg Config) (*Limiter, error) {
 			defer unsubscribe()
 			l.keepRedisCurrent()
 		})
-		l.blocks.Follow()
 	}
 	return l, nil
 }
@@ -131,7 +128,6 @@ func (l *Limiter) Close() {
 	l.counters.each((*counter).close)
 	l.slots.each((*slots).close)
 	l.bans.Close()
-	l.blocks.Close()
 }
 
 func (l *Limiter) isClosed() bool {

@@ -84,8 +84,8 @@ func TestLimitsWorkOnACluster(t *testing.T) {
 				got++
 			}
 		}
-		if shared, err := r.limiter.Block(t.Context(), Block{"ip", "k", time.Hour}); got != c.gets || !shared || err != nil {
-			t.Errorf("%+v admitted %d, and a block gave %v, %v", c, got, shared, err)
+		if got != c.gets {
+			t.Errorf("%+v admitted %d", c, got)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/internal/blocks"
 	"github.com/snowshed/snowshed/limiter"
 )
 
@@ -15,6 +16,7 @@ const peer = "192.0.2.1"
 
 type rig struct {
 	*testing.T
+	buckets *limiter.Limiter
 	clients Clients
 }
 
@@ -24,14 +26,14 @@ func newRig(t *testing.T) *rig {
 		t.Fatal(err)
 	}
 	t.Cleanup(buckets.Close)
-	return &rig{t, Clients{Blocks: buckets, Top: NewTop()}}
+	return &rig{t, buckets, Clients{Blocks: blocks.New(nil), Top: NewTop()}}
 }
 
 func daily(count int) limiter.Rate { return limiter.Rate{Count: count, Per: 24 * time.Hour} }
 
 func (r *rig) limit(name string, cfg Config) *Limit {
 	cfg.ID, cfg.Label, cfg.Key, cfg.Burst = name, name, client.Selector{Kind: "ip"}, cfg.Rate.Count
-	l, err := New(r.clients.Blocks, cfg)
+	l, err := New(r.buckets, cfg)
 	if err != nil {
 		r.Fatal(err)
 	}
@@ -113,7 +115,7 @@ func TestABlockOutranksAnExemption(t *testing.T) {
 	if _, d := r.take(&Receipt{}, l); d.Refused() {
 		t.Errorf("an exempt client got %+v", d)
 	}
-	if _, err := r.clients.Blocks.Block(t.Context(), limiter.Block{Kind: client.KindAddress, Key: peer, For: time.Hour}); err != nil {
+	if _, err := r.clients.Blocks.Block(t.Context(), blocks.Block{Kind: client.KindAddress, Key: peer, For: time.Hour}); err != nil {
 		t.Fatal(err)
 	}
 	if _, d := r.take(&Receipt{}, l); !d.Blocked || d.RetryAfter <= 0 {

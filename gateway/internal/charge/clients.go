@@ -4,13 +4,12 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
-	"github.com/snowshed/snowshed/limiter"
+	"github.com/snowshed/snowshed/internal/blocks"
 )
 
 // Clients is what holds for clients on every route.
 type Clients struct {
-	// Blocks knows who is blocked.
-	Blocks *limiter.Limiter
+	Blocks *blocks.List
 	// Keys select the values, beside the address and the identity, by which a client can be blocked.
 	Keys   []client.Selector
 	Exempt client.Ranges
