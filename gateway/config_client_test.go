@@ -27,7 +27,7 @@ func TestNewClientReachesEachKindOfServer(t *testing.T) {
 			t.Parallel()
 			config := start(t)
 			config.Timeout = 2 * time.Second
-			client, err := config.newClient()
+			client, err := newRedisClient(&config)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -43,14 +43,14 @@ func TestNewClientReachesEachKindOfServer(t *testing.T) {
 
 func TestNewClientWithoutAServer(t *testing.T) {
 	for _, config := range []*Redis{nil, {Prefix: "shop"}} {
-		if client, err := config.newClient(); client != nil || err != nil {
+		if client, err := newRedisClient(config); client != nil || err != nil {
 			t.Errorf("%+v gave %v, %v", config, client, err)
 		}
 	}
 }
 
 func TestNewClientNamesAnUnreadableCertificate(t *testing.T) {
-	_, err := (&Redis{URL: "redis://127.0.0.1:1", TLS: &TLS{CAFile: "config.go"}}).newClient()
+	_, err := newRedisClient(&Redis{URL: "redis://127.0.0.1:1", TLS: &TLS{CAFile: "config.go"}})
 	if err == nil || !strings.Contains(err.Error(), "redis.tls.ca_file") {
 		t.Errorf("got %v", err)
 	}

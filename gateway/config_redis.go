@@ -111,8 +111,8 @@ func (r *resolver) tls(at resolve.Field, t TLS) TLS {
 	return t
 }
 
-// newClient returns a client that has not connected yet, or nil if r names no server.
-func (r *Redis) newClient() (redis.UniversalClient, error) {
+// newRedisClient returns a client that has not connected yet, or nil if r names no server.
+func newRedisClient(r *Redis) (redis.UniversalClient, error) {
 	if r == nil || r.URL == "" && r.Sentinel == nil && len(r.Cluster) == 0 {
 		return nil, nil
 	}

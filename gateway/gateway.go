@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"sync"
@@ -38,8 +39,8 @@ var ErrShutdown = errors.New("gateway: shut down")
 // a Redis and a prefix form a fleet. It is safe for concurrent use.
 type Gateway struct {
 	log       *slog.Logger
-	ownClient redis.UniversalClient // nil if it is the application's
-	link      *redislink.Link       // nil without Redis
+	ownClient io.Closer       // nil if it is the application's
+	link      *redislink.Link // nil without Redis
 	limiter   *limiter.Limiter
 	blocks    *blocks.List
 	top       *charge.Top
@@ -69,14 +70,15 @@ func New(rdb redis.UniversalClient, cfg Config) (*Gateway, error) {
 	}
 	g := &Gateway{log: cmp.Or(cfg.Logger, slog.Default()), top: charge.NewTop()}
 	g.engine = &chain.Engine{Log: g.log, Top: g.top}
-	if err := g.start(rdb, cfg); err != nil {
+	if err := start(g, rdb, cfg); err != nil {
 		return nil, errors.Join(err, g.Shutdown(context.Background()))
 	}
 	return g, nil
 }
 
-func (g *Gateway) start(rdb redis.UniversalClient, cfg Config) (err error) {
-	if err := g.connect(rdb, cfg.Redis); err != nil {
+// start and connect are not methods, so that a package which imports this one need not compile go-redis's client too.
+func start(g *Gateway, rdb redis.UniversalClient, cfg Config) (err error) {
+	if err := connect(g, rdb, cfg.Redis); err != nil {
 		return err
 	}
 	if cfg.Changes != nil && g.link == nil {
@@ -100,9 +102,9 @@ func (g *Gateway) start(rdb redis.UniversalClient, cfg Config) (err error) {
 	return nil
 }
 
-func (g *Gateway) connect(rdb redis.UniversalClient, cfg *Redis) (err error) {
+func connect(g *Gateway, rdb redis.UniversalClient, cfg *Redis) (err error) {
 	if rdb == nil {
-		if rdb, err = cfg.newClient(); rdb == nil || err != nil {
+		if rdb, err = newRedisClient(cfg); rdb == nil || err != nil {
 			return err
 		}
 		g.ownClient = rdb

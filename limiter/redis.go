@@ -104,7 +104,7 @@ func (r *Rule) chargeAlone(ctx context.Context, key string, tokens, overdraft fl
 
 // scriptRunner sends redis_rate's script through the link, on a key of ours.
 type scriptRunner struct {
-	redis.Cmdable // nil: AllowN calls only the two methods below
+	rateClient // nil: AllowN calls only the two methods below
 
 	link *redislink.Link
 	key  string
@@ -121,4 +121,10 @@ func (s scriptRunner) Eval(ctx context.Context, script string, _ []string, args 
 func (s scriptRunner) run(ctx context.Context, verb, script string, args []any) *redis.Cmd {
 	command := append(make([]any, 0, 4+len(args)), verb, script, 1, s.key)
 	return s.link.Do(ctx, redislink.Command{Key: s.key, Args: append(command, args...)})
+}
+
+// rateClient is what redis_rate asks of a client.
+type rateClient interface {
+	redis.Scripter
+	Del(ctx context.Context, keys ...string) *redis.IntCmd
 }

@@ -57,7 +57,7 @@ func (l *Link) AwaitDurable(key string, replicas int, onDisk bool, timeout time.
 	if s == nil || !s.answers() {
 		return ErrUnavailable
 	}
-	pipe := newPipe(s.client, timeout+l.patience())
+	pipe := s.node.pipe(timeout + l.patience())
 	ctx, cancel := context.WithTimeout(l.life, pipe.patience)
 	defer cancel()
 	ms := max(timeout.Milliseconds(), 1)

@@ -60,7 +60,7 @@ func (f *feed) listen() (heard bool, err error) {
 		channels = append(channels, link.Channel(topic))
 	}
 	ctx, stop := context.WithCancel(f.server.life)
-	sub := f.server.client.Subscribe(ctx, channels...)
+	sub := f.server.node.subscribe(ctx, link.patience(), channels)
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	defer stop()
@@ -105,7 +105,7 @@ func (f *feed) listen() (heard bool, err error) {
 	return heard, errNoEcho
 }
 
-func (f *feed) ping(ctx context.Context, sub *redis.PubSub) {
+func (f *feed) ping(ctx context.Context, sub subscription) {
 	tick := time.NewTicker(beatEvery)
 	defer tick.Stop()
 	for sub.Ping(ctx, f.bus.link.proof()) == nil {

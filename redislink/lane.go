@@ -116,8 +116,8 @@ func (ln *lane) send(batch []*call) {
 	run(ctx, via, ln.split(merged), false)
 	if moved := those(batch, (*call).wasMoved); len(moved) > 0 {
 		if cluster := s.link.servers.cluster; cluster != nil {
-			cluster.ReloadState(ctx)
-			via = viaCluster(cluster)
+			cluster.reloadSlots(ctx)
+			via = cluster.exec
 			run(ctx, via, moved, false)
 		} else {
 			s.provedToBeACluster(moved[0].command.Key, moved[0].cmd.Err())

@@ -45,15 +45,6 @@ func (h *lastHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Pro
 	return next
 }
 
-func viaCluster(cluster *redis.ClusterClient) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		queue := cluster.Pipeline()
-		_ = queue.BatchProcess(ctx, cmds...) // only queues them
-		_, err := queue.Exec(ctx)
-		return err
-	}
-}
-
 // run sends calls as one pipeline, and reports whether Redis replied.
 func run(ctx context.Context, exec redis.ProcessPipelineHook, calls []*call, withSource bool) (replied bool) {
 	if len(calls) == 0 {

@@ -4,15 +4,13 @@ import (
 	"context"
 	"sync/atomic"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 // server is one Redis master. Small calls, bulk and heartbeats each have a lane
 // to it, so that none waits behind another.
 type server struct {
 	link     *Link
-	client   *redis.Client
+	node     node
 	probeKey string // a key that lies on this server
 	health
 	inspector inspector
@@ -27,17 +25,17 @@ type server struct {
 	stop context.CancelFunc
 }
 
-func newServer(life context.Context, l *Link, node *redis.Client, probeKey string) *server {
-	s := &server{link: l, client: node.WithTimeout(l.patience()), probeKey: probeKey}
+func newServer(life context.Context, l *Link, node node, probeKey string) *server {
+	s := &server{link: l, node: node, probeKey: probeKey}
 	s.life, s.stop = context.WithCancel(life)
-	quick := newPipe(node, l.patience())
+	quick := node.pipe(l.patience())
 	s.small = lane{server: s, pipe: quick, eager: 2, maxSenders: 8}
 	s.beats = lane{server: s, pipe: quick, eager: 1, maxSenders: 4}
-	s.bulk = lane{server: s, pipe: newPipe(node, l.timeout+bulkAllowance), eager: 2, maxSenders: 2}
+	s.bulk = lane{server: s, pipe: node.pipe(l.timeout + bulkAllowance), eager: 2, maxSenders: 2}
 	return s
 }
 
-func (s *server) addr() string { return s.client.Options().Addr }
+func (s *server) addr() string { return s.node.addr() }
 
 // ping asks for a sign of life, unless that was just done. Any reply is one.
 func (s *server) ping() {

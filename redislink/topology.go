@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -27,13 +26,13 @@ const (
 type topology struct {
 	link    *Link
 	single  *server
-	cluster *redis.ClusterClient
+	cluster cluster
 	// mapped says that the cluster client has a slot map; until then, asking
 	// it for a key's master would block.
 	mapped atomic.Bool
 
 	mu      sync.RWMutex
-	masters map[*redis.Client]*server
+	masters map[node]*server
 	closed  bool
 
 	life    context.Context
@@ -42,17 +41,17 @@ type topology struct {
 }
 
 func newTopology(l *Link, client redis.UniversalClient) (*topology, error) {
-	t := &topology{link: l, masters: map[*redis.Client]*server{}}
+	t := &topology{link: l, masters: map[node]*server{}}
 	t.life, t.stop = context.WithCancel(context.Background())
 	switch c := client.(type) {
 	case *redis.Client:
 		if c != nil {
-			t.single = newServer(t.life, l, c, l.fleetKey())
-			t.masters[c] = t.single
+			t.single = newServer(t.life, l, nodeClient{c}, l.fleetKey())
+			t.masters[nodeClient{c}] = t.single
 		}
 	case *redis.ClusterClient:
 		if c != nil {
-			t.cluster = impatientCopy(c, l.patience())
+			t.cluster = clusterClient{impatientCopy(c, l.patience())}
 		}
 	}
 	if t.single == nil && t.cluster == nil {
@@ -62,26 +61,13 @@ func newTopology(l *Link, client redis.UniversalClient) (*topology, error) {
 	return t, nil
 }
 
-// impatientCopy connects to the same Cluster with short timeouts. A client
-// reloads its slot map from one random node at a time, so with the caller's
-// timeouts a hung master would hide its own failover for seconds.
-func impatientCopy(cluster *redis.ClusterClient, patience time.Duration) *redis.ClusterClient {
-	opt := *cluster.Options()
-	opt.DialTimeout, opt.ReadTimeout, opt.WriteTimeout = patience, patience, patience
-	opt.ContextTimeoutEnabled, opt.DialerRetries, opt.MaxRetries = true, 1, -1
-	opt.ReadOnly, opt.RouteByLatency, opt.RouteRandomly = false, false, false
-	copied := redis.NewClusterClient(&opt)
-	copied.OnNewNode(func(node *redis.Client) { node.AddHook(wholeSlotMap{}) })
-	return copied
-}
-
 func (t *topology) probeKey(n int) string { return t.link.Key("probe:" + strconv.Itoa(n)) }
 
 // probeKeyOn finds a key of the link's own that lies on node.
-func (t *topology) probeKeyOn(node *redis.Client) (string, bool) {
+func (t *topology) probeKeyOn(node node) (string, bool) {
 	for n := range maxProbeKeys {
 		key := t.probeKey(n)
-		if master, _ := t.cluster.MasterForKey(t.life, key); master == node {
+		if master, _ := t.cluster.masterFor(t.life, key); master == node {
 			return key, true
 		}
 	}
@@ -96,7 +82,7 @@ func (t *topology) forKey(key string) *server {
 	if !t.mapped.Load() {
 		return nil
 	}
-	node, err := t.cluster.MasterForKey(t.life, key)
+	node, err := t.cluster.masterFor(t.life, key)
 	if err != nil {
 		return nil
 	}
@@ -132,7 +118,7 @@ func (t *topology) refresh(ctx context.Context) {
 	if !t.mapped.Load() {
 		ctx, cancel := context.WithTimeout(ctx, 4*t.link.patience()+signInAllowance)
 		defer cancel()
-		_, err := t.cluster.MasterForKey(ctx, t.link.fleetKey())
+		_, err := t.cluster.masterFor(ctx, t.link.fleetKey())
 		t.mapped.Store(err == nil || errors.Is(err, redis.ErrClusterTopologyUnhealthy))
 	}
 	for n := range scoutKeys {
@@ -140,7 +126,7 @@ func (t *topology) refresh(ctx context.Context) {
 	}
 	for _, s := range t.all() {
 		if s.down.Load() {
-			t.cluster.ReloadState(ctx)
+			t.cluster.reloadSlots(ctx)
 		}
 		if master := t.forKey(s.probeKey); master == nil {
 			s.goDown(redis.ErrClusterTopologyUnhealthy)
@@ -155,7 +141,7 @@ func (t *topology) forget(s *server) {
 	t.link.log.Info("redis shard has moved", "from", s.addr())
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	maps.DeleteFunc(t.masters, func(_ *redis.Client, known *server) bool { return known == s })
+	maps.DeleteFunc(t.masters, func(_ node, known *server) bool { return known == s })
 	t.link.bus.epoch.Add(1)
 }
 
@@ -168,7 +154,7 @@ func (t *topology) close() {
 	}
 	t.stop()
 	if t.cluster != nil {
-		_ = t.cluster.Close()
+		t.cluster.close()
 	}
 	t.senders.Wait()
 }
