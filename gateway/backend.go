@@ -36,11 +36,13 @@ func (b builder) backend(name string, cfg Backend, old *backend) (built *backend
 	built = &backend{Backend: cfg, name: name, load: old.load}
 	built.fairBy = client.ParseSelector(cmp.Or(cmp.Or(cfg.Queue, &Queue{}).FairBy, defaultFairBy))
 	if cfg.URL != "" {
-		if built.url, err = url.Parse(cfg.URL); err != nil {
+		built.url, err = url.Parse(cfg.URL)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if built.enforced, err = b.gates(built, Enforce, old.enforced); err != nil {
+	built.enforced, err = b.gates(built, Enforce, old.enforced)
+	if err != nil {
 		return nil, err
 	}
 	built.shadow, err = b.gates(built, Shadow, old.shadow)
@@ -68,7 +70,8 @@ func (b builder) gates(of *backend, mode Mode, old gates) (built gates, err erro
 		}
 		cfg.Tokens = built.rate.Rule
 	}
-	if built.Backend, err = admit.NewBackend(cfg, old.Backend); err != nil {
+	built.Backend, err = admit.NewBackend(cfg, old.Backend)
+	if err != nil {
 		return built, err
 	}
 	b.later(built.Commit)

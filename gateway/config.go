@@ -209,7 +209,8 @@ func (r *resolver) knownMode(at resolve.Field, m, inherited Mode) Mode {
 
 func (r *resolver) admin(at resolve.Field, a Admin, mainListen string) Admin {
 	a.Listen = r.Listen(at.Key("listen"), a.Listen, "127.0.0.1:9090")
-	if a.Token = strings.TrimSpace(a.Token); !resolve.IsPrintableASCII(a.Token) {
+	a.Token = strings.TrimSpace(a.Token)
+	if !resolve.IsPrintableASCII(a.Token) {
 		r.Fail(at.Key("token"), "travels in a header, so it must be printable ASCII")
 	}
 	host, port, err := net.SplitHostPort(a.Listen)
@@ -236,7 +237,8 @@ func (r *resolver) memory(at resolve.Field, m Memory) Memory {
 }
 
 func (r *resolver) cors(at resolve.Field, c CORS) CORS {
-	if c.Origins = resolve.Each(at.Key("origins"), c.Origins, r.Origin); len(c.Origins) == 0 {
+	c.Origins = resolve.Each(at.Key("origins"), c.Origins, r.Origin)
+	if len(c.Origins) == 0 {
 		r.Fail(at.Key("origins"), "lists no origin; write one such as https://app.example.com")
 	}
 	if c.Credentials && slices.Contains(c.Origins, "*") {
@@ -253,7 +255,8 @@ func (r *resolver) filter(at resolve.Field, f Filter) Filter {
 	} else if err := bloom.CheckSize(f.Capacity, f.FalsePositives); err != nil {
 		r.Fail(at.Key("capacity"), "%v", err)
 	}
-	if f.URL = strings.TrimSpace(f.URL); f.URL != "" {
+	f.URL = strings.TrimSpace(f.URL)
+	if f.URL != "" {
 		r.HTTPURL(at.Key("url"), f.URL)
 	}
 	f.RebuildEvery = r.Duration(at.Key("rebuild_every"), f.RebuildEvery, time.Hour)

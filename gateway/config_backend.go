@@ -111,7 +111,8 @@ func (r *resolver) healthPath(at resolve.Field, path string) string {
 func (r *resolver) queue(at resolve.Field, q Queue) Queue {
 	q.Size = r.Count(at.Key("size"), q.Size, 256)
 	q.Wait = r.Duration(at.Key("wait"), q.Wait, defaults.QueueWait)
-	if q.FairBy = strings.TrimSpace(q.FairBy); q.FairBy != "" {
+	q.FairBy = strings.TrimSpace(q.FairBy)
+	if q.FairBy != "" {
 		q.FairBy = r.Selector(at.Key("fair_by"), q.FairBy, resolve.Template{}, resolve.Keys...)
 	}
 	return q

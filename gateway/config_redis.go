@@ -62,14 +62,16 @@ type TLS struct {
 }
 
 func (r *resolver) redis(at resolve.Field, c Redis) Redis {
-	if c.URL = strings.TrimSpace(c.URL); c.URL != "" && !resolve.NamesOneRedis(c.URL) {
+	c.URL = strings.TrimSpace(c.URL)
+	if c.URL != "" && !resolve.NamesOneRedis(c.URL) {
 		r.Fail(at.Key("url"), "must name one server, as in redis://host:6379/0 or rediss://host:6379/0; "+
 			"several go in cluster or sentinel, and a password with symbols in password")
 	} else if c.URL == "" && r.Given(at.Key("url")) {
 		r.Fail(at.Key("url"), "is empty; name a server, or remove the key to run without Redis")
 	}
 	c.Sentinel = resolve.Optional(c.Sentinel, func(s Sentinel) Sentinel { return r.sentinel(at.Key("sentinel"), s) })
-	if c.Cluster = resolve.Each(at.Key("cluster"), c.Cluster, r.Address); c.Cluster != nil && len(c.Cluster) == 0 {
+	c.Cluster = resolve.Each(at.Key("cluster"), c.Cluster, r.Address)
+	if c.Cluster != nil && len(c.Cluster) == 0 {
 		r.Fail(at.Key("cluster"), "lists no node; write at least one, as host:port")
 	}
 	ways := []bool{c.URL != "", c.Sentinel != nil, len(c.Cluster) > 0}
@@ -92,10 +94,12 @@ func (r *resolver) redis(at resolve.Field, c Redis) Redis {
 }
 
 func (r *resolver) sentinel(at resolve.Field, s Sentinel) Sentinel {
-	if s.Master = strings.TrimSpace(s.Master); s.Master == "" {
+	s.Master = strings.TrimSpace(s.Master)
+	if s.Master == "" {
 		r.Fail(at.Key("master"), "is missing; give the name under which the sentinels know the master")
 	}
-	if s.Addrs = resolve.Each(at.Key("addrs"), s.Addrs, r.Address); len(s.Addrs) == 0 {
+	s.Addrs = resolve.Each(at.Key("addrs"), s.Addrs, r.Address)
+	if len(s.Addrs) == 0 {
 		r.Fail(at.Key("addrs"), "lists no sentinel; write at least one, as host:port")
 	}
 	return s

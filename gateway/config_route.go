@@ -141,7 +141,8 @@ func (r *resolver) route(at resolve.Field, route Route) (Route, resolve.Template
 func (r *resolver) inherit(at resolve.Field, route Route) Route {
 	var backend Backend
 	found := !r.Unread(at.Key("backend"))
-	if route.Backend = strings.TrimSpace(route.Backend); route.Backend != "" {
+	route.Backend = strings.TrimSpace(route.Backend)
+	if route.Backend != "" {
 		backend, found = resolve.Reference(&r.Checker, at.Key("backend"), "backend", route.Backend, r.backends)
 	}
 	if route.Slow > 0 && found && backend.Breaker == nil && !r.Unread(resolve.Field("backends").Key(route.Backend).Key("breaker")) {
@@ -167,7 +168,8 @@ func (r *resolver) filterName(at resolve.Field, name string) string {
 
 func (r *resolver) exists(at resolve.Field, e Exists, t resolve.Template) Exists {
 	e.Filter = r.filterName(at.Key("filter"), e.Filter)
-	if e.Param = strings.TrimSpace(e.Param); e.Param == "" {
+	e.Param = strings.TrimSpace(e.Param)
+	if e.Param == "" {
 		r.Fail(at.Key("param"), "is missing; name the path parameter that holds the id")
 	} else {
 		r.Param(at.Key("param"), e.Param, t)

@@ -84,10 +84,12 @@ func start(g *Gateway, rdb redis.UniversalClient, cfg Config) (err error) {
 	if cfg.Changes != nil && g.link == nil {
 		return errors.New("changes: is read from a Redis Stream, and there is no Redis; add a redis section")
 	}
-	if g.limiter, err = limiter.New(limiter.Config{Link: g.link, MaxKeys: cfg.Memory.LimiterKeys}); err != nil {
+	g.limiter, err = limiter.New(limiter.Config{Link: g.link, MaxKeys: cfg.Memory.LimiterKeys})
+	if err != nil {
 		return err
 	}
-	if g.cache, err = httpcache.New(httpcache.Config{Link: g.link, MaxBytes: int64(cfg.Memory.Cache), Logger: g.log}); err != nil {
+	g.cache, err = httpcache.New(httpcache.Config{Link: g.link, MaxBytes: int64(cfg.Memory.Cache), Logger: g.log})
+	if err != nil {
 		return err
 	}
 	g.blocks = blocks.New(g.link)

@@ -30,7 +30,8 @@ func (b builder) route(cfg Route, old *route) (rt *route, err error) {
 		Timeout: cfg.Timeout, IdleTimeout: cfg.IdleTimeout, Pages: p.run.Pages.Clone(),
 		Idempotency: cfg.Idempotency.compile(), Defer: cfg.Defer.compile(),
 	}}
-	if rt.run.Match, err = pattern.ParseMatch(cfg.Match); err != nil {
+	rt.run.Match, err = pattern.ParseMatch(cfg.Match)
+	if err != nil {
 		return nil, err
 	}
 	if cfg.Defer != nil && p.gateway.link == nil {
@@ -42,7 +43,8 @@ func (b builder) route(cfg Route, old *route) (rt *route, err error) {
 	if err := b.limits(rt); err != nil {
 		return nil, err
 	}
-	if rt.run.Cache, err = b.cache(rt, old); err != nil {
+	rt.run.Cache, err = b.cache(rt, old)
+	if err != nil {
 		return nil, err
 	}
 	if err := b.gate(rt, old); err != nil {
@@ -94,7 +96,8 @@ func (b builder) gate(rt, old *route) (err error) {
 	if rt.Mode != Enforce && rt.IdleTimeout > 0 {
 		cfg.Timeout = 0 // nothing tells whether a long response kept flowing
 	}
-	if rt.run.Gate, err = admit.NewRoute(cfg, old.run.Gate); err != nil {
+	rt.run.Gate, err = admit.NewRoute(cfg, old.run.Gate)
+	if err != nil {
 		return err
 	}
 	b.later(rt.run.Gate.Commit)

@@ -122,7 +122,8 @@ func (l *Limiter) exchangeTraffic(counts map[string]int64) (map[string]int64, er
 	}
 	totals := make(map[string]int64, len(reply)/2)
 	for i := 1; i < len(reply); i += 2 {
-		if totals[reply[i-1]], err = strconv.ParseInt(reply[i], 10, 64); err != nil {
+		totals[reply[i-1]], err = strconv.ParseInt(reply[i], 10, 64)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -134,7 +134,8 @@ func (s *session) CheckNamedValue(*driver.NamedValue) error { return nil }
 func arguments(values []driver.NamedValue) []any {
 	args := make([]any, len(values))
 	for i, v := range values {
-		if args[i] = v.Value; v.Name != "" {
+		args[i] = v.Value
+		if v.Name != "" {
 			args[i] = sql.Named(v.Name, v.Value)
 		}
 	}

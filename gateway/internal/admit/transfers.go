@@ -35,7 +35,8 @@ func (t *transfers) leave(caller string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.total--
-	if t.byCaller[caller]--; t.byCaller[caller] == 0 {
+	t.byCaller[caller]--
+	if t.byCaller[caller] == 0 {
 		delete(t.byCaller, caller)
 	}
 }

@@ -77,7 +77,8 @@ func (rc *Receipt) DropClashes(h http.Header) {
 		theirs := slices.DeleteFunc(listItems(strings.Join(lines[1:], ",")), func(item string) bool {
 			return slices.ContainsFunc(ours, func(own string) bool { return itemName(own) == itemName(item) })
 		})
-		if h[field] = lines[:1:1]; len(theirs) > 0 {
+		h[field] = lines[:1:1]
+		if len(theirs) > 0 {
 			h[field] = append(h[field], strings.Join(theirs, ", "))
 		}
 	}

@@ -120,10 +120,12 @@ func (b *Budget) sendDirect(w io.Writer, client string, body *[]byte) {
 func (b *Budget) endDirect(client string, body *[]byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.directBy[client] -= int64(cap(*body)); b.directBy[client] == 0 {
+	b.directBy[client] -= int64(cap(*body))
+	if b.directBy[client] == 0 {
 		delete(b.directBy, client)
 	}
-	if b.direct[body]--; b.direct[body] == 0 {
+	b.direct[body]--
+	if b.direct[body] == 0 {
 		delete(b.direct, body)
 		b.directBytes -= int64(cap(*body))
 	}

@@ -89,7 +89,8 @@ func (r *Reader) release() {
 		h, size := b.holders[r.client], int64(cap(*r.strong))
 		h.readers.Remove(r.place)
 		b.heldBytes -= size
-		if h.bytes -= size; h.bytes == 0 {
+		h.bytes -= size
+		if h.bytes == 0 {
 			delete(b.holders, r.client)
 		}
 	}
