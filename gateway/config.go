@@ -19,6 +19,7 @@ import (
 	"github.com/snowshed/snowshed/internal/bloom"
 	"github.com/snowshed/snowshed/internal/defaults"
 	"github.com/snowshed/snowshed/internal/httpcache"
+	"github.com/snowshed/snowshed/internal/pages"
 )
 
 // Config is the whole policy of a gateway. A nil section turns its stage off,
@@ -52,6 +53,8 @@ type Config struct {
 	Memory Memory `yaml:"memory"`
 	// Busy sets the message of the "system busy" answer.
 	Busy Busy `yaml:"busy"`
+	// Pages sets the languages, texts and template of the gateway's own pages.
+	Pages Pages `yaml:"pages"`
 	// MinimalHeaders leaves out the headers that only inform, which makes a hit
 	// cheaper: Cache-Status, the RateLimit fields except on a 429, and Age where
 	// no cache downstream could use it. Default: they are sent.
@@ -128,12 +131,6 @@ type Memory struct {
 	LimiterKeys int `yaml:"limiter_keys"`
 }
 
-// Busy sets the message of the 503.
-type Busy struct {
-	// Message is plain text in any language. Default "System busy, please try again shortly."
-	Message string `yaml:"message"`
-}
-
 // CORS is for the gateway's refusals and fallbacks where no middleware further
 // out adds CORS headers, as in the proxy. A backend's own answers are left alone.
 type CORS struct {
@@ -187,7 +184,8 @@ func (r *resolver) config(c Config) Config {
 		c.ReceiptPath = r.receiptPath("receipt_path", c.ReceiptPath)
 	}
 	c.Memory = r.memory("memory", c.Memory)
-	c.Busy.Message = cmp.Or(strings.TrimSpace(c.Busy.Message), "System busy, please try again shortly.")
+	c.Busy.Message = cmp.Or(strings.TrimSpace(c.Busy.Message), pages.DefaultBusyMessage)
+	c.Pages = r.pages(c.Pages, c.Busy.Message)
 	c.CORS = resolve.Optional(c.CORS, func(cors CORS) CORS { return r.cors("cors", cors) })
 	c.Backends = resolve.EachNamed(&r.Checker, "backends", c.Backends, r.backend)
 	c.Filters = resolve.EachNamed(&r.Checker, "filters", c.Filters, r.filter)

@@ -191,7 +191,7 @@ func TestReferenceListsEveryKey(t *testing.T) {
 		if kind := of.Kind(); kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map {
 			inner, suffix = of.Elem(), map[reflect.Kind]string{reflect.Slice: "[]", reflect.Map: ".NAME"}[kind]
 		}
-		if scalarSchema(inner) == nil {
+		if scalarSchema(inner) == nil && inner.Kind() == reflect.Struct {
 			for _, f := range configKeys(inner) {
 				check(strings.TrimPrefix(path+suffix+"."+f.Tag.Get("yaml"), "."), f.Type)
 			}

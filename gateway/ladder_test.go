@@ -62,7 +62,7 @@ var ladderScenarios = []scenario{{
 	run: func(s *site) {
 		s.control(gateway.Control{Kind: gateway.ControlRouteOff, Target: "bare"})
 		s.do("/bare", "Accept: application/json, text/html").busy("switched-off").has("Content-Type", "application/problem+json").
-			mentions(`{"type":"about:blank","title":"Service Unavailable","status":503,"detail":"系统繁忙 \u003cb\u003e\u0026"}`).
+			mentions(`{"type":"about:blank","title":"Service Unavailable","status":503,"detail":"系统繁忙 \u003cb\u003e\u0026","kind":"busy","reason":"switched-off","retry_after":`).
 			has("RateLimit-Policy", `"ip";q=50;w=60`)
 		s.do("/bare", "Accept: text/html,*/*;q=0.8").is(503).has("Content-Type", "text/html; charset=utf-8").mentions("系统繁忙 &lt;b&gt;&amp;")
 		retries := map[string]bool{}
@@ -85,7 +85,7 @@ var ladderScenarios = []scenario{{
 	run: func(s *site) {
 		s.do("/bare", "Take: 1h").busy("timeout").mentions("ours: timeout 系统繁忙")
 		s.control(gateway.Control{Kind: gateway.ControlLimitShut, Target: "bare#ip"})
-		s.do("/bare").is(429).has("Retry-After", "1").mentions("ours:  Too many")
+		s.do("/bare").is(429).has("Retry-After", "1").mentions("ours:  请求过于频繁")
 	},
 }, {
 	name: "a catch-all takes what no other route does", config: `routes: [{name: a, match: GET /a}, {name: rest, match: "/*"}]`,

@@ -11,6 +11,7 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/gateway/internal/respond"
 	"github.com/snowshed/snowshed/internal/bloom"
+	"github.com/snowshed/snowshed/internal/pages"
 )
 
 // policy is one Config beside what has been compiled from it. The chain reads only run.
@@ -35,13 +36,13 @@ func newPolicy(g *Gateway, cfg Config) *policy {
 		ReceiptPath: cmp.Or(cfg.ReceiptPath, defaultReceiptPath),
 		Filters:     map[string]*bloom.Filter{}, Backends: map[string]*chain.Backend{},
 	}
-	pages := &respond.Pages{CORS: (*respond.CORS)(cfg.CORS)}
+	set, _ := pages.New(pages.Config(cfg.Pages), cfg.Busy.Message) // the resolver has checked it
+	run.Pages = &respond.Pages{Set: set, CORS: (*respond.CORS)(cfg.CORS)}
 	if render := cfg.Render; render != nil {
-		pages.Render = func(w http.ResponseWriter, r *http.Request, refusal respond.Refusal) {
-			render(w, r, Refusal{Status: refusal.Status, Message: refusal.Message, Reason: Reason(refusal.Reason), RetryAfter: refusal.RetryAfter})
+		run.Pages.Render = func(w http.ResponseWriter, r *http.Request, p pages.Page, message string) {
+			render(w, r, Refusal{Status: p.StatusCode(), Message: message, Reason: Reason(p.Reason), RetryAfter: p.RetryAfter})
 		}
 	}
-	run.SetPages(pages, cfg.Busy.Message)
 	return &policy{
 		gateway: g, cfg: cfg, run: run, live: make(chan struct{}),
 		backends: map[string]*backend{}, filters: map[string]*filter{}, limits: map[string]*charge.Limit{}, byName: map[string]*route{},

@@ -27,7 +27,7 @@ func (b builder) route(cfg Route, old *route) (rt *route, err error) {
 	old = cmp.Or(old, &route{run: &chain.Route{}})
 	rt = &route{Route: cfg, policy: p, run: &chain.Route{
 		Policy: p.run, Name: cfg.Name, Backend: cfg.Backend, Mode: chain.Mode(cfg.Mode), Priority: cfg.Priority,
-		Timeout: cfg.Timeout, IdleTimeout: cfg.IdleTimeout, Pages: p.run.Pages.Clone(),
+		Timeout: cfg.Timeout, IdleTimeout: cfg.IdleTimeout, Pages: p.run.Pages,
 		Idempotency: cfg.Idempotency.compile(), Defer: cfg.Defer.compile(),
 	}}
 	rt.run.Match, err = pattern.ParseMatch(cfg.Match)
@@ -78,7 +78,6 @@ func (rt *route) compileParams() error {
 		}
 		complaint := `The path parameter "` + name + `" is not valid.`
 		rt.run.Params = append(rt.run.Params, chain.ParamRule{Name: name, Whole: whole, Complaint: complaint})
-		rt.run.Pages.Prepare(http.StatusBadRequest, complaint)
 	}
 	return nil
 }

@@ -47,6 +47,9 @@ func (q *run) prepareDeferral() {
 	if entry.Capture(r, w.content) && q.engine.Server.adopt(r, q.engine.Log) {
 		w.entry = entry
 	}
+	if w.key == "" {
+		w.formPage = deferred.FormPage(r)
+	}
 	w.behindBacklog = entry.Order != "" && stage.HasBacklog(entry.Order)
 }
 
@@ -59,7 +62,7 @@ func (q *run) deferOnRequest() bool {
 	// Half of the journal is kept for an outage. Writes that only prefer to wait
 	// could fill it at any time, and for good if their replay is refused.
 	b := q.engine.Journal.Load().Backlog(q.route.Name)
-	if 2*(b.Waiting+b.SetAside) >= q.route.Defer.Terms.Max || !q.accept("", 0) {
+	if 2*(b.Waiting+b.SetAside) >= q.route.Defer.Terms.Max || q.accept("", 0) == 0 {
 		return false
 	}
 	q.result.Outcome, q.result.Status = Deferred, http.StatusAccepted
@@ -105,20 +108,17 @@ func (q *run) sendDeferred(d descent) sent {
 	if d.reason == Backlog {
 		delay = 0
 	}
-	if !q.accept(d.reason, delay) {
-		return sent{}
-	}
-	return sent{status: http.StatusAccepted}
+	return sent{status: q.accept(d.reason, delay)}
 }
 
-// accept stores the write and answers 202, or else writes nothing. The reason is empty if the client asked for it.
-func (q *run) accept(reason Reason, delay time.Duration) bool {
+// accept stores the write and answers, or else writes nothing and returns 0. The reason is empty if the client asked for it.
+func (q *run) accept(reason Reason, delay time.Duration) (status int) {
 	if q.clientLeft() && !q.write.hasClaim() { // with a key it will ask again, and get this answer
-		return false
+		return 0
 	}
 	token, err := q.engine.Journal.Load().Store(q.write.entry, delay)
 	if err != nil {
-		return false
+		return 0
 	}
 	h := q.w.Header()
 	if reason != "" {
@@ -128,8 +128,7 @@ func (q *run) accept(reason Reason, delay time.Duration) bool {
 		h.Add("Preference-Applied", "respond-async")
 	}
 	q.route.Pages.CORS.Allow(h, q.client.HTTP)
-	deferred.Accept(q.w, q.route.Policy.ReceiptPath+token)
-	return true
+	return deferred.Accept(q.w, q.route.Policy.ReceiptPath+token, q.write.formPage)
 }
 
 // tellJournal passes on what a client's own write has shown of the backend.

@@ -1,11 +1,11 @@
 package chain
 
 import (
-	"net/http"
 	"slices"
 
 	"github.com/snowshed/snowshed/internal/bloom"
 	"github.com/snowshed/snowshed/internal/httpx"
+	"github.com/snowshed/snowshed/internal/pages"
 )
 
 // Exists ties a path parameter to an existence filter.
@@ -23,7 +23,7 @@ func (q *run) filter(hasCopy bool) refusal {
 	// On a route for any method, a write may be what creates the id. So may one that waits in the journal.
 	mustExist := httpx.IsSafe(q.method) || rt.Match.Method != "" && rt.Creates == nil && !q.write.isBehindBacklog()
 	if mustExist && rt.Exists.Filter.Absent(&q.ctx, q.client.Param(rt.Exists.Param)) {
-		return rejection(http.StatusNotFound, notFoundMessage)
+		return refusal{outcome: Rejected, page: pages.Page{Kind: pages.NotFound}}
 	}
 	return refusal{}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
 	"github.com/snowshed/snowshed/gateway/internal/message"
+	"github.com/snowshed/snowshed/internal/pages"
 )
 
 // Idempotency is gateway.Idempotency with its defaults filled in.
@@ -38,7 +39,8 @@ func (q *run) claimKey() (earlier *message.Answer, _ refusal) {
 	case idempotency.Mismatch:
 		return nil, rejection(http.StatusUnprocessableEntity, "This Idempotency-Key has been used for another request.")
 	case idempotency.OverQuota:
-		return nil, refusal{outcome: Limited, status: http.StatusTooManyRequests, message: "Too many answers are being kept for your Idempotency-Keys.", retryAfter: found.RetryAfter}
+		const detail = "Too many answers are being kept for your Idempotency-Keys."
+		return nil, refusal{outcome: Limited, page: pages.Page{Kind: pages.Limited, Detail: detail, RetryAfter: found.RetryAfter}}
 	case idempotency.Run:
 	}
 	w.claim, w.recorder = found.Claim, message.NewRecorder(q.w, cfg.MaxBody)
@@ -47,7 +49,7 @@ func (q *run) claimKey() (earlier *message.Answer, _ refusal) {
 }
 
 func conflict(text string, retryAfter time.Duration) refusal {
-	return refusal{outcome: Rejected, status: http.StatusConflict, message: text, retryAfter: retryAfter}
+	return refusal{outcome: Rejected, page: pages.Page{Kind: pages.Refused, Status: http.StatusConflict, Detail: text, RetryAfter: retryAfter, MaybeApplied: true}}
 }
 
 func (q *run) repeat(earlier *message.Answer) {

@@ -4,10 +4,12 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
+	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
+	"github.com/snowshed/snowshed/internal/pages"
 )
 
 // metered reports whether blocks and limits apply to the run from here on.
@@ -36,15 +38,23 @@ func (q *run) charge(limits []*charge.Limit) refusal {
 	if rt.Mode == Enforce && (!rt.Policy.MinimalHeaders || d.RefusedBy != "") {
 		q.charged.SetFields(q.w.Header())
 	}
-	switch {
-	case !d.Refused():
+	if !d.Refused() {
 		return refusal{}
-	case d.Blocked:
-		return refusal{outcome: Rejected, status: http.StatusForbidden, message: blockedMessage, retryAfter: d.RetryAfter}
-	case d.Waited > 0 && q.clientLeft():
-		return refusal{outcome: Gone, status: http.StatusTooManyRequests, message: limitedMessage, retryAfter: d.RetryAfter}
 	}
-	return refusal{outcome: Limited, status: http.StatusTooManyRequests, message: limitedMessage, retryAfter: d.RetryAfter}
+	return q.limitRefusal(d)
+}
+
+func (q *run) limitRefusal(d charge.Decision) refusal {
+	r := refusal{outcome: Limited, page: pages.Page{Kind: pages.Limited, RetryAfter: d.RetryAfter}}
+	switch {
+	case d.Blocked:
+		r.outcome, r.page.Kind = Rejected, pages.Blocked
+	case d.QuotaZone != nil: // whose periods start on a whole minute
+		r.page.Kind, r.page.Restarts = pages.Quota, time.Now().Add(d.RetryAfter).Round(time.Minute).In(d.QuotaZone)
+	case d.Waited > 0 && q.clientLeft():
+		r.outcome = Gone
+	}
+	return r
 }
 
 // meterCall tells the limits and the top clients of a run of the handler.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -28,7 +27,6 @@ type Policy struct {
 	Backends    map[string]*Backend
 
 	Pages          *respond.Pages
-	BusyMessage    string
 	ReceiptPath    string
 	MinimalHeaders bool
 
@@ -38,15 +36,6 @@ type Policy struct {
 	catchAlls  pattern.Router[*Route]
 	lookalikes pattern.LooseRouter[*Route]
 	checked    atomic.Bool // the server's routes have been compared with these
-}
-
-// SetPages renders ahead of time the refusals that a flood asks for.
-func (p *Policy) SetPages(pages *respond.Pages, busyMessage string) {
-	p.Pages, p.BusyMessage = pages, busyMessage
-	pages.Prepare(http.StatusServiceUnavailable, busyMessage)
-	pages.Prepare(http.StatusTooManyRequests, limitedMessage)
-	pages.Prepare(http.StatusForbidden, blockedMessage)
-	pages.Prepare(http.StatusNotFound, notFoundMessage)
 }
 
 // Add lets requests find rt.

@@ -4,9 +4,8 @@ import (
 	"net/http"
 	"path"
 	"strings"
-	"time"
 
-	"github.com/snowshed/snowshed/gateway/internal/respond"
+	"github.com/snowshed/snowshed/internal/pages"
 )
 
 // servedReceipt answers r and reports true if it asks for the receipt of a deferred write.
@@ -25,15 +24,11 @@ func (e *Engine) servedReceipt(w http.ResponseWriter, r *http.Request) bool {
 // SendReceipt answers for the receipt whose token ends r's path.
 func (e *Engine) SendReceipt(w http.ResponseWriter, r *http.Request) {
 	p, stage := e.Policy.Load(), e.Journal.Load()
-	refusal := respond.Refusal{Status: http.StatusNotFound, Message: notFoundMessage}
+	page := pages.Page{Kind: pages.NotFound}
 	if stage != nil {
-		problem := stage.Receipt(w, p.ReceiptPath, path.Base(r.URL.Path))
-		refusal.Status, refusal.Message = problem.Status, problem.Message
+		page = stage.Receipt(w, r, p.ReceiptPath, path.Base(r.URL.Path))
 	}
-	if refusal.Status == http.StatusServiceUnavailable {
-		refusal.RetryAfter = time.Second
-	}
-	if refusal.Status != 0 {
-		p.Pages.Send(w, r, refusal)
+	if page.Kind != "" {
+		p.Pages.Send(w, r, page)
 	}
 }

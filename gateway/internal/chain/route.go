@@ -99,13 +99,6 @@ func (l *Limits) waitForTokens() bool {
 	return slices.ContainsFunc(l.All, func(l *charge.Limit) bool { return l.Wait > 0 })
 }
 
-// The messages that a flood asks for, and that are therefore rendered ahead of time.
-const (
-	limitedMessage  = "Too many requests, please slow down."
-	blockedMessage  = "This client is blocked."
-	notFoundMessage = "Not found."
-)
-
 // checkParams refuses a request whose path parameters are not valid.
 func (q *run) checkParams() refusal {
 	if q.route.Mode == Off || q.origin == Refresh {

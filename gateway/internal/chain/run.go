@@ -11,8 +11,8 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
-	"github.com/snowshed/snowshed/gateway/internal/respond"
 	"github.com/snowshed/snowshed/internal/httpcache"
+	"github.com/snowshed/snowshed/internal/pages"
 	"github.com/snowshed/snowshed/queue"
 	"github.com/snowshed/snowshed/redislink"
 )
@@ -145,20 +145,18 @@ func (q *run) priority(ctx context.Context) queue.Priority {
 
 // refusal turns a request away before the backend. The zero value is none.
 type refusal struct {
-	outcome    Outcome
-	status     int
-	message    string
-	retryAfter time.Duration
+	outcome Outcome
+	page    pages.Page
 	// reason, if set, sends the request down the ladder instead.
 	reason Reason
 }
 
 func rejection(status int, message string) refusal {
-	return refusal{outcome: Rejected, status: status, message: message}
+	return refusal{outcome: Rejected, page: pages.Page{Kind: pages.Refused, Status: status, Detail: message}}
 }
 
 // refuses acts on a step's refusal, and reports whether the run ends with it. Shadow only notes it.
-func (q *run) refuses(r refusal) bool { return r.status != 0 && q.refuse(r) }
+func (q *run) refuses(r refusal) bool { return r.page.Kind != "" && q.refuse(r) }
 
 func (q *run) refuse(r refusal) bool {
 	if q.route.Mode != Enforce {
@@ -172,7 +170,7 @@ func (q *run) refuse(r refusal) bool {
 	if cache := q.route.Cache; cache != nil && len(q.w.Header()["Cache-Status"]) == 0 {
 		cache.MarkRefused(q.w.Header())
 	}
-	q.result.Outcome, q.result.Status = r.outcome, r.status
-	q.route.Pages.Send(q.w, q.client.HTTP, respond.Refusal{Status: r.status, Message: r.message, RetryAfter: r.retryAfter})
+	q.result.Outcome, q.result.Status = r.outcome, r.page.StatusCode()
+	q.route.Pages.Send(q.w, q.client.HTTP, r.page)
 	return true
 }

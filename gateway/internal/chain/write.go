@@ -11,6 +11,7 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/internal/httpx"
+	"github.com/snowshed/snowshed/internal/pages"
 )
 
 // write is what idempotency and defer know of a request whose body is in memory. Its methods work on nil.
@@ -28,6 +29,8 @@ type write struct {
 	entry *deferred.Write
 	// behindBacklog says that earlier writes of its order wait in the journal.
 	behindBacklog bool
+	// formPage is the page of the HTML form from which a browser sent it, or "".
+	formPage string
 }
 
 func (w *write) hasClaim() bool        { return w != nil && w.claim != nil }
@@ -66,7 +69,7 @@ func (q *run) readWrite() refusal {
 	case errors.Is(err, message.ErrTooSlow):
 		return rejection(http.StatusRequestTimeout, "The body did not arrive in time.")
 	case errors.Is(err, message.ErrNoRoom):
-		return refusal{status: http.StatusServiceUnavailable, reason: admit.QueueFull}
+		return refusal{page: pages.Page{Kind: pages.Busy}, reason: admit.QueueFull}
 	case err != nil:
 		return rejection(http.StatusBadRequest, "The body could not be read.")
 	}

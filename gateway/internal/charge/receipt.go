@@ -1,6 +1,7 @@
 package charge
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -46,6 +47,8 @@ type Decision struct {
 	// Blocked says that an operator has blocked the client.
 	Blocked    bool
 	RetryAfter time.Duration
+	// QuotaZone is the time zone of a quota that is used up until RetryAfter, and otherwise nil.
+	QuotaZone *time.Location
 	// Waited is the time spent in the limits' lines.
 	Waited time.Duration
 }
@@ -146,6 +149,9 @@ func (rc *Receipt) take(ctx context.Context, limits []*Limit, from *client.Reque
 		d.Waited += t.Waited
 		if !t.Allowed {
 			d.RefusedBy, d.RetryAfter = l.ID, max(t.RetryAfter, 1)
+			if l.Quota.Count > 0 && open && !t.Banned && t.RetryAfter == t.Reset {
+				d.QuotaZone = cmp.Or(l.Location, time.UTC)
+			}
 			t.Reset, rc.refusal = d.RetryAfter, len(rc.tokens)
 			break
 		}

@@ -61,7 +61,7 @@ func TestAWriteComesBackAsItWasSent(t *testing.T) {
 	var w *httptest.ResponseRecorder
 	fetch := func() bool {
 		w = httptest.NewRecorder()
-		return s.Receipt(w, "/r/", token) == Problem{} && w.Code != http.StatusAccepted
+		return s.receipt(w, false, "/r/", token).Kind == "" && w.Code != http.StatusAccepted
 	}
 	if fetch(); w.Header().Get("Location") != "/r/"+token {
 		t.Errorf("while it waits: %d %v", w.Code, w.Header())
@@ -71,7 +71,7 @@ func TestAWriteComesBackAsItWasSent(t *testing.T) {
 	if want := `PUT example.com/a%2Fb?q=1 192.0.2.1:1234 true ["return=minimal"] ["\xe9"] skis ann`; w.Body.String() != want || w.Code != http.StatusCreated || len(w.Header()["Set-Cookie"]) > 0 {
 		t.Errorf("the receipt answers %d %v %s", w.Code, w.Header(), w.Body)
 	}
-	if p := s.Receipt(w, "/r/", strings.Repeat("A", len(token))); p != unknown {
+	if p := s.receipt(w, false, "/r/", strings.Repeat("A", len(token))); p != unknown {
 		t.Errorf("a wrong token gets %v", p)
 	}
 }

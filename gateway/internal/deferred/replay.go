@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/message"
@@ -76,9 +78,23 @@ func (s *Stage) replay(ctx context.Context, route string, runs []journal.Run) jo
 	}
 	if result.Verdict != journal.Postponed && (report.Passed || report.Failure+report.Refusal == "") {
 		delete(answer.Header, "Set-Cookie") // whoever has the receipt's URL can read the answer
+		anchorLocation(answer.Header, write.request.target)
 		result.Answer = seal.New(write.token).Seal(entry.ID, answer.Encode())
 	}
 	return result
+}
+
+// anchorLocation makes a Location such as "thanks" or "?sent" mean at the receipt what it meant at the write's own URL.
+func anchorLocation(h http.Header, target string) {
+	to, err := url.Parse(h.Get("Location"))
+	if err != nil || h.Get("Location") == "" || to.Scheme+to.Host != "" || strings.HasPrefix(to.Path, "/") {
+		return
+	}
+	if from, err := url.ParseRequestURI(target); err == nil {
+		from.RawQuery = "" // it may hold a credential
+		to = from.ResolveReference(to)
+		h.Set("Location", (&url.URL{Path: "/" + strings.TrimLeft(to.Path, "/"), RawPath: to.RawPath, RawQuery: to.RawQuery, Fragment: to.Fragment}).String())
+	}
 }
 
 // judge decides what a replay has shown. A write that is not repeatable is

@@ -44,7 +44,7 @@ func (c *CORS) AnswerPreflight(w http.ResponseWriter, r *http.Request) bool {
 	if r.Method != http.MethodOptions || method == "" || !c.Allow(h, r) {
 		return false
 	}
-	h["Cache-Control"] = noStore
+	h.Set("Cache-Control", "no-store")
 	h.Set("Access-Control-Allow-Methods", method)
 	h["Access-Control-Allow-Headers"] = r.Header["Access-Control-Request-Headers"]
 	h.Set("Access-Control-Max-Age", "0") // once the backend is back, it decides again

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/internal/httpx"
+	"github.com/snowshed/snowshed/internal/pages"
 )
 
 // DegradedHeader tells a client why the backend gave no answer.
@@ -19,6 +20,8 @@ type Failure struct {
 	Reason string
 	// RetryAfter is the least time until another try can succeed.
 	RetryAfter time.Duration
+	// MaybeApplied says that a write has reached its handler.
+	MaybeApplied bool
 }
 
 // retryAfter is jittered, so that those turned away together do not come back together.
@@ -27,9 +30,9 @@ func (f Failure) retryAfter() time.Duration {
 	return f.RetryAfter + 1 + rand.N(spread)
 }
 
-// Busy answers 503 with the message.
-func (p *Pages) Busy(w http.ResponseWriter, r *http.Request, message string, f Failure) {
-	p.Send(w, r, Refusal{Status: http.StatusServiceUnavailable, Message: message, Reason: f.Reason, RetryAfter: f.retryAfter()})
+// Busy answers 503.
+func (p *Pages) Busy(w http.ResponseWriter, r *http.Request, f Failure) {
+	p.Send(w, r, pages.Page{Kind: pages.Busy, Reason: f.Reason, RetryAfter: f.retryAfter(), MaybeApplied: f.MaybeApplied})
 }
 
 // Response has the fields of gateway.Fallback.
@@ -57,12 +60,12 @@ func (f *Response) Suits(method string) bool {
 // Send answers with f, and returns the status.
 func (f Response) Send(w http.ResponseWriter, failure Failure) int {
 	f = f.WithDefaults()
-	h := w.Header()
-	h["Cache-Control"] = noStore
-	h.Set("Content-Type", f.ContentType)
+	var retryAfter time.Duration
 	if f.Status == http.StatusServiceUnavailable || f.Status == http.StatusTooManyRequests {
-		setRetryAfter(h, failure.retryAfter())
+		retryAfter = failure.retryAfter()
 	}
+	pages.SetHeaders(w.Header(), retryAfter)
+	w.Header().Set("Content-Type", f.ContentType)
 	w.WriteHeader(f.Status)
 	_, _ = io.WriteString(w, f.Body) // a client that has left needs nothing more
 	return f.Status

@@ -4,9 +4,10 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"testing"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/pages"
 )
 
 func TestAFallbackNeverReportsAWriteAsDone(t *testing.T) {
@@ -33,7 +34,7 @@ func TestOnlyAnAnswerThatAsksForARetrySaysWhen(t *testing.T) {
 		"200 no retry": func(w http.ResponseWriter) { Response{Body: "spare"}.Send(w, failure) },
 		"429 retry":    func(w http.ResponseWriter) { Response{Status: 429}.Send(w, failure) },
 		"503 retry": func(w http.ResponseWriter) {
-			(&Pages{}).Busy(w, httptest.NewRequest("GET", "/", nil), "later", failure)
+			(&Pages{Set: pages.Default()}).Busy(w, httptest.NewRequest("GET", "/", nil), failure)
 		},
 	} {
 		w := httptest.NewRecorder()
@@ -41,21 +42,6 @@ func TestOnlyAnAnswerThatAsksForARetrySaysWhen(t *testing.T) {
 		retry := map[string]string{"": "no retry", "6": "retry", "7": "retry", "8": "retry"}[w.Header().Get("Retry-After")]
 		if got := fmt.Sprint(w.Code, " ", retry); got != want || w.Header().Get("Cache-Control") != "no-store" {
 			t.Errorf("got %s with %v, want %s", got, w.Header(), want)
-		}
-	}
-}
-
-func TestAMessageStaysText(t *testing.T) {
-	for accept, want := range map[string]string{
-		"":                            `"detail":"\u003cb\u003e"`,
-		"application/json, text/html": `"detail":"\u003cb\u003e"`,
-		"text/html, */*":              `>&lt;b&gt;</p>`,
-	} {
-		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
-		r.Header.Set("Accept", accept)
-		(&Pages{}).Send(w, r, Refusal{Status: http.StatusBadRequest, Message: "<b>"})
-		if !strings.Contains(w.Body.String(), want) {
-			t.Errorf("for %q the body is %s", accept, w.Body)
 		}
 	}
 }
