@@ -97,11 +97,15 @@ func (p pending) wait() reply {
 
 // start returns once the request has got as far as it can without time passing.
 func (s *site) start(line string, headers ...string) pending {
-	ctx, cancel := context.WithCancel(s.Context())
+	return s.send(newRequest(s.Context(), line, headers...))
+}
+
+func (s *site) send(r *http.Request) pending {
+	ctx, cancel := context.WithCancel(r.Context())
 	p := pending{done: make(chan reply, 1), hangUp: func() { cancel(); synctest.Wait() }}
 	go func() {
 		began, got := time.Now(), reply{t: s.T}
-		response, err := s.transport.RoundTrip(newRequest(ctx, line, headers...))
+		response, err := s.transport.RoundTrip(r.WithContext(ctx))
 		if got.err = err; err == nil {
 			body, err := io.ReadAll(response.Body)
 			response.Body.Close()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/snowshed/snowshed/gateway/internal/resolve"
 	"github.com/snowshed/snowshed/internal/httpcache"
+	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/internal/pattern"
 	"github.com/snowshed/snowshed/internal/yamlconfig"
 )
@@ -59,8 +60,8 @@ type Cache struct {
 }
 
 func (r *resolver) cache(at resolve.Field, c Cache, t resolve.Template) Cache {
-	if t.Excludes(http.MethodGet, http.MethodHead) {
-		r.Fail(at, "only GET responses are stored, and this route is for %s; a write takes invalidates instead", t.Method)
+	if t.Excludes(http.MethodGet, http.MethodHead, httpx.MethodQuery) {
+		r.Fail(at, "only reads are stored, and this route is for %s; a write takes invalidates instead, and a POST that only reads takes read_only: true", t.Method)
 	}
 	c = r.lifetimes(at, c)
 	c.Query = resolve.Each(at.Key("query"), c.Query, r.QueryName)

@@ -2,13 +2,13 @@ package gateway
 
 import (
 	"cmp"
-	"net/http"
 	"regexp"
 	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/gateway/internal/resolve"
+	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/internal/journal"
 	"github.com/snowshed/snowshed/internal/seal"
 	"github.com/snowshed/snowshed/internal/yamlconfig"
@@ -96,9 +96,8 @@ func (r *resolver) deferral(at resolve.Field, d Defer, t resolve.Template) Defer
 }
 
 func (r *resolver) forWrites(at resolve.Field, t resolve.Template) {
-	switch t.Method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
-		r.Fail(at, "is for writes, and this route is for %s; a read takes cache or fallback instead", t.Method)
+	if httpx.IsSafe(t.Method) {
+		r.Fail(at, "is for writes, and this route only reads; a read takes cache or fallback instead")
 	}
 }
 

@@ -230,7 +230,7 @@ func TestConfigMistakes(t *testing.T) {
 		{route("fallback: {status: 99}"), "from 200 to 599"},
 		{route("fallback: {content_type: json}"), "is not a media type"},
 		{write("fallback: {body: ok}"), "fallback.status: a 2xx fallback"},
-		{write("cache: {}"), "only GET responses"},
+		{write("cache: {}"), "only reads are stored"},
 	} {
 		_, err := ParseConfig([]byte(c[0]))
 		if err == nil || !strings.Contains(err.Error(), c[1]) || strings.Contains(err.Error(), "\n") {

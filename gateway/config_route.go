@@ -10,6 +10,7 @@ import (
 
 	"github.com/snowshed/snowshed/gateway/internal/resolve"
 	"github.com/snowshed/snowshed/gateway/internal/respond"
+	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/internal/yamlconfig"
 	"github.com/snowshed/snowshed/queue"
 )
@@ -40,7 +41,10 @@ type Route struct {
 	Params map[string]string `yaml:"params"`
 	// Limits must all admit a request.
 	Limits []Limit `yaml:"limits"`
-	// Cache stores the route's GET responses. Default: off.
+	// ReadOnly says that the route's POSTs only read, as a search does. They can then be cached by their
+	// body, get stale copies and fallbacks, and invalidate nothing. The method QUERY is always so.
+	ReadOnly bool `yaml:"read_only"`
+	// Cache stores the responses to the route's reads. Default: off.
 	Cache *Cache `yaml:"cache"`
 	// Exists answers 404 for an id that a filter knows to be missing.
 	Exists *Exists `yaml:"exists"`
@@ -123,6 +127,10 @@ func (r *resolver) route(at resolve.Field, route Route) (Route, resolve.Template
 		r.Fail(at.Key("priority"), "must be low, normal, high or critical")
 	}
 	route = r.inherit(at, route)
+	written := t
+	if route.ReadOnly {
+		t = r.readOnly(at, route, t)
+	}
 	route.Concurrency = r.Count(at.Key("concurrency"), route.Concurrency, 0)
 	route.Params = r.Params(at.Key("params"), route.Params, t)
 	route.Limits = r.routeLimits(at.Key("limits"), route.Limits, t)
@@ -134,7 +142,21 @@ func (r *resolver) route(at resolve.Field, route Route) (Route, resolve.Template
 	route.Idempotency = resolve.Optional(route.Idempotency, func(i Idempotency) Idempotency { return r.idempotency(at.Key("idempotency"), i, t) })
 	route.Defer = resolve.Optional(route.Defer, func(d Defer) Defer { return r.deferral(at.Key("defer"), d, t) })
 	route.Fallback = resolve.Optional(route.Fallback, func(f Fallback) Fallback { return r.fallback(at.Key("fallback"), f, t) })
-	return route, t
+	return route, written
+}
+
+// readOnly returns the template by which the rest of the route is judged: its POST is a QUERY.
+func (r *resolver) readOnly(at resolve.Field, route Route, t resolve.Template) resolve.Template {
+	switch {
+	case t.Method == "":
+	case t.Method != http.MethodPost && !httpx.IsSafe(t.Method):
+		r.Fail(at.Key("read_only"), "is for a POST that only reads, and this route is for %s", t.Method)
+	case len(route.Invalidates)+len(route.Expires) > 0 || route.Creates != nil:
+		r.Fail(at.Key("read_only"), "contradicts invalidates, expires and creates; keep one")
+	case t.Method == http.MethodPost:
+		t.Method = httpx.MethodQuery
+	}
+	return t
 }
 
 // inherit gives a route the timeout and slow of its backend.

@@ -19,7 +19,7 @@ func (rt *Route) Middleware(next http.Handler) http.Handler {
 }
 
 func (rt *Route) serve(w http.ResponseWriter, r *http.Request, next http.Handler) httpcache.Answer {
-	lookup := rt.inner.Lookup(r.Context(), w, r, nil)
+	lookup := rt.inner.Lookup(r.Context(), w, r, nil, nil)
 	if lookup.Hit() {
 		return lookup.Send()
 	}

@@ -10,16 +10,16 @@ import (
 
 // ownerOf returns whose copy r may have, "" meaning everyone's, or else the
 // Cache-Status that says why it has none.
-func (rt *Route) ownerOf(r *http.Request, fields fieldSet) (owner, bypass string) {
+func (rt *Route) ownerOf(r *http.Request, fields fieldSet, query *Query) (owner, bypass string) {
 	p := &rt.policy
 	switch {
-	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+	case query == nil && r.Method != http.MethodGet && r.Method != http.MethodHead:
 		return "", "fwd=method"
-	case r.ContentLength != 0:
+	case query == nil && r.ContentLength != 0, query != nil && !query.Whole:
 		return "", "fwd=bypass; detail=request-body"
 	case fields.has(hasUpgrade) && r.Header.Get("Upgrade") != "h2c":
 		return "", "fwd=bypass; detail=upgrade"
-	case fields.has(hasPrecondition):
+	case fields.has(hasPrecondition), r.Method == http.MethodPost && fields.has(hasCondition): // to a POST, no condition means 304
 		return "", "fwd=bypass; detail=precondition"
 	case p.Per != nil:
 		owner = p.Per(r)

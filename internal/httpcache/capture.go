@@ -55,7 +55,7 @@ func (f *Fill) newCapture() *capture {
 	c := &capture{fill: f, requested: time.Now(), relaying: make(chan struct{})}
 	c.outer = f.w.Header().Clone()
 	c.header = maps.Clone(c.outer)
-	if previous := f.load.Previous; previous != nil && f.Stores && headOf(previous).mayRevalidate(f.r.Header) {
+	if previous := f.load.Previous; previous != nil && f.Stores && f.content == "" && headOf(previous).mayRevalidate(f.r.Header) {
 		c.previous = headOf(previous)
 	}
 	return c

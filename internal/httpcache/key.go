@@ -51,6 +51,7 @@ type cacheKey struct {
 	text        string
 	url         string // the readable part of text
 	path, query string
+	content     string
 }
 
 // keyFor returns the request's key, or with anySite that of a warm-up of its URL.
@@ -62,7 +63,7 @@ func (v *lookup) keyFor(anySite bool) cacheKey {
 	var buffer [256]byte
 	text := v.appendScope(append(buffer[:0], prefix...), anySite)
 	r, start := v.r, len(text)
-	k := cacheKey{path: r.URL.EscapedPath(), query: v.route.policy.keptQuery(r.URL.RawQuery)}
+	k := cacheKey{path: r.URL.EscapedPath(), query: v.route.policy.keptQuery(r.URL.RawQuery), content: v.content}
 	text = append(append(text, strings.ToLower(r.Host)...), k.path...)
 	if k.query != "" {
 		text = append(append(text, '?'), k.query...)
@@ -70,9 +71,9 @@ func (v *lookup) keyFor(anySite bool) cacheKey {
 	end := min(len(text), start+maxURLInKey)
 	// The digest follows a newline, which no URL holds. It also settles where
 	// the host ends, when the path does not show that.
-	if end < len(text) || v.owner != "" || !strings.HasPrefix(k.path, "/") || strings.Contains(r.Host, "/") {
+	if end < len(text) || v.owner != "" || v.content != "" || !strings.HasPrefix(k.path, "/") || strings.Contains(r.Host, "/") {
 		whole := append(strconv.AppendInt(make([]byte, 0, 256), int64(len(r.Host)), 10), ' ')
-		whole = append(strconv.AppendInt(whole, int64(len(text)), 10), ' ')
+		whole = appendText(append(strconv.AppendInt(whole, int64(len(text)), 10), ' '), v.content)
 		sum := sha256.Sum256(append(append(whole, text...), v.owner...))
 		text = append(append(text[:end], '\n'), sum[:16]...)
 	}
@@ -85,8 +86,8 @@ func (v *lookup) keyFor(anySite bool) cacheKey {
 func (rt *Route) storeQuery(k cacheKey, tags []string) store.Query {
 	path := pathTag(k.path)
 	partition := path.Partition()
-	if k.query != "" { // or all of a search's pages would share one shard
-		partition = store.NewTag(store.Path, k.url).Partition()
+	if k.query != "" || k.content != "" { // or all of a search's pages would share one shard
+		partition = store.NewTag(store.Path, k.url+k.content).Partition()
 	}
 	return store.Query{
 		Key:       k.text,

@@ -49,6 +49,8 @@ type lookup struct {
 	directives requestDirectives
 
 	fields  fieldSet
+	reads   bool   // it changes nothing
+	content string // the digest of a Query
 	owner   string // its Per value
 	anySite bool   // it is a warm-up for every scheme and port
 	client  string // see clientFor
@@ -60,12 +62,15 @@ type lookup struct {
 	forwarded string // the Cache-Status of a request that goes to the handler
 }
 
-// Lookup finds r's copy in memory. ctx is r's context or one derived from it. from may be nil.
-func (rt *Route) Lookup(ctx context.Context, w http.ResponseWriter, r *http.Request, from Client) (l Lookup) {
+// Lookup finds r's copy in memory. ctx is r's context or one derived from it. from and query may be nil.
+func (rt *Route) Lookup(ctx context.Context, w http.ResponseWriter, r *http.Request, from Client, query *Query) (l Lookup) {
 	l.route, l.w, l.r, l.from, l.directives = rt, w, r, from, noDirectives
-	l.fields = rt.fieldsOf(r.Header)
-	l.owner, l.bypass = rt.ownerOf(r, l.fields)
+	l.fields, l.reads = rt.fieldsOf(r.Header), query != nil || httpx.IsSafe(r.Method)
+	l.owner, l.bypass = rt.ownerOf(r, l.fields, query)
 	if l.bypass == "" {
+		if query != nil {
+			l.content = query.digest(r)
+		}
 		l.key = l.keyFor(false)
 		rt.hot.Add(l.key.url)
 	}
@@ -81,7 +86,7 @@ func (rt *Route) Lookup(ctx context.Context, w http.ResponseWriter, r *http.Requ
 
 // Hit reports whether the cache can answer at once.
 func (l *Lookup) Hit() bool {
-	return l.directives.accept(l.found) || l.bypass != "" && l.directives.OnlyIfCached && httpx.IsSafe(l.r.Method)
+	return l.directives.accept(l.found) || l.bypass != "" && l.directives.OnlyIfCached && l.reads
 }
 
 // Keyed reports whether the request may use the cache.

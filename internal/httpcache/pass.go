@@ -5,8 +5,6 @@ import (
 	"net/url"
 	"strings"
 	"time"
-
-	"github.com/snowshed/snowshed/internal/httpx"
 )
 
 // pass returns the writer of a response that goes straight to the client.
@@ -21,7 +19,7 @@ func (f *Fill) pass() http.ResponseWriter {
 		} else {
 			f.route.addStatus(h, f.forwarded)
 		}
-		if !httpx.IsSafe(f.r.Method) && status < http.StatusBadRequest {
+		if !f.reads && status < http.StatusBadRequest {
 			f.route.cache.Invalidate(f.ctx, Change{Paths: outdatedPaths(f.r, h)})
 		}
 	}}

@@ -77,7 +77,7 @@ type caller struct {
 }
 
 func (c caller) serve(rt *httpcache.Route, w http.ResponseWriter, r *http.Request) (httpcache.Answer, error) {
-	lookup := rt.Lookup(r.Context(), w, r, nil)
+	lookup := rt.Lookup(r.Context(), w, r, nil, nil)
 	if lookup.Hit() {
 		return lookup.Send(), nil
 	}

@@ -27,7 +27,7 @@ func (f *Fill) joinInShadow(tags []string) {
 
 // noteInShadow judges a response by its header.
 func (f *Fill) noteInShadow(status int, requested time.Time) {
-	if f.load == nil || f.r.Method != http.MethodGet {
+	if f.load == nil || f.r.Method == http.MethodHead {
 		return
 	}
 	if t, ok := f.route.policy.storageFor(status, f.w.Header(), requested); ok {

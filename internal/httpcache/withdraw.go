@@ -7,7 +7,7 @@ func (c *capture) withdrawPrevious() {
 	f := c.fill
 	// Some routers answer 404 to every HEAD.
 	previous, policy := f.load.Previous, &f.route.policy
-	if previous == nil || f.r.Method != http.MethodGet || !policy.withdraws(headOf(previous), c.status, c.own) {
+	if previous == nil || f.r.Method == http.MethodHead || !policy.withdraws(headOf(previous), c.status, c.own) {
 		return
 	}
 	if c.status == http.StatusUnauthorized && f.owner == "" && f.route.credentialIn(f.r, f.fields) != "" {

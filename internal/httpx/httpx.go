@@ -3,10 +3,13 @@ package httpx
 
 import "net/http"
 
+// MethodQuery is a read that has a body (RFC 10008).
+const MethodQuery = "QUERY"
+
 // IsSafe reports whether method only reads (RFC 9110, 9.2.1).
 func IsSafe(method string) bool {
 	switch method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, MethodQuery:
 		return true
 	}
 	return false

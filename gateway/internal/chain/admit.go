@@ -1,12 +1,10 @@
 package chain
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
-	"github.com/snowshed/snowshed/internal/httpx"
 )
 
 // admit takes the request through the backend's gates. A route that is not enforced passes them whatever they say.
@@ -36,7 +34,7 @@ func (q *run) admit() (failure error) {
 // admission describes the request to the backend's gates.
 func (q *run) admission() admit.Request {
 	ctx := q.client.HTTP.Context()
-	req := admit.Request{Route: q.route.Name, Priority: q.priority(ctx), Write: !httpx.IsSafe(q.method), Within: q.engine.permitIn(&q.ctx)}
+	req := admit.Request{Route: q.route.Name, Priority: q.priority(ctx), Write: !q.reads(), Within: q.engine.permitIn(&q.ctx)}
 	if q.route.Gated && q.errand == nil {
 		req.Caller, req.FairKey = q.client.Caller(), q.client.Key(q.route.FairBy)
 	}
@@ -48,5 +46,5 @@ const earlyBodyTimeout = 10 * time.Second
 
 // readBody reads a small body before the request waits or takes a slot, and reports whether it came in time.
 func (q *run) readBody() bool {
-	return invoke.ReadEarly(q.w, q.client.HTTP, max(cmp.Or(q.route.Timeout, earlyBodyTimeout), q.route.IdleTimeout))
+	return invoke.ReadEarly(q.w, q.client.HTTP, q.bodyTimeout())
 }

@@ -41,7 +41,7 @@ func (p *Policy) changesCachedPath(method, path string) bool {
 
 // outdatedPaths holds the request's path if a success ends its copies. With expires, the owner wants them kept.
 func (q *run) outdatedPaths() []string {
-	if httpx.IsSafe(q.method) && !q.route.outdates(q.method) {
+	if q.reads() && !q.route.outdates(q.meaning()) {
 		return nil
 	}
 	rt, path := q.route, cmp.Or(q.client.Path, q.client.HTTP.URL.EscapedPath())
@@ -52,7 +52,7 @@ func (q *run) outdatedPaths() []string {
 }
 
 // outdates is Route.outdates, also for a request that changes another route's page.
-func (q *run) outdates() bool { return q.route.outdates(q.method) || q.outdatedPaths() != nil }
+func (q *run) outdates() bool { return q.route.outdates(q.meaning()) || q.outdatedPaths() != nil }
 
 // announceWrite tells the filter and the cache what a request has written, in
 // every mode, since other routes may be enforced. status is 0 if the handler

@@ -8,14 +8,13 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/internal/httpcache"
-	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/internal/pattern"
 )
 
 // usesCache holds for a write too, whose path the cache outdates. That happens
 // in every mode, since other instances may be enforcing.
 func (q *run) usesCache() bool {
-	return q.cache != nil && q.origin != Refresh && (q.route.Mode != Off || !httpx.IsSafe(q.method))
+	return q.cache != nil && q.origin != Refresh && (q.route.Mode != Off || !q.reads())
 }
 
 // lookUp reports whether a copy in memory answers the request.
@@ -23,8 +22,8 @@ func (q *run) lookUp(lookup *httpcache.Lookup) (hit bool) {
 	if !q.usesCache() {
 		return false
 	}
-	q.result.CacheAsked = httpx.IsSafe(q.method) && q.route.Mode == Enforce
-	*lookup = q.cache.Lookup(&q.ctx, q.w, q.client.HTTP, &q.client)
+	q.result.CacheAsked = q.reads() && q.route.Mode == Enforce
+	*lookup = q.cache.Lookup(&q.ctx, q.w, q.client.HTTP, &q.client, q.query())
 	return lookup.Hit()
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
-	"github.com/snowshed/snowshed/internal/httpx"
 )
 
 // call joins an admitted request's permit to the run of its handler. It implements invoke.Hooks.
@@ -75,7 +74,7 @@ func (q *run) plan() invoke.Plan {
 	case q.isProxied(): // most backends go on working for a client that has left
 		plan.Detached = q.origin == Client && rt.Timeout > 0
 	default: // a write may yet succeed, and must not be told to try again
-		plan.Replaceable = rt.Timeout > 0 && httpx.IsSafe(q.method)
+		plan.Replaceable = rt.Timeout > 0 && q.reads()
 	}
 	if rt.Gated || plan.Detached {
 		plan.Timeout = cmp.Or(rt.Timeout, invoke.Never)
@@ -88,7 +87,7 @@ func (c *call) finish() (failure error) {
 	q, res := c.run, c.handler.End()
 	judged := c.forGates(res)
 	q.permit.Done(judged)
-	ending := endingOf(res, q.method)
+	ending := endingOf(res, q.meaning())
 	failure = q.failureOf(ending, res, q.permit.DependencyFault(judged))
 
 	if res.Interrupted() { // the permit may keep its slot for a while yet

@@ -57,7 +57,7 @@ func (q *run) failureOf(ending Ending, res invoke.Result, dependency Reason) err
 	if ending == Answered {
 		return nil
 	}
-	replaced := unusable(res, q.method) || dependency != "" && !res.Written
+	replaced := unusable(res, q.meaning()) || dependency != "" && !res.Written
 	if q.route.Mode != Enforce {
 		if q.route.Mode == Shadow && res.Left == nil && (dependency != "" || q.bestRung() != Busy) {
 			q.predict(q.bestRung(), cmp.Or(dependency, admit.Failed))

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/snowshed/snowshed/internal/bloom"
-	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/internal/pages"
 )
 
@@ -21,7 +20,7 @@ func (q *run) filter(hasCopy bool) refusal {
 		return refusal{}
 	}
 	// On a route for any method, a write may be what creates the id. So may one that waits in the journal.
-	mustExist := httpx.IsSafe(q.method) || rt.Match.Method != "" && rt.Creates == nil && !q.write.isBehindBacklog()
+	mustExist := q.reads() || rt.Match.Method != "" && rt.Creates == nil && !q.write.isBehindBacklog()
 	if mustExist && rt.Exists.Filter.Absent(&q.ctx, q.client.Param(rt.Exists.Param)) {
 		return refusal{outcome: Rejected, page: pages.Page{Kind: pages.NotFound}}
 	}

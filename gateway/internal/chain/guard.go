@@ -8,7 +8,6 @@ import (
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/client"
-	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/queue"
 )
 
@@ -103,7 +102,7 @@ func (b *Backend) admit(ctx context.Context, mode Mode, req admit.Request, p *ad
 func (q *run) dependency(ctx context.Context, b *Backend) admit.Request {
 	req := admit.Request{Caller: client.IdentityKey(ctx)}
 	if q != nil {
-		req.Route, req.Write = q.route.Name, !httpx.IsSafe(q.method)
+		req.Route, req.Write = q.route.Name, !q.reads()
 	}
 	if q != nil && q.errand == nil {
 		from := q.client.WithoutRouter()

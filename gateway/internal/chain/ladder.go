@@ -122,7 +122,7 @@ func (q *run) sendStale(d descent) sent {
 }
 
 func (q *run) hasFallback() bool {
-	return q.route.FallbackFunc != nil || q.route.Fallback.Suits(q.method)
+	return q.route.FallbackFunc != nil || q.route.Fallback.Suits(q.meaning())
 }
 
 func (q *run) sendFallback(d descent) sent {
@@ -139,11 +139,11 @@ func (q *run) sendFallback(d descent) sent {
 		for _, name := range rt.Match.Params {
 			r.SetPathValue(name, rt.Match.Param(r.URL.EscapedPath(), name))
 		}
-		if computed := rt.FallbackFunc(r, d.reason); computed.Suits(q.method) {
+		if computed := rt.FallbackFunc(r, d.reason); computed.Suits(q.meaning()) {
 			return sent{status: computed.Send(d.w, failure)}
 		}
 	}
-	if rt.Fallback.Suits(q.method) {
+	if rt.Fallback.Suits(q.meaning()) {
 		return sent{status: rt.Fallback.Send(d.w, failure)}
 	}
 	return sent{}

@@ -52,6 +52,8 @@ type Route struct {
 	Name, Backend string
 	Match         pattern.Match
 	Mode          Mode
+	// ReadOnly says that its POSTs are reads.
+	ReadOnly bool
 
 	Params []ParamRule
 	Limits Limits

@@ -10,7 +10,6 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/deferred"
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
 	"github.com/snowshed/snowshed/gateway/internal/message"
-	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/internal/pages"
 )
 
@@ -39,7 +38,7 @@ func (w *write) isBehindBacklog() bool { return w != nil && w.behindBacklog }
 // protectsWrite is false for a replay, which has been through these steps once.
 func (q *run) protectsWrite() bool {
 	rt := q.route
-	return (rt.Idempotency != nil || rt.Defer != nil) && rt.Mode != Off && !httpx.IsSafe(q.method) && q.origin == Client
+	return (rt.Idempotency != nil || rt.Defer != nil) && rt.Mode != Off && !q.reads() && q.origin == Client
 }
 
 // readWrite reads the key and the body of a write that may have to be compared or stored.

@@ -51,9 +51,9 @@ func TestRequestID(t *testing.T) {
 	onEitherSide(t, cached, requestID{}, func(a *app, outside bool) {
 		a.add("GET", "/a", a.count)
 		first, second := a.expect("GET /a", "200 call 1")["X-Request-Id"], a.expect("GET /a", "200 call 1")["X-Request-Id"]
-		equal(a.t, "ids", len(first)+len(second), 2)
-		// Inside the gateway, the id is part of the handler's response.
-		equal(a.t, "the hit has its own id", fmt.Sprint(first) != fmt.Sprint(second), outside)
+		// Inside the gateway the middleware never sees a hit, which must not repeat another request's id.
+		equal(a.t, "ids", fmt.Sprint(len(first), len(second)), map[bool]string{true: "1 1", false: "1 0"}[outside])
+		equal(a.t, "the hit repeats the id", fmt.Sprint(first) == fmt.Sprint(second), false)
 	})
 }
 

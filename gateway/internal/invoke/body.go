@@ -86,10 +86,30 @@ func ReadEarly(w http.ResponseWriter, r *http.Request, timeout time.Duration) (i
 	case *watchedBody: // an enclosing call bounds the read
 		return true
 	}
-	conn := http.NewResponseController(w)
-	if conn.SetReadDeadline(time.Now().Add(timeout)) != nil {
+	if http.NewResponseController(w).SetReadDeadline(time.Now().Add(timeout)) != nil {
 		return true // nothing would bound the read
 	}
+	return !errors.Is(readEarly(w, r).err, os.ErrDeadlineExceeded)
+}
+
+// PeekBody returns r's body if it is small, and leaves it for the handler to read. It is valid until then.
+func PeekBody(w http.ResponseWriter, r *http.Request, timeout time.Duration) (body []byte, whole bool) {
+	if r.Body == nil || r.Body == http.NoBody || r.ContentLength > maxEarlyBody {
+		return nil, r.ContentLength == 0
+	}
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(timeout)) // without one, the server's own applies
+	body = readEarly(w, r).buffer.Bytes()
+	// With any other length, outer middleware has read some of it.
+	return body, inMemory(r) && (r.ContentLength == int64(len(body)) || r.ContentLength < 0 && len(body) > 0)
+}
+
+func inMemory(r *http.Request) bool {
+	b, ok := r.Body.(*earlyBody)
+	return ok && b.err == io.EOF //nolint:errorlint // readEarly sets it so
+}
+
+// readEarly clears the connection's read deadline, unless that has passed.
+func readEarly(w http.ResponseWriter, r *http.Request) *earlyBody {
 	b := &earlyBody{original: r.Body, buffer: buffers.Get().(*bytes.Buffer)}
 	b.limited = io.LimitedReader{R: r.Body, N: maxEarlyBody + 1} // outer middleware may have made it longer
 	_, b.err = b.buffer.ReadFrom(&b.limited)
@@ -99,10 +119,10 @@ func ReadEarly(w http.ResponseWriter, r *http.Request, timeout time.Duration) (i
 	r.Body = b
 	if errors.Is(b.err, os.ErrDeadlineExceeded) {
 		w.Header().Set("Connection", "close") // or the rest could be taken for the next request
-		return false
+	} else {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 	}
-	_ = conn.SetReadDeadline(time.Time{}) // it could be set a moment ago
-	return true
+	return b
 }
 
 func (b *earlyBody) Read(p []byte) (n int, err error) {

@@ -146,7 +146,7 @@ type Call struct {
 
 // Run calls the handler. A panic passes through it.
 func (c *Call) Run(w http.ResponseWriter, r *http.Request, h Handler, plan Plan, hooks Hooks) {
-	plan.Replaceable = plan.Replaceable && plan.Timeout > 0 && r.ContentLength == 0
+	plan.Replaceable = plan.Replaceable && plan.Timeout > 0 && (r.ContentLength == 0 || inMemory(r))
 	c.plan, c.hooks, c.began = plan, hooks, time.Now()
 	c.ctx.parent, c.ctx.hooks, c.ctx.timed = r.Context(), hooks, plan.Timeout > 0
 	c.given, c.own = r, *r.WithContext(&c.ctx)
