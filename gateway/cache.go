@@ -2,11 +2,11 @@ package gateway
 
 import (
 	"fmt"
-	"net/http"
 	"reflect"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/gateway/internal/identify"
 	"github.com/snowshed/snowshed/internal/httpcache"
 	"github.com/snowshed/snowshed/responsecache"
 )
@@ -16,8 +16,9 @@ func (b builder) cache(rt, old *route) (*httpcache.Route, error) {
 	if cfg == nil {
 		return nil, nil
 	}
+	rt.run.Public, rt.run.PerCaller = cfg.Public, cfg.Per != ""
 	if reflect.DeepEqual(cfg, old.Cache) && rt.patience() == old.patience() && rt.Mode == old.Mode &&
-		reflect.DeepEqual(top.Credentials, old.policy.cfg.Credentials) && top.MinimalHeaders == old.policy.cfg.MinimalHeaders {
+		reflect.DeepEqual(top.Credentials, old.policy.cfg.Credentials) && reflect.DeepEqual(top.Identity, old.policy.cfg.Identity) && top.MinimalHeaders == old.policy.cfg.MinimalHeaders {
 		return old.run.Cache, nil // for its hot keys: the entries would be found anyway
 	}
 	policy := httpcache.Policy{
@@ -28,9 +29,8 @@ func (b builder) cache(rt, old *route) (*httpcache.Route, error) {
 		Query: cfg.Query, IgnoreQuery: cfg.IgnoreQuery, MaxSize: int64(cfg.MaxSize), AllowNoCache: cfg.AllowNoCache,
 		Patience: rt.patience(), Storable: cfg.Storable, Shadow: rt.Mode != Enforce,
 		Public: cfg.Public, CredentialHeaders: top.Credentials.Headers, CredentialCookies: top.Credentials.Cookies,
-		IgnoreHeaders: cfg.IgnoreHeaders,
-		Identified:    func(r *http.Request) bool { return client.IdentityOf(r.Context()).ID != "" },
-		Revision:      fmt.Sprintf("%q", cfg.Per), TagRevision: fmt.Sprintf("%q", cfg.Tags),
+		IgnoreHeaders: cfg.IgnoreHeaders, IgnoreCacheControl: cfg.IgnoreCacheControl,
+		Revision: fmt.Sprintf("%q", cfg.Per), TagRevision: fmt.Sprintf("%q", cfg.Tags),
 		ShareAnonymous: cfg.ShareAnonymous, CDNCacheControl: cfg.CDNCacheControl, MinimalHeaders: top.MinimalHeaders,
 	}
 	for _, text := range cfg.Vary {
@@ -40,11 +40,7 @@ func (b builder) cache(rt, old *route) (*httpcache.Route, error) {
 			policy.Vary = append(policy.Vary, s.Name)
 		}
 	}
-	if cfg.Per != "" {
-		per, identified := client.NewOwners(client.ParseSelector(cfg.Per), top.Credentials.Headers, top.Credentials.Cookies), policy.Identified
-		policy.Per = per.Of
-		policy.Identified = func(r *http.Request) bool { return identified(r) || per.Mentioned(r) }
-	}
+	identify.SetOwners(&policy, cfg.Per, top.Identity != nil, b.policy.run.Reader)
 	return b.policy.gateway.cache.Route(rt.Name, policy)
 }
 
@@ -89,7 +85,7 @@ func (rt *route) unshared() *Unshared {
 	case top.Header == "Cookie" && len(rt.policy.cfg.Credentials.Cookies) == 0:
 		u.Advice = "Every cookie counts as a credential. List the session cookie in credentials.cookies."
 	case top.Bypasses:
-		u.Advice = "Set cache.per if each user has a page of their own, or cache.public if all have the same."
+		u.Advice = "Set cache.per: credentials if each user has a page of their own, or cache.public if all have the same."
 		if !isAlwaysCredential(top.Header) {
 			u.Advice += " If the header is no credential, list it in cache.ignore_headers."
 		}

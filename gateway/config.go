@@ -44,6 +44,8 @@ type Config struct {
 	Exempt []string `yaml:"exempt"`
 	// Credentials says which requests belong to one user.
 	Credentials Credentials `yaml:"credentials"`
+	// Identity says who a request comes from, so that the gateway can stand in front of authentication. Default: only the application does.
+	Identity *IdentitySource `yaml:"identity"`
 	// Secret seals what is stored of deferred requests. The first seals and all
 	// open, and each has 32 characters or more. Default: none, which rules out defer.
 	Secret []string `yaml:"secret"`
@@ -76,6 +78,11 @@ type Config struct {
 	Logger *slog.Logger `yaml:"-"`
 	// Render writes the gateway's own refusals in place of problem JSON or a page.
 	Render func(http.ResponseWriter, *http.Request, Refusal) `yaml:"-"`
+	// Identify is a source of identities. It gets a request that has only the credentials, and
+	// returns the zero Identity if they are nobody's, or an error if it cannot tell.
+	Identify func(*http.Request) (Identity, error) `yaml:"-"`
+	// VerifyJWT checks the tokens of Identity.JWT. Set it to jwtauth.Verify.
+	VerifyJWT func(token string, keySet []byte, issuer, audience string) (claims []byte, err error) `yaml:"-"`
 
 	fromYAML bool
 }
@@ -188,6 +195,10 @@ func (r *resolver) config(c Config) Config {
 	c.Pages = r.pages(c.Pages, c.Busy.Message)
 	c.CORS = resolve.Optional(c.CORS, func(cors CORS) CORS { return r.cors("cors", cors) })
 	c.Backends = resolve.EachNamed(&r.Checker, "backends", c.Backends, r.backend)
+	if c.Identify != nil {
+		c.Identity = cmp.Or(c.Identity, &IdentitySource{})
+	}
+	c.Identity = resolve.Optional(c.Identity, func(s IdentitySource) IdentitySource { return r.identity("identity", s, c) })
 	c.Filters = resolve.EachNamed(&r.Checker, "filters", c.Filters, r.filter)
 	c.Changes = resolve.Optional(c.Changes, func(ch Changes) Changes { return r.changes("changes", ch) })
 	c.Warmup = resolve.Optional(c.Warmup, func(w Warmup) Warmup { return r.warmup("warmup", w) })

@@ -81,8 +81,8 @@ type Breaker struct {
 func (r *resolver) backend(at resolve.Field, b Backend) Backend {
 	b.URL = r.BackendURL(at.Key("url"), b.URL)
 	b.KeepAlive = r.Duration(at.Key("keep_alive"), b.KeepAlive, 0)
-	b.Health = r.healthPath(at.Key("health"), b.Health)
-	b.Timeout = r.Duration(at.Key("timeout"), b.Timeout, 10*time.Second)
+	b.Health = r.backendPath(at.Key("health"), b.Health)
+	b.Timeout = r.Duration(at.Key("timeout"), b.Timeout, defaultTimeout)
 	failures := r.Failures
 	hasRate := r.Rate(at.Key("rate"), b.Rate)
 	if b.Burst > 0 && !hasRate {
@@ -100,10 +100,10 @@ func (r *resolver) backend(at resolve.Field, b Backend) Backend {
 	return b
 }
 
-func (r *resolver) healthPath(at resolve.Field, path string) string {
+func (r *resolver) backendPath(at resolve.Field, path string) string {
 	path = strings.TrimSpace(path)
 	if _, err := url.ParseRequestURI(path); path != "" && (err != nil || path[0] != '/' || strings.HasPrefix(path, "//") || strings.ContainsAny(path, " #")) {
-		r.Fail(at, "must be a path on the backend, such as /healthz")
+		r.Fail(at, "must be a path on the backend, such as /healthz or /me")
 	}
 	return path
 }
@@ -131,3 +131,5 @@ func (r *resolver) breaker(at resolve.Field, b Breaker) Breaker {
 	b.Probes = r.Count(at.Key("probes"), b.Probes, usual.Probes)
 	return b
 }
+
+const defaultTimeout = 10 * time.Second

@@ -31,9 +31,11 @@ type Cache struct {
 	Query []string `yaml:"query"`
 	// IgnoreQuery lists query parameters left out of the key, written as in Query.
 	IgnoreQuery []string `yaml:"ignore_query"`
-	// Per keeps a copy for each user, told apart by identity, header:NAME or
-	// cookie:NAME. Requests with credentials then no longer bypass the cache.
+	// Per keeps a copy for each user, told apart by credentials, identity, header:NAME
+	// or cookie:NAME. Requests with credentials then no longer bypass the cache.
 	Per string `yaml:"per"`
+	// IgnoreCacheControl keeps each user's copy for TTL despite no-store and the like, and leaves Set-Cookie out of it. It needs Per.
+	IgnoreCacheControl bool `yaml:"ignore_cache_control"`
 	// Public shares copies among all users, even those with credentials.
 	Public bool `yaml:"public"`
 	// Tags name what a response was made from, such as "product:{id}". They can
@@ -73,10 +75,13 @@ func (r *resolver) cache(at resolve.Field, c Cache, t resolve.Template) Cache {
 	}
 	c.Per = strings.TrimSpace(c.Per)
 	if c.Per != "" {
-		c.Per = r.Selector(at.Key("per"), c.Per, t, "identity", "header:NAME", "cookie:NAME")
+		c.Per = r.Selector(at.Key("per"), c.Per, t, "credentials", "identity", "header:NAME", "cookie:NAME")
 		if c.Public {
 			r.Fail(at.Key("public"), "contradicts per: a copy is either shared by all users or kept for each; keep one")
 		}
+	}
+	if c.IgnoreCacheControl && (c.Per == "" || c.TTL == 0) && !r.Unread(at.Key("per")) && !r.Unread(at.Key("ttl")) {
+		r.Fail(at.Key("ignore_cache_control"), "needs per, so that no user gets another's page, and a ttl")
 	}
 	if c.ShareAnonymous && c.Per == "" && !r.Unread(at.Key("per")) {
 		r.Fail(at.Key("share_anonymous"), "needs per; without it, anonymous visitors already share one copy")

@@ -31,6 +31,8 @@ type Defer struct {
 	// Repeatable says that the handler stores the Idempotency-Key in its transaction, and so can
 	// take a write twice. Writes that fail or time out are then deferred too, and failed replays are tried again.
 	Repeatable bool `yaml:"repeatable"`
+	// Anonymous also defers the writes of callers whom the config's identity does not know, as on a contact form.
+	Anonymous bool `yaml:"anonymous"`
 	// OrderBy is what writes keep their order within: path, identity, ip, global,
 	// none, param:NAME, header:NAME, cookie:NAME or query:NAME. Default: path if
 	// the route has parameters, and else identity.
@@ -120,7 +122,7 @@ func (d *Defer) compile() *chain.Deferral {
 		return nil
 	}
 	return &chain.Deferral{
-		OrderBy: d.OrderBy, MaxBody: int(d.MaxBody), Repeatable: d.Repeatable,
+		OrderBy: d.OrderBy, MaxBody: int(d.MaxBody), Repeatable: d.Repeatable, Anonymous: d.Anonymous,
 		Terms: journal.Terms{Max: d.Max, KeepFor: d.KeepFor, Durability: journal.Durability{Replicas: d.WaitReplicas, AOF: d.WaitAOF, Volatile: d.Volatile}},
 	}
 }

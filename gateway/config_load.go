@@ -56,6 +56,11 @@ func (c Config) resolved() (Config, error) {
 			r.Fail(resolve.Field("filters").Key(name), "has no source of ids; give it a url, or set IDs in Go")
 		}
 	}
+	if s := c.Identity; s != nil && s.sources(c) == 0 {
+		r.Fail("identity", "has no source; give it ask, jwt or header, or set Identify in Go")
+	} else if s != nil && s.JWT != nil && c.VerifyJWT == nil {
+		r.Fail("identity.jwt", "needs package gateway/jwtauth; set cfg.VerifyJWT = jwtauth.Verify")
+	}
 	return c, r.Err()
 }
 

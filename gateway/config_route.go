@@ -54,6 +54,8 @@ type Route struct {
 	Invalidates []string `yaml:"invalidates"`
 	// Expires lists tags whose copies become stale.
 	Expires []string `yaml:"expires"`
+	// Logout makes the fleet forget the request's credentials: their identity, and the copies that are kept for them.
+	Logout bool `yaml:"logout"`
 	// Idempotency runs a write once for each Idempotency-Key. Default: off.
 	Idempotency *Idempotency `yaml:"idempotency"`
 	// Defer stores a write that the backend cannot take, and replays it later. Default: off.
@@ -135,6 +137,9 @@ func (r *resolver) route(at resolve.Field, route Route) (Route, resolve.Template
 	route.Params = r.Params(at.Key("params"), route.Params, t)
 	route.Limits = r.routeLimits(at.Key("limits"), route.Limits, t)
 	route.Cache = resolve.Optional(route.Cache, func(c Cache) Cache { return r.cache(at.Key("cache"), c, t) })
+	if route.Logout && route.Cache != nil {
+		r.Fail(at.Key("cache"), "would keep a logout from its handler; remove it")
+	}
 	route.Exists = resolve.Optional(route.Exists, func(e Exists) Exists { return r.exists(at.Key("exists"), e, t) })
 	route.Creates = resolve.Optional(route.Creates, func(c Creates) Creates { return r.creates(at.Key("creates"), c, t) })
 	route.Invalidates = r.Tags(at.Key("invalidates"), route.Invalidates, t)

@@ -130,7 +130,7 @@ func (g *Gateway) Shutdown(ctx context.Context) (err error) {
 		return nil
 	}
 	defer func(replaying error) { err = errors.Join(replaying, err) }(g.stopWrites(ctx)) // a replay needs all the rest
-	g.engine.StopRefreshes(ctx)
+	g.engine.StopBackground(ctx)
 	if g.changes != nil {
 		g.changes.Close()
 	}

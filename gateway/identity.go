@@ -1,15 +1,20 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
+	"net/http"
 	"net/netip"
+	"net/url"
 
+	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/gateway/internal/identify"
 	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/queue"
 )
 
-// Identity is who the application's own authentication says that a client is.
+// Identity is who a client is, by the application's own authentication or by the config's IdentitySource.
 type Identity struct {
 	// ID is the value of the "identity" key in limits and caches. A request
 	// that has one counts as having credentials.
@@ -49,4 +54,51 @@ func IdentityFrom(ctx context.Context) Identity { return Identity(client.Identit
 // valid for any other context, or for a client that has no IP address.
 func (g *Gateway) AddressFrom(ctx context.Context) netip.Addr {
 	return g.engine.AddressFrom(ctx)
+}
+
+// Forget makes the fleet forget what it remembers of a user's credentials, and the copies that
+// it keeps for them. Call it when you end the user's sessions, or change their plan or rights.
+// fleetWide is false if Redis is away; the other instances then follow when it is back.
+func (g *Gateway) Forget(ctx context.Context, id string) (fleetWide bool, err error) {
+	return g.Purge(ctx, Purge{Tags: []string{identify.UserTag(id)}})
+}
+
+func (p *policy) buildIdentity() (err error) {
+	s, g, run := p.cfg.Identity, p.gateway, p.run
+	credentials := run.Credentials
+	if s != nil && s.JWT != nil { // a token is remembered by its request's credentials, so it must be among them
+		credentials = credentials.With(client.ParseSelector(s.JWT.From))
+	}
+	run.Reader = credentials.Reader()
+	if s == nil {
+		return nil
+	}
+	cfg := identify.Config{
+		Fields: identify.Fields{ID: cmp.Or(s.Header, s.ID), Plan: s.Plan, Priority: s.Priority}, TTL: s.TTL, StaleIfError: s.StaleIfError,
+		Credentials: run.Reader, Cache: g.cache, Go: g.engine.Background, Log: g.log,
+	}
+	switch {
+	case s.Header != "":
+		run.Identity = &identify.Header{Config: cfg}
+	case s.JWT != nil:
+		verify := func(token string, keys []byte) ([]byte, error) {
+			return p.cfg.VerifyJWT(token, keys, s.JWT.Issuer, s.JWT.Audience)
+		}
+		run.Identity = identify.NewJWT(s.JWT.Keys, client.ParseSelector(s.JWT.From), verify, cfg)
+	default:
+		run.Identity = identify.NewRemembered(s.Ask+" "+s.ID, cfg)
+		run.Lookups = chain.Lookups{Fields: cfg.Fields, Backend: s.Backend, Patience: defaultTimeout}
+		if b := p.backends[s.Backend]; b != nil {
+			run.Lookups.URL, run.Lookups.Patience = b.url, b.enforced.Wait()+b.Timeout
+		}
+		if find := p.cfg.Identify; find != nil {
+			run.Lookups.Func = func(r *http.Request) (client.Identity, error) {
+				who, err := find(r)
+				return client.Identity(who), err
+			}
+		} else {
+			run.Lookups.Ask, err = url.ParseRequestURI(s.Ask)
+		}
+	}
+	return err
 }

@@ -37,6 +37,11 @@ func (b builder) limits(rt *route) (err error) {
 	charge.Sort(rt.limits)
 	rt.run.Limits.All = rt.limits
 	rt.run.Limits.Early = slices.DeleteFunc(slices.Clone(rt.limits), (*charge.Limit).NeedsIdentity)
+	rt.run.Limits.Before = rt.limits
+	if b.policy.cfg.Identity != nil {
+		rt.run.Limits.Before = rt.run.Limits.Early
+		rt.run.Limits.After = slices.DeleteFunc(slices.Clone(rt.limits), func(l *charge.Limit) bool { return !l.NeedsIdentity() })
+	}
 	if rt.run.Match.Method == "" || rt.run.Match.Method == http.MethodOptions {
 		rt.run.Limits.Preflights, err = charge.Preflights(buckets, rt.Name, rt.limits)
 	}

@@ -62,6 +62,9 @@ func (p *policy) build(old *policy) error {
 		p.backends[name] = built
 		p.run.Backends[name] = &chain.Backend{Timeout: cfg.Timeout, FairBy: built.fairBy, Enforced: built.enforced.guards, Shadow: built.shadow.guards}
 	}
+	if err := p.buildIdentity(); err != nil {
+		return fmt.Errorf("identity: %w", err)
+	}
 	for name, cfg := range p.cfg.Filters {
 		built, err := b.filter(name, cfg, old.filters[name])
 		if err != nil {

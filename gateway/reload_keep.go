@@ -27,6 +27,12 @@ func (c *Config) keepGoFields(old Config) error {
 	if c.Render == nil {
 		c.Render = old.Render
 	}
+	if c.VerifyJWT == nil {
+		c.VerifyJWT = old.VerifyJWT
+	}
+	if c.Identify == nil && (c.Identity == nil || c.Identity.sources(*c) == 0) {
+		c.Identify = old.Identify
+	}
 	var problems []error
 	for name, f := range c.Filters {
 		if was := old.Filters[name]; f.IDs == nil && (f.URL == "" || f.URL == was.URL) {

@@ -26,7 +26,7 @@ func (b builder) route(cfg Route, old *route) (rt *route, err error) {
 	p := b.policy
 	old = cmp.Or(old, &route{run: &chain.Route{}})
 	rt = &route{Route: cfg, policy: p, run: &chain.Route{
-		Policy: p.run, Name: cfg.Name, Backend: cfg.Backend, Mode: chain.Mode(cfg.Mode), Priority: cfg.Priority, ReadOnly: cfg.ReadOnly,
+		Policy: p.run, Name: cfg.Name, Backend: cfg.Backend, Mode: chain.Mode(cfg.Mode), Priority: cfg.Priority, ReadOnly: cfg.ReadOnly, Logout: cfg.Logout,
 		Timeout: cfg.Timeout, IdleTimeout: cfg.IdleTimeout, Pages: p.run.Pages,
 		Idempotency: cfg.Idempotency.compile(), Defer: cfg.Defer.compile(),
 	}}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/gateway/jwtauth"
 	"github.com/snowshed/snowshed/internal/admintoken"
 	"github.com/snowshed/snowshed/internal/yamlconfig"
 )
@@ -19,6 +20,7 @@ func load(path string) (gateway.Config, error) {
 	if err != nil {
 		return cfg, err
 	}
+	cfg.VerifyJWT = jwtauth.Verify
 	cfg, err = cfg.Effective()
 	if err != nil {
 		return cfg, err
@@ -58,11 +60,11 @@ func proxyWarnings(cfg gateway.Config) (warnings []string) {
 			}
 		}
 		for _, l := range route.Limits {
-			warn(l.Key == "identity", `"key: identity" counts by address; use header:NAME or cookie:NAME`)
-			warn(len(l.Plans)+len(l.QuotaPlans)+len(l.ConcurrencyPlans) > 0, `no client has a plan, so "plans" does nothing`)
+			warn(l.Key == "identity" && cfg.Identity == nil, `"key: identity" counts by address; add an identity section, or use header:NAME or cookie:NAME`)
+			warn(len(l.Plans)+len(l.QuotaPlans)+len(l.ConcurrencyPlans) > 0 && (cfg.Identity == nil || cfg.Identity.Plan == ""), `no client has a plan, so "plans" does nothing; set identity.plan`)
 			warn(l.CostFrom == "handler", `"cost_from: handler" gets no cost; use header:NAME`)
 		}
-		warn(route.Cache != nil && route.Cache.Per == "identity", `"per: identity" keeps no user's copy; use header:NAME or cookie:NAME`)
+		warn(route.Cache != nil && route.Cache.Per == "identity" && cfg.Identity == nil, `"per: identity" keeps no user's copy; add an identity section, or use per: credentials`)
 	}
 	return warnings
 }
@@ -89,6 +91,13 @@ func proxyNeeds(cfg gateway.Config) (needs yamlconfig.Problems) {
 		if cfg.Filters[name].URL == "" {
 			need("filters."+name+".url", "is missing; give a URL that lists every id, one to a line")
 		}
+	}
+	switch s := cfg.Identity; {
+	case s == nil || s.JWT != nil || s.Header != "":
+	case s.Ask == "":
+		need("identity", "has no source; give it ask, jwt or header")
+	case cfg.Backends[s.Backend].URL == "":
+		need("identity.backend", "must name a backend that has a url, so that it can be asked")
 	}
 	if cfg.Changes != nil && redisServers(cfg.Redis) == "" {
 		need("changes", "reads a Redis Stream; give redis a url, sentinel or cluster")

@@ -46,6 +46,7 @@ func route(c *echo.Context, next echo.HandlerFunc) *request {
 	return q
 }
 
+func (q *request) Application() http.Handler         { return q.c.Echo() }
 func (q *request) Template() string                  { return q.routed.Path() }
 func (q *request) Routes() iter.Seq2[string, string] { return routes(q.c.Echo()) }
 

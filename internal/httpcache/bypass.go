@@ -29,6 +29,8 @@ func (rt *Route) ownerOf(r *http.Request, fields fieldSet, query *Query) (owner,
 		if inQuery := p.queryCredentials(r.URL.RawQuery); inQuery != "" {
 			owner += "\n" + inQuery // no query holds a newline
 		}
+	case p.Member != nil && p.Member(r):
+		owner = "member"
 	case !p.Public:
 		if name := rt.credentialIn(r, fields); name != "" {
 			if name != notAHeader {
@@ -54,7 +56,7 @@ func (rt *Route) credentialIn(r *http.Request, fields fieldSet) string {
 		}
 	}
 	switch {
-	case fields.has(hasCookie) && p.hasCredentialCookie(r):
+	case fields.has(hasCookie) && !p.OwnCookies && p.hasCredentialCookie(r):
 		return "Cookie"
 	case r.TLS != nil && len(r.TLS.PeerCertificates) > 0, p.queryCredentials(r.URL.RawQuery) != "", p.Identified != nil && p.Identified(r):
 		return notAHeader

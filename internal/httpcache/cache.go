@@ -55,6 +55,9 @@ func New(cfg Config) (*Cache, error) {
 // cache. Its error counts those that could not be sent.
 func (c *Cache) Shutdown(ctx context.Context) error { return c.store.Shutdown(ctx) }
 
+// Store is for other things that are kept beside the copies, and share their tags.
+func (c *Cache) Store() *store.Store { return c.store }
+
 // SetReplicaLag makes every later invalidation fire a second time after lag,
 // to undo fills from a replica that had not seen the write yet.
 func (c *Cache) SetReplicaLag(lag time.Duration) { c.replicaLag.Store(int64(lag)) }

@@ -88,7 +88,7 @@ func (c *capture) WriteHeader(status int) {
 	c.fill.route.varyOnOrigin(c.own)
 	c.withdrawPrevious()
 	var storable bool
-	c.storage, storable = policy.storageFor(c.status, c.own, c.requested)
+	c.storage, storable = c.fill.storageFor(c.status, c.own, c.requested)
 	length, _ := strconv.ParseInt(c.own.Get("Content-Length"), 10, 64)
 	switch {
 	case status >= http.StatusInternalServerError && c.fill.HasCopy:

@@ -34,6 +34,7 @@ type Fill struct {
 	load         *store.Load     // nil if nothing can be stored or served
 	standIn      store.Copy      // the stale copy, once the load has failed
 	notFoundTags []string
+	storedTags   []string
 	background   bool
 	wouldStore   *store.Value // under Policy.Shadow
 
@@ -59,13 +60,16 @@ func (f *Fill) lead(load *store.Load) {
 // Sent reports whether any of the handler's final response has gone on to the client instead of into a buffer.
 func (f *Fill) Sent() bool { return f.sent.Load() }
 
+// Buffered reports, once the handler has returned, whether Commit may store its response.
+func (f *Fill) Buffered() bool { return f.capture != nil && f.capture.mode <= buffering }
+
 // CanWait reports whether the client can have its stale copy now, and the handler run in the background.
 func (f *Fill) CanWait() bool { return f.load != nil && f.load.Background }
 
 // InBackground returns a Fill for the same load that has no client, with its
 // writer and request. If it is used, end f with SendCopy.
 func (f *Fill) InBackground() (refresh *Fill, w http.ResponseWriter, r *http.Request) {
-	refresh = &Fill{HasCopy: f.HasCopy, Stores: true, lookup: f.lookup, load: f.load, notFoundTags: f.notFoundTags, background: true}
+	refresh = &Fill{HasCopy: f.HasCopy, Stores: true, lookup: f.lookup, load: f.load, notFoundTags: f.notFoundTags, storedTags: f.storedTags, background: true}
 	refresh.ctx = context.WithoutCancel(f.r.Context())
 	refresh.w, refresh.r, refresh.from = noClient{}, f.r.Clone(refresh.ctx), nil
 	return refresh, refresh.w, refresh.r
@@ -194,7 +198,8 @@ func (c *capture) finish(suspect bool) (*store.Value, error) {
 	if isNotFound(c.status) {
 		c.tags.add(f.notFoundTags...)
 	}
-	moveRequestIDs(c.own, f.w.Header())
+	c.tags.add(f.storedTags...)
+	moveOwnHeaders(c.own, f.w.Header())
 	tags, ok := c.tags.list()
 	head := encodeHead(c.status, c.own, f.r.Header, c.storage, f.madeUnder(), len(c.body))
 	if trailers := c.trailers(); !ok || len(head) > maxHead || trailers != nil {

@@ -36,6 +36,9 @@ func newKeying(name string, p *Policy) keying {
 	if len(p.IgnoreHeaders) > 0 {
 		audience += fmt.Sprintf(" %q", sorted(p.IgnoreHeaders))
 	}
+	if p.IgnoreCacheControl {
+		audience += " despite"
+	}
 	k := keying{ownedPrefix: "H" + string(digest("%s", audience))}
 	k.sharedPrefix = k.ownedPrefix
 	if !p.Public {

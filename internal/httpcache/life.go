@@ -71,14 +71,16 @@ func (p *Policy) directives(h http.Header) rfc9111.Directives {
 }
 
 // storageFor decides from its header whether a response is stored.
-func (p *Policy) storageFor(status int, h http.Header, requested time.Time) (t storage, ok bool) {
-	d, now := p.directives(h), time.Now()
-	if !rfc9111.Storable(status, h, d) || len(h["Set-Cookie"])+len(h["Trailer"]) > 0 || isEndless(h) {
+func (v *lookup) storageFor(status int, h http.Header, requested time.Time) (t storage, ok bool) {
+	p, now := &v.route.policy, time.Now()
+	d, ignored := v.obeyed(h)
+	if !rfc9111.Storable(status, h, d) || len(h["Set-Cookie"]) > 0 && !ignored || len(h["Trailer"]) > 0 || isEndless(h) {
 		return t, false
 	}
 	t.age = rfc9111.InitialAge(h, requested, now)
 
 	lifetime, stated := rfc9111.Lifetime(h, d, now)
+	stated = stated && !ignored
 	negative := isNotFound(status)
 	successful := status < http.StatusBadRequest && rfc9111.CacheableByDefault(status)
 	switch {

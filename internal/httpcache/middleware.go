@@ -23,11 +23,11 @@ func (rt *Route) varyOnOrigin(own http.Header) {
 	}
 }
 
-// moveRequestIDs takes the ids of one request out of what is to be stored, and gives them to its client.
-func moveRequestIDs(own, client http.Header) {
-	for _, name := range [...]string{"X-Request-Id", "Request-Id", "X-Correlation-Id", "X-Trace-Id", "Traceresponse"} {
+// moveOwnHeaders takes the ids and the cookies of one request out of what is to be stored, and gives them to its client.
+func moveOwnHeaders(own, client http.Header) {
+	for _, name := range [...]string{"X-Request-Id", "Request-Id", "X-Correlation-Id", "X-Trace-Id", "Traceresponse", "Set-Cookie"} {
 		if values, ok := own[name]; ok {
-			client[name] = values
+			setField(client, name, values)
 			delete(own, name)
 		}
 	}

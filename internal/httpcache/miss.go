@@ -14,6 +14,8 @@ import (
 type Miss struct {
 	// Tags name what the response will be made from, and NotFoundTags are added to a 404 or a 410.
 	Tags, NotFoundTags []string
+	// StoredTags are added only to a response that is stored, so that other requests leave nothing of them in Redis.
+	StoredTags []string
 	// Refusal, if not nil, is why the handler may not be called now. It spares Redis a request that cannot fill.
 	Refusal error
 	// Rank decides whether the request tries for itself after the one that it waited for was refused.
@@ -36,7 +38,7 @@ var errNotCached = errors.New("not cached")
 // is not: the request was refused, or the rebuild that it waited for failed, and
 // the Fill only holds the Stale copy.
 func (l *Lookup) Join(ctx context.Context, m Miss) (Answer, *Fill, error) {
-	f := &Fill{lookup: l.lookup, ctx: ctx, notFoundTags: m.NotFoundTags}
+	f := &Fill{lookup: l.lookup, ctx: ctx, notFoundTags: m.NotFoundTags, storedTags: m.StoredTags}
 	found := l.takeFound()
 	switch {
 	case l.bypass != "":

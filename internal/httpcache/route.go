@@ -62,6 +62,15 @@ type Policy struct {
 
 	CDNCacheControl, MinimalHeaders bool
 
+	// Personal reports whether a request's Per value is one person's. With
+	// IgnoreCacheControl, a copy for a Per value is stored whatever the response says.
+	Personal           func(*http.Request) bool
+	IgnoreCacheControl bool
+	// Member splits a Public route's copies in two: for the requests that it holds for, and for the others.
+	Member func(*http.Request) bool
+	// OwnCookies says that Identified knows which cookies are credentials.
+	OwnCookies bool
+
 	// TagRevision stands for the tags of each Miss. Change it with them: older
 	// copies then only stand in, inside StaleIfError.
 	TagRevision string

@@ -30,7 +30,7 @@ func (f *Fill) noteInShadow(status int, requested time.Time) {
 	if f.load == nil || f.r.Method == http.MethodHead {
 		return
 	}
-	if t, ok := f.route.policy.storageFor(status, f.w.Header(), requested); ok {
+	if t, ok := f.storageFor(status, f.w.Header(), requested); ok {
 		f.wouldStore = &store.Value{Life: t.life}
 	}
 }

@@ -7,10 +7,10 @@ func (c *capture) withdrawPrevious() {
 	f := c.fill
 	// Some routers answer 404 to every HEAD.
 	previous, policy := f.load.Previous, &f.route.policy
-	if previous == nil || f.r.Method == http.MethodHead || !policy.withdraws(headOf(previous), c.status, c.own) {
+	if previous == nil || f.r.Method == http.MethodHead || !f.withdraws(headOf(previous), c.status, c.own) {
 		return
 	}
-	if c.status == http.StatusUnauthorized && f.owner == "" && f.route.credentialIn(f.r, f.fields) != "" {
+	if c.status == http.StatusUnauthorized && (f.owner == "" || policy.Public) && f.route.credentialIn(f.r, f.fields) != "" {
 		return // one client's credentials are bad, and the copy is everyone's
 	}
 	f.load.Withdraw(f.ctx, f.keyFor(true).text) // or a warm-up's copy would take the place of this one
@@ -25,7 +25,7 @@ func isAboutTheURL(status int) bool {
 }
 
 // withdraws reports whether a response says that its URL's previous copy may no longer be shown.
-func (p *Policy) withdraws(previous *head, status int, h http.Header) bool {
+func (v *lookup) withdraws(previous *head, status int, h http.Header) bool {
 	if previous.status >= http.StatusBadRequest || len(h[degradedHeader]) > 0 { // the fallback of a gateway further in
 		return false
 	}
@@ -36,6 +36,6 @@ func (p *Policy) withdraws(previous *head, status int, h http.Header) bool {
 	case http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther, http.StatusTemporaryRedirect, http.StatusPermanentRedirect:
 		return previous.status < http.StatusMultipleChoices && !previous.AnySite // it may be right for another site
 	}
-	d := p.directives(h)
+	d, _ := v.obeyed(h)
 	return status < http.StatusBadRequest && (d.Private || d.NoStore)
 }

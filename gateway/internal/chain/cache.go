@@ -55,6 +55,9 @@ func (q *run) join(lookup *httpcache.Lookup) (answered bool, failure error) {
 		return false, nil
 	}
 	miss := httpcache.Miss{Tags: q.expand(q.route.Tags), NotFoundTags: q.notFoundTags(), WarmUp: q.origin == WarmUp, Background: q.isProxied()}
+	if q.route.PerCaller && lookup.Keyed() {
+		miss.StoredTags = q.callerTags()
+	}
 	if q.route.Mode == Enforce && lookup.Keyed() {
 		req := q.admission()
 		miss.Refusal, miss.Rank = q.route.Gate.Refusal(req), httpcache.Rank{Priority: int(req.Priority), Caller: req.FairKey}
@@ -80,7 +83,7 @@ func (q *run) join(lookup *httpcache.Lookup) (answered bool, failure error) {
 func (q *run) refreshLater() bool {
 	fill, w, r := q.fill.InBackground()
 	e, to, h := q.engine, target{route: q.route, path: q.client.Path}, q.handler
-	return e.refreshes.try(func(ctx context.Context) {
+	return e.refreshes.try(maxRefreshes, func(ctx context.Context) {
 		defer func() { _ = e.logPanic(recover(), r) }()
 		refresh := e.newRun(to, w, r, h)
 		refresh.ctx.Context = ctx
@@ -95,7 +98,7 @@ func (q *run) store() (failure error) {
 	if q.fill == nil {
 		return nil
 	}
-	answer, err := q.fill.Commit(q.suspect.Load())
+	answer, err := q.fill.Commit(q.suspect.Load() || q.mayBeUsers())
 	if err == nil {
 		q.noteCopy(answer)
 	}

@@ -106,6 +106,7 @@ func (c *call) finish() (failure error) {
 		q.meterCall(res, c.handler.Header())
 		q.announceWrite(res.Status, c.handler.Header(), res.Interrupted() || broke(res))
 	}
+	q.forgetSession(res.Status)
 	if failure == nil {
 		c.handler.Send()
 	} else {
@@ -167,7 +168,7 @@ func (c *call) Decide(status int, late bool) invoke.Disposition {
 		return invoke.Discard
 	case failed: // the error that the handler returns may yet show that a dependency is at fault
 		return invoke.Hold
-	case q.outdates(): // until what it outdates has been invalidated
+	case q.outdates(), q.endsSession(status): // until what it outdates has been invalidated
 		return invoke.Hold
 	}
 	return invoke.Send
@@ -177,6 +178,7 @@ func (c *call) Decide(status int, late bool) invoke.Disposition {
 func (c *call) Sending(status int, h http.Header) {
 	c.run.charged.DropClashes(h)
 	c.run.announceWrite(status, h, false)
+	c.run.forgetSession(status)
 }
 
 func (c *call) Streaming(res invoke.Result)      { c.run.permit.Done(c.forGates(res)) }

@@ -20,10 +20,10 @@ import (
 
 // Deferral is gateway.Defer with its defaults filled in.
 type Deferral struct {
-	OrderBy    string
-	MaxBody    int
-	Terms      journal.Terms
-	Repeatable bool
+	OrderBy               string
+	MaxBody               int
+	Terms                 journal.Terms
+	Repeatable, Anonymous bool
 }
 
 // firstReplayAfter keeps a write that has just failed from being tried again at once.
@@ -44,7 +44,7 @@ func (q *run) prepareDeferral() {
 	if w.key != "" {
 		entry.Same = w.id.Same()
 	}
-	if entry.Capture(r, w.content) && q.engine.Server.adopt(r, q.engine.Log) {
+	if (cfg.Anonymous || !q.isStranger()) && entry.Capture(r, w.content) && q.engine.Server.adopt(r, q.engine.Log) {
 		w.entry = entry
 	}
 	if w.key == "" {

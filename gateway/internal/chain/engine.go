@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
@@ -35,6 +36,7 @@ type Engine struct {
 
 	buffers   message.Buffers
 	refreshes workers
+	lookups   workers
 	vitals    allVitals
 	replaying atomic.Int32
 	// forward is the proxy's way to a backend, and nil in an application.
@@ -66,8 +68,14 @@ func (e *Engine) LimitSwitches() *charge.Overrides {
 	return nil
 }
 
-// StopRefreshes cancels the background refreshes, and waits for them while ctx allows.
-func (e *Engine) StopRefreshes(ctx context.Context) { e.refreshes.stop(ctx) }
+// StopBackground cancels the refreshes and the lookups, and waits for them while ctx allows.
+func (e *Engine) StopBackground(ctx context.Context) {
+	e.refreshes.stop(ctx)
+	// Nothing is lost with a lookup, so one that ignores its context must not hold up a deploy.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	e.lookups.stop(ctx)
+}
 
 // An Observer is given the Result of each client's request, on that request's goroutine.
 type Observer func(*http.Request, Result)

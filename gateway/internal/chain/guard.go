@@ -65,7 +65,10 @@ func (e *Engine) admitGuarded(ctx context.Context, backendName string, priority 
 	}
 	req := q.dependency(ctx, b)
 	req.Priority, req.MayWait, req.Within, req.Guarded = priority, mayWait, e.permitIn(ctx), admit.GuardedIn(ctx)
+	return e.admitTo(ctx, b, mode, req, p)
+}
 
+func (e *Engine) admitTo(ctx context.Context, b *Backend, mode Mode, req admit.Request, p *Guarded) (context.Context, error) {
 	if err := b.admit(ctx, mode, req, &p.held); err != nil {
 		return ctx, err
 	}

@@ -66,7 +66,7 @@ func (e *Engine) watchHealth(ctx context.Context, v *Vitals) {
 // checkHealth asks the path, and reports whether it has. A closed breaker is not
 // told of the answer: the path may fail for a reason that harms no route.
 func (e *Engine) checkHealth(ctx context.Context, v *Vitals, asProbe bool) bool {
-	server := e.healthServer(v)
+	server := e.serverAt(v.URL)
 	if server == nil {
 		v.health.useless.Store(true)
 		return false
@@ -95,14 +95,14 @@ func (e *Engine) checkHealth(ctx context.Context, v *Vitals, asProbe bool) bool 
 	return true
 }
 
-// healthServer returns nil if there is no way to the backend yet.
-func (e *Engine) healthServer(v *Vitals) http.Handler {
+// serverAt returns the proxy's way to a backend, or else the application's server. It is nil if there is none yet.
+func (e *Engine) serverAt(backend *url.URL) http.Handler {
 	forward := e.forward.Load()
-	if forward == nil || v.URL == nil {
+	if forward == nil || backend == nil {
 		return e.Server.Handler()
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if (*forward)(w, r, v.URL) != nil {
+		if (*forward)(w, r, backend) != nil {
 			w.WriteHeader(http.StatusBadGateway)
 		}
 	})

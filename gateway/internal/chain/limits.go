@@ -8,6 +8,7 @@ import (
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
 	"github.com/snowshed/snowshed/internal/pages"
 )
@@ -55,6 +56,15 @@ func (q *run) limitRefusal(d charge.Decision) refusal {
 		r.outcome = Gone
 	}
 	return r
+}
+
+// chargeCaller applies what depends on who the caller is: the other limits, a block, and an exemption.
+func (q *run) chargeCaller() refusal {
+	after := q.route.Limits.After
+	if len(after) == 0 && client.VouchedIn(q.client.HTTP.Context()) == nil || charge.IsPreflight(q.client.HTTP) {
+		return refusal{}
+	}
+	return q.charge(after)
 }
 
 // meterCall tells the limits and the top clients of a run of the handler.

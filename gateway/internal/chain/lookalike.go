@@ -22,7 +22,7 @@ import (
 func (rt *Route) lookalike() (*Route, error) {
 	gate, err := admit.NewRoute(admit.RouteConfig{Name: rt.Name, Switches: rt.Policy.Engine.GateSwitches}, nil)
 	return &Route{
-		Policy: rt.Policy, Source: lookalike, Name: rt.Name, Match: rt.Match, Mode: rt.Mode, ReadOnly: rt.ReadOnly, Limits: rt.Limits,
+		Policy: rt.Policy, Source: lookalike, Name: rt.Name, Match: rt.Match, Mode: rt.Mode, ReadOnly: rt.ReadOnly, Logout: rt.Logout, Limits: rt.Limits,
 		Cache: rt.Cache, Invalidates: rt.Invalidates, Expires: rt.Expires, Creates: rt.Creates,
 		Gate: gate, Priority: rt.Priority, Pages: rt.Pages,
 	}, err

@@ -92,6 +92,8 @@ func (e *Engine) Middleware(next http.Handler) http.Handler {
 
 type plainHandler struct{ http.Handler }
 
+func (h *plainHandler) Application() http.Handler { return h.Handler }
+
 func (h *plainHandler) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error) {
 	h.ServeHTTP(w, r)
 	return false, nil

@@ -17,7 +17,7 @@ const (
 	WarmUp
 	Refresh // of a stale copy, in the background
 	Replay  // of a deferred write
-	Probe   // of a backend's health path, which takes no step of the chain
+	Probe   // of a backend's health path or of an identity, which takes no step of the chain
 )
 
 // An errand is a request that the gateway sends through the application's own

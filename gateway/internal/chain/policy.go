@@ -10,6 +10,7 @@ import (
 
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/gateway/internal/identify"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/gateway/internal/respond"
 	"github.com/snowshed/snowshed/internal/bloom"
@@ -23,8 +24,12 @@ type Policy struct {
 	Proxies     *client.Proxies
 	Clients     charge.Clients
 	Credentials message.Credentials
-	Filters     map[string]*bloom.Filter
-	Backends    map[string]*Backend
+	Reader      *message.CredentialReader
+	// Identity is nil if only the application says who a caller is.
+	Identity identify.Source
+	Lookups  Lookups
+	Filters  map[string]*bloom.Filter
+	Backends map[string]*Backend
 
 	Pages          *respond.Pages
 	ReceiptPath    string

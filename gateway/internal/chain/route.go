@@ -60,6 +60,10 @@ type Route struct {
 
 	Cache                      *httpcache.Route
 	Tags, Invalidates, Expires []pattern.Tag
+	// Public says that all users share its copies, and PerCaller that each has their own.
+	Public, PerCaller bool
+	// Logout says that its requests end their credentials.
+	Logout bool
 
 	Idempotency *Idempotency
 	Defer       *Deferral
@@ -93,6 +97,8 @@ type Limits struct {
 	All []*charge.Limit
 	// Early are those that can stand before authentication.
 	Early []*charge.Limit
+	// Before are asked before the caller is identified, and After then. Together they are All.
+	Before, After []*charge.Limit
 	// Preflights are charged to a CORS preflight in their place.
 	Preflights []*charge.Limit
 }

@@ -70,7 +70,7 @@ func (e *Engine) SetVitals(byName map[string]*Vitals) {
 	a.byName.Store(&byName)
 	for _, v := range byName {
 		if v.Health != "" {
-			a.probers.try(func(life context.Context) {
+			a.probers.try(maxProbers, func(life context.Context) {
 				defer context.AfterFunc(life, retire)()
 				e.watchHealth(current, v)
 			})

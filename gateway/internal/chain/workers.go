@@ -5,9 +5,9 @@ import (
 	"sync"
 )
 
-const maxRefreshes = 256
+const maxRefreshes, maxProbers, maxLookups = 256, 256, 4096
 
-// workers runs a bounded number of background refreshes. The zero value is ready.
+// workers runs a bounded number of things in the background. The zero value is ready.
 type workers struct {
 	mu      sync.Mutex
 	life    context.Context
@@ -18,10 +18,10 @@ type workers struct {
 }
 
 // try reports whether work was started.
-func (w *workers) try(work func(context.Context)) bool {
+func (w *workers) try(most int, work func(context.Context)) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.stopped || w.busy == maxRefreshes {
+	if w.stopped || w.busy == most {
 		return false
 	}
 	if w.life == nil {

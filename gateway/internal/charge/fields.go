@@ -17,7 +17,7 @@ const (
 
 // SetFields writes the RateLimit and RateLimit-Policy fields, for this mount and the earlier ones.
 func (rc *Receipt) SetFields(h http.Header) {
-	if rc.earlier == nil && len(rc.tokens) == 1 { // the usual case needs no lists
+	if rc.earlier == nil && len(rc.tokens) == 1 && rc.refusal != exempt { // the usual case needs no lists
 		t := &rc.tokens[0]
 		var room [64]byte
 		rc.state = string(t.appendState(room[:0], t.tier.label))

@@ -3,6 +3,7 @@ package charge
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -118,9 +119,7 @@ func (rc *Receipt) Take(ctx context.Context, limits []*Limit, from *client.Reque
 const exempt = -1
 
 func (rc *Receipt) take(ctx context.Context, limits []*Limit, from *client.Request, who client.Identity, clients *Clients, o *Overrides) (d Decision) {
-	if len(limits) > cap(rc.tokens) {
-		rc.tokens = make([]token, 0, len(limits))
-	}
+	rc.tokens = slices.Grow(rc.tokens, len(limits))
 	for _, l := range limits {
 		if rc.earlier != nil && rc.has(l.ID) {
 			continue

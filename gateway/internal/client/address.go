@@ -79,7 +79,7 @@ func (p *Proxies) resolve(r *http.Request) origin {
 	hops, lines := 0, r.Header[p.header]
 	for i := len(lines) - 1; i >= 0; i-- {
 		for line := lines[i]; line != ""; {
-			if trusted := p.trusted.contain(o.addr) || !o.addr.IsValid() && p.unix && overUnixSocket(r); !trusted {
+			if !p.trusts(o.addr, r) {
 				if o.addr.IsPrivate() || o.addr.IsLoopback() { // one of the owner's, it seems, and it names another client
 					p.warnOnce(o.addr.String())
 				}
@@ -95,6 +95,13 @@ func (p *Proxies) resolve(r *http.Request) origin {
 		}
 	}
 	return o
+}
+
+// TrustsPeer reports whether r has come straight from a trusted proxy.
+func (p *Proxies) TrustsPeer(r *http.Request) bool { return p.trusts(parseHop(r.RemoteAddr).addr, r) }
+
+func (p *Proxies) trusts(addr netip.Addr, r *http.Request) bool {
+	return p.trusted.contain(addr) || !addr.IsValid() && p.unix && overUnixSocket(r)
 }
 
 func overUnixSocket(r *http.Request) bool {

@@ -4,6 +4,7 @@ package client
 
 import (
 	"context"
+	"crypto/sha256"
 
 	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/queue"
@@ -29,9 +30,34 @@ type Allowance = struct {
 // identified is a context that holds an Identity, and its key ready made.
 type identified struct {
 	context.Context
-	who Identity
-	key string // empty without an ID
+	who     Identity
+	key     string // empty without an ID
+	vouched *Vouched
 }
+
+// Vouched is an identity that the gateway has found for itself, where the application has not yet authenticated the request.
+type Vouched struct {
+	Identity
+	// Owner stands for the identity together with the credentials that showed it.
+	Owner string
+	key   string
+}
+
+// Vouch takes the digest of the credentials.
+func Vouch(who Identity, credentials [sha256.Size]byte) *Vouched {
+	return &Vouched{Identity: who, Owner: "\x00" + string(credentials[:]) + who.ID, key: ValueKey(who.ID)}
+}
+
+// WithVouched returns a context that holds who, or nobody if that is nil.
+func WithVouched(ctx context.Context, who *Vouched) context.Context {
+	if who == nil {
+		return &identified{Context: ctx}
+	}
+	return &identified{Context: ctx, who: who.Identity, key: who.key, vouched: who}
+}
+
+// VouchedIn returns nil if the identity in ctx is the application's own, or there is none.
+func VouchedIn(ctx context.Context) *Vouched { return identify(ctx).vouched }
 
 type identityKey struct{}
 

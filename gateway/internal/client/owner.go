@@ -13,8 +13,8 @@ import (
 //
 // The value that per names may not be what tells users apart: a config may well
 // say per: header:Accept-Language for a page behind a login. So the request's
-// credentials are part of the owner too. Only an identity stands alone, since the
-// application has made it from them.
+// credentials are part of the owner too. Only an identity that the
+// application has made from them stands alone.
 type Owners struct {
 	per     Selector
 	headers []string
@@ -38,6 +38,9 @@ func (o *Owners) Of(r *http.Request) string {
 	s := o.per
 	if s.Kind == "header" && len(r.Header[s.Name]) > 1 || s.Kind == "cookie" && len(r.CookiesNamed(s.Name)) > 1 {
 		return ""
+	}
+	if who := VouchedIn(r.Context()); who != nil && s.Kind == "identity" {
+		return who.Owner
 	}
 	value := s.Value(r)
 	if value == "" || s.Kind == "identity" {

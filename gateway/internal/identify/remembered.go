@@ -1,0 +1,231 @@
+package identify
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/gob"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/internal/httpcache/store"
+)
+
+// staleWait is how long a lookup is waited for when an older answer could stand in.
+const staleWait = 500 * time.Millisecond
+
+// Remembered asks the application, and keeps its answers beside the cached copies.
+//
+// The store gives it the rest: an answer is shared by the fleet, one instance
+// looks up at a time, an old answer stands in for a lookup that fails, and a
+// logout ends an answer everywhere, even one that is being looked up just then.
+// Refusals stay out of the store, so invented tokens take no room from real ones.
+//
+// A lookup runs in the background, because the application's code may ignore
+// its context, and a request must not hang with it.
+type Remembered struct {
+	Config
+	prefix   string
+	refusals *refusals
+	warned   sync.Once
+
+	mu      sync.Mutex
+	flights map[digest]*flight
+}
+
+type digest = [sha256.Size]byte
+
+// flight is one lookup, which all requests with its credentials wait for.
+type flight struct {
+	began time.Time
+	done  chan struct{}
+	// These are set before done is closed.
+	who     *client.Vouched
+	refused bool
+}
+
+// NewRemembered shares its answers with the sources of the same name.
+func NewRemembered(name string, cfg Config) *Remembered {
+	sum := sha256.Sum256([]byte(name))
+	return &Remembered{Config: cfg, prefix: "u" + string(sum[:8]), refusals: newRefusals(cfg.TTL), flights: map[digest]*flight{}}
+}
+
+func (s *Remembered) peek(ctx context.Context, of *digest) store.Copy {
+	var room [64]byte
+	return s.Cache.Store().Peek(ctx, s.Cache.Store().Key(append(append(room[:0], s.prefix...), of[:]...)))
+}
+
+// Identify implements Source.
+func (s *Remembered) Identify(req Request) *client.Vouched {
+	shown := s.Credentials.Read(req.From.HTTP)
+	if !shown.Any() {
+		return nil
+	}
+	held := s.peek(req.Context, &shown.Digest)
+	switch {
+	case req.Anew:
+	case held.Entry != nil && held.Fresh():
+		return vouchedIn(held.Entry, &shown.Digest)
+	case held.Entry == nil && !req.Writes && s.refusals.has(shown.Digest): // a write may be the first since a login
+		return nil
+	}
+	who, _ := s.await(req, shown.Digest, held.Entry != nil)
+	return who
+}
+
+// IsGuest implements Source. It asks again, since a guest's cookie may have logged in since it was refused.
+// A header that the source refuses may be one that only another part of the application takes.
+func (s *Remembered) IsGuest(req Request) bool {
+	shown := s.Credentials.Read(req.From.HTTP)
+	if !shown.Any() || shown.Header {
+		return !shown.Any()
+	}
+	req.Anew = true
+	_, refused := s.await(req, shown.Digest, false)
+	return refused
+}
+
+func (s *Remembered) await(req Request, of digest, known bool) (who *client.Vouched, refused bool) {
+	lookup := req.Backend.Lookup()
+	f := s.join(req, lookup, of, known)
+	wait := lookup.Timeout
+	if known && !req.Anew {
+		wait = min(wait, staleWait)
+	}
+	overdue := time.NewTimer(wait - time.Since(f.began))
+	defer overdue.Stop()
+	select {
+	case <-f.done:
+		if f.who != nil || f.refused {
+			return f.who, f.refused
+		}
+	case <-overdue.C:
+	case <-req.Context.Done():
+	}
+	if held := s.peek(req.Context, &of); held.Entry != nil && !req.Anew {
+		return vouchedIn(held.Entry, &of), false
+	}
+	return nil, false
+}
+
+var (
+	errRefused   = errors.New("the application does not know these credentials")
+	errTooMany   = errors.New("too many credentials from this address have been refused")
+	errNoWorkers = errors.New("too many lookups are running")
+)
+
+// join starts a flight, unless one is under way.
+func (s *Remembered) join(req Request, lookup Lookup, of digest, known bool) *flight {
+	s.mu.Lock()
+	f, running := s.flights[of]
+	if !running {
+		f = &flight{began: time.Now(), done: make(chan struct{})}
+		s.flights[of] = f
+	}
+	s.mu.Unlock()
+	if running {
+		return f
+	}
+
+	l := &lookupRun{Remembered: s, flight: f, Lookup: lookup, of: of, address: req.From.Address(), request: s.Credentials.Only(req.From.HTTP)}
+	if !known && !req.Anew && !s.refusals.allowLookup(l.address) {
+		l.Refusal = errTooMany
+	}
+	anew := req.Anew
+	if !s.Go(func(ctx context.Context) { l.run(ctx, anew) }) {
+		l.end(nil, errNoWorkers)
+	}
+	return f
+}
+
+// lookupRun is the background half of a flight.
+type lookupRun struct {
+	*Remembered
+	*flight
+	Lookup
+	of      digest
+	address string
+	request *http.Request
+}
+
+func (l *lookupRun) run(life context.Context, anew bool) {
+	key := l.prefix + string(l.of[:])
+	// The tags are added only to an answer, so that an invented token leaves nothing in Redis.
+	found, err := l.Cache.Store().Fetch(life, &store.Query{
+		Key: key, Resource: l.prefix, Partition: l.of[0], Patience: l.Timeout, Refusal: l.Refusal, Reload: anew,
+	})
+	if found.Load == nil {
+		if err != nil {
+			l.end(nil, err)
+		} else {
+			l.end(vouchedIn(found.Entry, &l.of), nil)
+		}
+		return
+	}
+
+	var once sync.Once
+	settle := func(who client.Identity, err error) { once.Do(func() { l.end(l.keep(life, found.Load, who, err)) }) }
+	ctx, cancel := context.WithTimeout(life, l.Timeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { settle(client.Identity{}, ctx.Err()) })()
+	settle(l.Run(l.request.WithContext(ctx), !found.Load.HasCopy))
+}
+
+// keep stores what a lookup has found.
+func (l *lookupRun) keep(ctx context.Context, load *store.Load, who client.Identity, err error) (*client.Vouched, error) {
+	if errors.Is(err, ErrNoIdentity) {
+		l.warned.Do(func() {
+			l.Log.Warn("a request was not identified; if none is, check identity.ask and identity.id", "error", err)
+		})
+		err = nil
+	}
+	var body bytes.Buffer
+	if err == nil && who.ID != "" {
+		err = gob.NewEncoder(&body).Encode(who)
+	}
+	session := store.NewTag(store.Named, SessionTag(l.Credentials.Session(l.request)))
+	switch {
+	case err != nil:
+		l.Log.Debug("an identity could not be looked up", "error", err)
+		load.Fail(ctx, err)
+		return nil, err
+	case who.ID == "":
+		l.refusals.add(l.of, l.address)
+		if load.Previous != nil {
+			l.Cache.Store().Invalidate(ctx, store.Invalidation{Hard: []store.Tag{session}})
+		}
+		load.Fail(ctx, errRefused)
+		return nil, errRefused
+	}
+	l.refusals.remove(l.of)
+	load.Commit(ctx, &store.Value{
+		Body: body.Bytes(), Life: store.Life{Fresh: l.TTL, IfError: l.StaleIfError},
+		Tags: []store.Tag{session, store.NewTag(store.Named, UserTag(who.ID))},
+	})
+	return client.Vouch(who, l.of), nil
+}
+
+func (l *lookupRun) end(who *client.Vouched, err error) {
+	l.mu.Lock()
+	delete(l.flights, l.of)
+	l.mu.Unlock()
+	l.who, l.refused = who, errors.Is(err, errRefused)
+	close(l.done)
+}
+
+// vouchedIn returns nil if the entry cannot be read.
+func vouchedIn(e *store.Entry, of *digest) *client.Vouched {
+	if v, ok := e.Parsed.Load().(*client.Vouched); ok {
+		return v
+	}
+	var who client.Identity
+	if gob.NewDecoder(bytes.NewReader(e.Body)).Decode(&who) != nil || who.ID == "" {
+		return nil
+	}
+	v := client.Vouch(who, *of)
+	e.Parsed.Store(v)
+	return v
+}
