@@ -117,3 +117,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Redis has lost {{ $value }} accepted writes of {{ $labels.journal }}."
+
+      # The instance runs on, but a restart would fail on that file or change its behaviour.
+      - alert: SnowshedReloadFailed
+        expr: snowshed_reload_failed == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has refused its new config, and keeps an older one."

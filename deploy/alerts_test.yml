@@ -172,3 +172,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, backend: db}
             exp_annotations: {summary: A caller keeps asking for more than its share of db.}
+
+  - name: a wrong config stays on one instance, and is mended at once on another
+    interval: 1m
+    input_series:
+      - {series: 'snowshed_reload_failed{instance="a"}', values: 0 1x9}
+      - {series: 'snowshed_reload_failed{instance="b"}', values: 0 0 0 1 0x6}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: SnowshedReloadFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a has refused its new config, and keeps an older one."}

@@ -57,6 +57,8 @@ type Config struct {
 	Busy Busy `yaml:"busy"`
 	// Pages sets the languages, texts and template of the gateway's own pages.
 	Pages Pages `yaml:"pages"`
+	// AccessLog says which requests are logged. Default: those refused or degraded, at a bounded rate.
+	AccessLog AccessLog `yaml:"access_log"`
 	// MinimalHeaders leaves out the headers that only inform, which makes a hit
 	// cheaper: Cache-Status, the RateLimit fields except on a 429, and Age where
 	// no cache downstream could use it. Default: they are sent.
@@ -193,6 +195,7 @@ func (r *resolver) config(c Config) Config {
 	c.Memory = r.memory("memory", c.Memory)
 	c.Busy.Message = cmp.Or(strings.TrimSpace(c.Busy.Message), pages.DefaultBusyMessage)
 	c.Pages = r.pages(c.Pages, c.Busy.Message)
+	c.AccessLog = r.accessLog("access_log", c.AccessLog)
 	c.CORS = resolve.Optional(c.CORS, func(cors CORS) CORS { return r.cors("cors", cors) })
 	c.Backends = resolve.EachNamed(&r.Checker, "backends", c.Backends, r.backend)
 	if c.Identify != nil {

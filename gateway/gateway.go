@@ -20,6 +20,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/gateway/internal/accesslog"
 	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
@@ -53,7 +54,10 @@ type Gateway struct {
 	policy   atomic.Pointer[policy]
 	switches atomic.Pointer[switches] // nil while no control is in force
 	warming  atomic.Int32
+	draining atomic.Bool
 	closed   atomic.Bool
+	// reloadFailed says that the latest reload was refused.
+	reloadFailed atomic.Bool
 
 	mu       sync.Mutex // orders Reload, Attach and Shutdown
 	attached []*attached
@@ -69,7 +73,7 @@ func New(rdb redis.UniversalClient, cfg Config) (*Gateway, error) {
 		return nil, err
 	}
 	g := &Gateway{log: cmp.Or(cfg.Logger, slog.Default()), top: charge.NewTop()}
-	g.engine = &chain.Engine{Log: g.log, Top: g.top}
+	g.engine = &chain.Engine{Log: g.log, Top: g.top, AccessLog: accesslog.Start(g.log)}
 	if err := start(g, rdb, cfg); err != nil {
 		return nil, errors.Join(err, g.Shutdown(context.Background()))
 	}
@@ -119,6 +123,10 @@ func connect(g *Gateway, rdb redis.UniversalClient, cfg *Redis) (err error) {
 	return err
 }
 
+// Drain makes Status.Ready false for good, and changes nothing else. Call it some seconds
+// before the server closes its port, so that a load balancer stops sending requests first.
+func (g *Gateway) Drain() { g.draining.Store(true) }
+
 // Shutdown sends the invalidations still owed to Redis, and stops all that the
 // gateway started. Its error reports those that could not be sent. Call it
 // once the server has drained.
@@ -129,6 +137,7 @@ func (g *Gateway) Shutdown(ctx context.Context) (err error) {
 	if wasClosed {
 		return nil
 	}
+	defer g.engine.AccessLog.Close(ctx)
 	defer func(replaying error) { err = errors.Join(replaying, err) }(g.stopWrites(ctx)) // a replay needs all the rest
 	g.engine.StopBackground(ctx)
 	if g.changes != nil {

@@ -33,8 +33,8 @@ type policy struct {
 func newPolicy(g *Gateway, cfg Config) *policy {
 	run := &chain.Policy{
 		Engine: g.engine, Mode: chain.Mode(cfg.Mode), Credentials: message.Credentials(cfg.Credentials), MinimalHeaders: cfg.MinimalHeaders,
-		ReceiptPath: cmp.Or(cfg.ReceiptPath, defaultReceiptPath),
-		Filters:     map[string]*bloom.Filter{}, Backends: map[string]*chain.Backend{},
+		ReceiptPath: cmp.Or(cfg.ReceiptPath, defaultReceiptPath), Logging: cfg.AccessLog.compile(),
+		Filters: map[string]*bloom.Filter{}, Backends: map[string]*chain.Backend{},
 	}
 	set, _ := pages.New(pages.Config(cfg.Pages), cfg.Busy.Message) // the resolver has checked it
 	run.Pages = &respond.Pages{Set: set, CORS: (*respond.CORS)(cfg.CORS)}

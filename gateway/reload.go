@@ -14,6 +14,20 @@ import (
 // A config from LoadConfig or ParseConfig keeps the functions of the one in
 // force, such as a KeyFunc, wherever it has none of its own.
 func (g *Gateway) Reload(cfg Config) error {
+	return g.ReloadFrom(func() (Config, error) { return cfg, nil })
+}
+
+// ReloadFrom is Reload with the config that load returns. An error of load counts as a failed reload too, in the status and the metrics.
+func (g *Gateway) ReloadFrom(load func() (Config, error)) error {
+	cfg, err := load()
+	if err == nil {
+		err = g.reload(cfg)
+	}
+	g.reloadFailed.Store(err != nil)
+	return err
+}
+
+func (g *Gateway) reload(cfg Config) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.closed.Load() {

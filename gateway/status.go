@@ -15,8 +15,10 @@ import (
 
 // Status is one instance at one moment.
 type Status struct {
-	// Ready is false during a warm-up and after Shutdown. Redis plays no part in it.
+	// Ready is false during a warm-up, and after Drain or Shutdown. Redis plays no part in it.
 	Ready bool `json:"ready"`
+	// ReloadFailed says that the latest reload was refused, so an older config is in force.
+	ReloadFailed bool `json:"reload_failed,omitempty"`
 	// Redis is nil without Redis.
 	Redis    *redislink.Status   `json:"redis"`
 	Cache    responsecache.Stats `json:"cache"`
@@ -110,7 +112,8 @@ type FilterStatus struct {
 // Status makes no call to Redis.
 func (g *Gateway) Status() Status {
 	p, gates := g.policy.Load(), g.engine.GateSwitches()
-	s := Status{Ready: g.warming.Load() == 0 && !g.closed.Load(), Cache: g.cache.Stats(), Controls: g.switches.Load().list(), Journals: g.backlogs()}
+	s := Status{Ready: g.warming.Load() == 0 && !g.draining.Load() && !g.closed.Load(), Cache: g.cache.Stats(), Controls: g.switches.Load().list(), Journals: g.backlogs()}
+	s.ReloadFailed = g.reloadFailed.Load()
 	s.TopClients = g.topClients()
 	if g.link != nil {
 		s.Redis = new(g.link.Status())

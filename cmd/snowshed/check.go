@@ -126,6 +126,8 @@ func (r *report) settings(cfg gateway.Config) {
 		part("cookies", cmp.Or(list(cfg.Credentials.Cookies), "all")))
 	r.row("memory", part("cache", size(cfg.Memory.Cache)), part("limiter_keys", cfg.Memory.LimiterKeys))
 	r.row("busy", fmt.Sprintf("%q", cfg.Busy.Message))
+	r.row("pages", part("languages", list(cfg.Pages.Languages)), part("texts", list(slices.Sorted(maps.Keys(cfg.Pages.Texts)))), flag("own template", cfg.Pages.Template != ""))
+	r.row("access_log", cmp.Or(cfg.AccessLog.Requests, "problems"), part("rate", cfg.AccessLog.Rate))
 	if n := len(cfg.Secret); n > 0 {
 		r.row("secret", fmt.Sprint(n, " set"), part("receipt_path", cfg.ReceiptPath))
 	}

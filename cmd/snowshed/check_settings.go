@@ -35,9 +35,7 @@ func (c *redisCheck) settings(ctx context.Context, client *redis.Client, info ma
 	c.row("memory", part("maxmemory", info["maxmemory_human"]), part("maxmemory-policy", policy))
 	switch {
 	case info["maxmemory"] == "0":
-		c.note(false, "maxmemory is not set, so the cache can fill the machine; set it, with maxmemory-policy volatile-lru")
-	case policy == "noeviction":
-		c.note(false, "with noeviction a full Redis is an outage; use volatile-lru")
+		c.row("ok", "without maxmemory the cache keeps to 128 MiB; set it to give the cache more")
 	case policy == "volatile-ttl":
 		c.note(false, "volatile-ttl evicts the rate limits first; use volatile-lru")
 	}

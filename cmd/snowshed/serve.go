@@ -12,6 +12,7 @@ import (
 	"reflect"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -28,31 +29,36 @@ const heapFloor = 16 << 20
 
 type serveCommand struct {
 	configFlag
-	DrainTimeout time.Duration `default:"20s" help:"How long requests under way may take to finish after SIGTERM."`
+	Watch        bool          `default:"true" negatable:"" help:"Reload the config when its file changes."`
+	DrainDelay   time.Duration `default:"5s" help:"How long /readyz fails after SIGTERM before the port closes."`
+	DrainTimeout time.Duration `default:"20s" help:"How long requests under way may take to finish after that."`
 	LogLevel     slog.Level    `default:"info" help:"The least important lines to log: debug, info, warn or error."`
+	LogFormat    string        `default:"text" enum:"text,json" help:"The format of log lines: text or json."`
 }
 
 // A proxy is a running "snowshed serve".
 type proxy struct {
-	path      string
+	file      fileWatch
 	started   gateway.Config // as it was at the start
 	log       *slog.Logger
 	gateway   *gateway.Gateway
 	forwarder *forwarder
-	failed    chan error // from either listener
+	failed    chan error  // from either listener
+	leaving   atomic.Bool // the port is about to close
 }
 
 func (c serveCommand) Run() (err error) {
-	stopping, restoreSignals := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
-	defer restoreSignals()
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
+	terminated := make(chan os.Signal, 1)
+	signal.Notify(terminated, syscall.SIGTERM, os.Interrupt)
+	defer signal.Stop(terminated)
 
 	// With a small cache the collector would run hundreds of times a second.
 	// The pages of this floor under the heap are never touched.
 	defer runtime.KeepAlive(make([]byte, heapFloor))
 
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: c.LogLevel}))
+	log := c.logger()
 	redis.SetLogger(redisLogger{log})
 	p, err := newProxy(c.Config, log)
 	if err != nil {
@@ -63,35 +69,57 @@ func (c serveCommand) Run() (err error) {
 	chain := p.gateway.Proxy(p.forwarder.forward)
 	p.gateway.Replay(faithful(chain))
 	var warming sync.WaitGroup
+	stopping, stopWarming := context.WithCancel(context.Background())
 	begun := make(chan struct{})
 	warming.Go(func() { p.warm(stopping, chain, sync.OnceFunc(func() { close(begun) })) })
 	<-begun // or the first readiness check could pass
 	defer warming.Wait()
-	defer restoreSignals() // ends the warm-up on every way out
+	defer stopWarming()
 
 	closeAdmin, err := p.serveAdmin()
 	if err != nil {
 		return err
 	}
 	defer closeAdmin()
-	server, err := p.serve("listen", p.started.Listen, faithful(p.forwarder.withoutForgedSite(chain)))
+	server, err := p.serve("listen", p.started.Listen, p.closingWhenLeaving(faithful(p.forwarder.withoutForgedSite(chain))))
 	if err != nil {
 		return err
 	}
+	looks := time.NewTicker(watchInterval)
+	defer looks.Stop()
 	for {
 		select {
+		case <-looks.C:
+			if c.Watch && p.file.changed() {
+				p.reload()
+			}
 		case <-reloads:
 			p.reload()
 		case err := <-p.failed:
 			return err
-		case <-stopping.Done():
-			restoreSignals() // a second signal ends the process at once
+		case sig := <-terminated:
+			signal.Stop(terminated) // a second signal ends the process at once
+			p.gateway.Drain()
+			stopWarming()
+			if sig == syscall.SIGTERM { // after Ctrl-C there is no load balancer to wait for
+				p.leave(c.DrainDelay)
+			}
 			return p.drain(server, c.DrainTimeout)
 		}
 	}
 }
 
+func (c serveCommand) logger() *slog.Logger {
+	options := &slog.HandlerOptions{Level: c.LogLevel}
+	if c.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, options))
+}
+
 func newProxy(path string, log *slog.Logger) (*proxy, error) {
+	file := fileWatch{path: path}
+	file.mark()
 	cfg, err := loadForProxy(path, log)
 	if err != nil {
 		return nil, err
@@ -101,7 +129,7 @@ func newProxy(path string, log *slog.Logger) (*proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &proxy{path: path, started: cfg, log: log, gateway: gw, forwarder: newForwarder(log), failed: make(chan error, 2)}
+	p := &proxy{file: file, started: cfg, log: log, gateway: gw, forwarder: newForwarder(log), failed: make(chan error, 2)}
 	p.forwarder.configure(cfg)
 	return p, nil
 }
@@ -171,25 +199,39 @@ func (p *proxy) warm(ctx context.Context, chain http.Handler, begin func()) {
 }
 
 func (p *proxy) reload() {
-	cfg, err := loadForProxy(p.path, p.log)
-	if err == nil {
-		err = p.apply(cfg)
-	}
+	p.file.mark()
+	var cfg gateway.Config
+	err := p.gateway.ReloadFrom(func() (_ gateway.Config, err error) {
+		cfg, err = loadForProxy(p.file.path, p.log)
+		cfg.Logger = p.log
+		return cfg, err
+	})
 	if err != nil {
 		p.log.Error("reload refused; the old config stays", "error", err)
-	}
-}
-
-func (p *proxy) apply(cfg gateway.Config) error {
-	cfg.Logger = p.log
-	if err := p.gateway.Reload(cfg); err != nil {
-		return err
+		return
 	}
 	p.forwarder.configure(cfg)
 	if cfg.Listen != p.started.Listen || !reflect.DeepEqual(cfg.Admin, p.started.Admin) {
 		p.log.Warn("listen and admin keep their old values until a restart")
 	}
-	return nil
+}
+
+// leave goes on serving while load balancers learn that this instance is going.
+func (p *proxy) leave(delay time.Duration) {
+	p.leaving.Store(true)
+	p.log.Info("not ready any more; still serving", "for", delay)
+	time.Sleep(delay)
+}
+
+// closingWhenLeaving ends each busy connection with a response that says so.
+// Closing it later, between two requests, could cross a write on its way.
+func (p *proxy) closingWhenLeaving(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if p.leaving.Load() && r.Header.Get("Upgrade") == "" {
+			w.Header().Set("Connection", "close")
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 func (p *proxy) drain(server *http.Server, timeout time.Duration) error {

@@ -221,7 +221,7 @@ func TestSIGTERMDrainsWithinItsBound(t *testing.T) {
 		}
 		<-finish
 		_, _ = io.WriteString(w, "done")
-	}), "timeout: 1h"), "--drain-timeout=2s")
+	}), "timeout: 1h"), "--drain-delay=0", "--drain-timeout=2s")
 	slow, _ := p.ask("/slow"), p.ask("/endless")
 	<-arrived
 	<-arrived

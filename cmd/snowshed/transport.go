@@ -2,12 +2,15 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -56,13 +59,23 @@ const defaultKeepAlive = time.Second
 type transport struct {
 	configured time.Duration
 	current    atomic.Pointer[http.Transport]
+
+	connect  func(ctx context.Context, network, address string) (net.Conn, error)
+	lookUp   func(ctx context.Context, network, name string) ([]netip.Addr, error)
+	started  time.Time
+	lookedUp atomic.Int64 // since started
+	mu       sync.Mutex
+	peers    map[netip.Addr]bool // where the connections of current have gone
 }
 
 func newTransport(keepAlive time.Duration) *transport {
-	t := &transport{configured: keepAlive}
+	t := &transport{
+		configured: keepAlive, started: time.Now(), peers: map[netip.Addr]bool{},
+		connect: (&net.Dialer{Timeout: 5 * time.Second}).DialContext, lookUp: net.DefaultResolver.LookupNetIP,
+	}
 	// The route's timeout bounds the wait for a response, through the request's context.
 	t.current.Store(&http.Transport{
-		DialContext:           (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
+		DialContext:           t.dial,
 		TLSHandshakeTimeout:   5 * time.Second,
 		ExpectContinueTimeout: time.Second,
 		IdleConnTimeout:       keepAlive,
@@ -73,6 +86,7 @@ func newTransport(keepAlive time.Duration) *transport {
 }
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	t.follow(r.URL.Host)
 	used := t.current.Load()
 	res, err := used.RoundTrip(sentOnce(r))
 	if err != nil {

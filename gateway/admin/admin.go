@@ -135,7 +135,7 @@ func servePage(w http.ResponseWriter, r *http.Request) {
 
 func (h *Handler) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 	if !h.gateway.Status().Ready {
-		http.Error(w, "warming up or shut down", http.StatusServiceUnavailable)
+		http.Error(w, "warming up or shutting down", http.StatusServiceUnavailable)
 		return
 	}
 	_, _ = io.WriteString(w, "ready\n")

@@ -55,6 +55,7 @@ type scrape struct{ out chan<- prometheus.Metric }
 
 func (s scrape) instance(status gateway.Status) {
 	s.value(ready, oneIf(status.Ready))
+	s.value(reloadFailed, oneIf(status.ReloadFailed))
 	s.value(cacheEntries, float64(status.Cache.Entries))
 	s.value(cacheBytes, float64(status.Cache.Bytes))
 	s.value(invalidationsOwed, float64(status.Cache.Owed))

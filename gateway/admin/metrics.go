@@ -36,7 +36,8 @@ var (
 	filterIDs         = gauge("filter_ids", "Ids in the existence filter.", "filter")
 
 	controlsInForce = gauge("controls", "Switches and overrides in force.", "kind")
-	ready           = gauge("ready", "0 during a warm-up and after shutdown.")
+	ready           = gauge("ready", "0 during a warm-up, a drain and after shutdown.")
+	reloadFailed    = gauge("reload_failed", "1 if the latest reload was refused, so an older config is in force.")
 )
 
 var metrics = []*metric{
@@ -45,7 +46,7 @@ var metrics = []*metric{
 	backendLimit, callersHeldBack, routeResting,
 	redisUp, redisHearing, redisCalls, redisFailures, fleetSize,
 	cacheEntries, cacheBytes, invalidationsOwed, filterComplete, filterIDs,
-	controlsInForce, ready,
+	controlsInForce, ready, reloadFailed,
 	journalWaiting, journalOldest, journalSetAside, journalMax, journalWarnings, journalLost, journalWrites,
 }
 

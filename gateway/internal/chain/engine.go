@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/snowshed/snowshed/gateway/internal/accesslog"
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/deferred"
@@ -22,10 +23,11 @@ import (
 // An Engine is what all of a gateway's runs share, through any number of reloads.
 // Set its fields and its Policy before the first request. It is safe for concurrent use.
 type Engine struct {
-	Log     *slog.Logger
-	Cache   *httpcache.Cache
-	Top     *charge.Top
-	Answers *idempotency.Store
+	Log       *slog.Logger
+	AccessLog *accesslog.Log
+	Cache     *httpcache.Cache
+	Top       *charge.Top
+	Answers   *idempotency.Store
 
 	Policy   atomic.Pointer[Policy]
 	Switches atomic.Pointer[Switches] // nil while no control is in force

@@ -34,6 +34,7 @@ type Policy struct {
 	Pages          *respond.Pages
 	ReceiptPath    string
 	MinimalHeaders bool
+	Logging        Logging
 
 	routes     []*Route
 	byTemplate map[string][]*Route

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/snowshed/snowshed/gateway/internal/accesslog"
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/internal/httpcache"
 )
@@ -32,6 +33,8 @@ type Result struct {
 	CacheAsked       bool
 	Limit            string // the one that refused it, or would have
 	Waited, Duration time.Duration
+	// Who is set only if the access log wants the result.
+	Who accesslog.Who
 }
 
 // Prediction is what a client would have got. It is zero if that is what it did get.
@@ -107,6 +110,7 @@ func (q *run) mergeInner() {
 
 // report hands the result on. Only the outermost run of a client's request goes to the observers, so that it has one event.
 func (q *run) report() {
+	q.logAccess()
 	switch {
 	case q.outer != nil && q.outer.part == wholeChain:
 		q.outer.inner.Store(new(q.result))

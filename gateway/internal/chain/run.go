@@ -114,7 +114,7 @@ func (e *Engine) newRun(to target, w http.ResponseWriter, r *http.Request, h inv
 		return q
 	}
 	q.observers = e.observers.Load()
-	if q.observers != nil {
+	if q.observers != nil || rt.Policy.Logging.All {
 		q.began = time.Now()
 	}
 	return q

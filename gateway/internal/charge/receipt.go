@@ -115,6 +115,17 @@ func (rc *Receipt) Take(ctx context.Context, limits []*Limit, from *client.Reque
 	return d
 }
 
+// Credential returns the key of the limit that refused, if that was read from
+// the request, or else the first that was. It is "" if there is none.
+func (rc *Receipt) Credential() string {
+	if rc.refusal > 0 {
+		if t := &rc.tokens[rc.refusal-1]; client.IsValueKey(t.key) && t.limit.Key.Kind != "identity" {
+			return t.key
+		}
+	}
+	return rc.credential
+}
+
 // exempt is the refusal of a receipt to which no limit applies.
 const exempt = -1
 
