@@ -16,6 +16,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/snowshed/snowshed/internal/httpx"
@@ -113,7 +114,9 @@ func (s *Set) Send(w http.ResponseWriter, r *http.Request, p Page) {
 		}
 		body, h["Content-Type"], h["Content-Language"] = s.html(shown), htmlPage, lang.header
 	} else {
-		body, h["Content-Type"] = lang.json(p), problemJSON
+		room := jsonBuffers.Get().(*jsonBuffer)
+		defer jsonBuffers.Put(room)
+		body, h["Content-Type"] = lang.appendJSON(room[:0], p), problemJSON
 	}
 	w.WriteHeader(p.StatusCode())
 	_, _ = w.Write(body) // a client that has left needs nothing more
@@ -157,12 +160,16 @@ func problemStart(kind Kind, status int, detail string) []byte {
 	return body[:len(body)-1]
 }
 
-func (l *locale) json(p Page) []byte {
+type jsonBuffer = [512]byte
+
+var jsonBuffers = sync.Pool{New: func() any { return new(jsonBuffer) }}
+
+func (l *locale) appendJSON(body []byte, p Page) []byte {
 	start := l.problems[p.Kind]
 	if p.Status != 0 || p.Detail != "" {
 		start = problemStart(p.Kind, p.StatusCode(), cmp.Or(p.Detail, l.texts[string(p.Kind)]))
 	}
-	body := append(make([]byte, 0, len(start)+80), start...)
+	body = append(body, start...)
 	if p.Reason != "" { // one of our own words, which need no escaping
 		body = append(append(append(body, `,"reason":"`...), p.Reason...), '"')
 	}
