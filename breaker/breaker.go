@@ -1,13 +1,3 @@
-// Package breaker decides whether a backend may be called.
-//
-// A closed breaker counts how calls end, and opens when too many fail. An open
-// one refuses calls, so that the backend can rest. After a while it is
-// half-open: it admits a few probes, and closes if they succeed. Its state is
-// kept in the process, by sony/gobreaker.
-//
-// Calls that name their route and caller are blamed more exactly: a route that
-// fails while others succeed is rested alone, and one caller's failures refuse
-// nobody else. See [Breaker.Admit].
 package breaker
 
 import (

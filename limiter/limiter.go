@@ -1,11 +1,3 @@
-// Package limiter keeps token buckets, quotas, limits on concurrency and bans
-// that a fleet shares through Redis.
-//
-// A busy bucket leases tokens from Redis in small batches and spends them in
-// memory. Each instance also mirrors what Redis last said about a bucket, so
-// it refuses a flood without asking, and carries on from the same debt, with
-// its share of the limit, when Redis is lost. Without Redis the mirror is the
-// bucket.
 package limiter
 
 import (

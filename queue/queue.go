@@ -1,15 +1,3 @@
-// Package queue decides who gets a slot next, who waits and who is turned away.
-//
-// Higher priority goes first, and pushes the lowest waiter out of a full queue.
-// Within a priority, callers who have used little slot time lately go before
-// those who have used much. Among equals the order is first in, first out, so a
-// burst is served as it came. Once a priority's line has stood for 100 ms without
-// getting shorter, the newest go first and the old who can no longer be served in
-// time are shed: under overload, those who are served are served quickly.
-//
-// With [Config.Adaptive] there is no limit until fewer calls at once prove to be
-// quicker. The queue then finds the number of slots itself, for as long as the
-// overload lasts. Queues in many processes can share one backend that way.
 package queue
 
 import (

@@ -1,6 +1,3 @@
-// Package redislink is the one way from Snowshed to Redis. It gives every
-// call a deadline, whatever options the client has, and gives every stage the
-// same view of Redis's health, of the fleet and of its broadcasts.
 package redislink
 
 import (

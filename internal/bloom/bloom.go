@@ -1,12 +1,3 @@
-// Package bloom is a filter of the ids that exist, shared by a fleet through
-// Redis. It calls an id absent only while it is known to be complete; in any
-// doubt it lets everything through.
-//
-// The filter is built in generations. The current one answers while the next
-// is listed, and additions go to both. Every instance holds a short lease that
-// it renews only while it owes no additions, and nothing is absent while any
-// lease has lapsed. So an instance that cannot deliver an addition stops the
-// whole fleet's refusals just by waiting for its lease to end.
 package bloom
 
 import (

@@ -1,6 +1,10 @@
 // Package changes consumes a Redis Stream that reports writes made behind the
 // API's back. The fleet shares one consumer group, so each entry is applied by
 // one instance, at least once.
+//
+// Entries are applied in no fixed order. If an instance dies, another takes its entries after 2 to
+// 3 s. An unknown field is logged and skipped. Applied entries are trimmed within about a second,
+// unless another group needs them.
 package changes
 
 import (

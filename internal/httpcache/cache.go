@@ -1,13 +1,3 @@
-// Package httpcache keeps HTTP responses in memory and in Redis, as an RFC 9111
-// shared cache. It never calls a handler. Its caller takes these steps:
-//
-//	lookup := route.Lookup(…)        // memory alone; most requests end in lookup.Send()
-//	answer, fill, err := lookup.Join(…) // Redis, or the rebuild that another request leads
-//	w, r := fill.Begin(…)            // this request leads: run the handler with w and r
-//	fill.Commit(…)                   // store the response and send it,
-//	fill.Abandon(err); fill.Stale(…) // or let the waiters go, and send the stale copy
-//
-// Package store, beneath it, holds the bytes and knows nothing of HTTP.
 package httpcache
 
 import (

@@ -39,4 +39,19 @@
 // since, and lacks those that were stored since. history.go notices both.
 // Every script but append runs on a full Redis, so a journal can always drain.
 // While a Cluster moves the journal's slot, no script runs at all (redis.go).
+//
+// An instance that starts after a Redis with no append-only file has restarted assumes the worst.
+// If all instances restart too, an old append-only file goes unnoticed.
+//
+// # Bounds
+//
+// A lane holds its configured number of entries, those set aside included, and 4 KiB for each on
+// average, or 32 MiB if that is more. All journals on a server share 7/16 of its maxmemory, and
+// their receipts 1/16. One of several lanes gets 80% of what the others leave, and so does a caller
+// that holds 50 entries or more. Under noeviction nothing is stored once Redis is 7/8 full. The
+// oldest receipts go early beyond 200,000 or 128 MiB.
+//
+// Replicas must confirm an entry within 2 s, and one that has gone counts for 10 s more. A server
+// that has had a replica within the hour and has none now takes no entries, since that replica may
+// have become the master.
 package journal

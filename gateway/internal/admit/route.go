@@ -1,8 +1,3 @@
-// Package admit decides whether a backend may be called now, and judges how
-// the call ended. A call passes the operator's switches, the breaker, its
-// route's slots, the backend's rate and the backend's slots, in that order.
-// The package sees no HTTP request: routes, guards and replayed writes all
-// describe their calls as a Request.
 package admit
 
 import (

@@ -1,6 +1,13 @@
 // Package charge applies a route's limits to a request. It turns away blocked
 // clients, takes the limits' tokens, gives them back if one limit refuses,
 // settles the real cost afterwards, and writes the RateLimit fields.
+//
+// In those fields a limit with no name goes by its kind of key: "ip", "header", "header-2" or
+// "custom". One that refuses comes first, and those that were not asked are left out. w is whole
+// seconds, so 5/500ms is q=10;w=1, and a monthly quota has no w.
+//
+// A real cost is rounded up, and a debt lasts 366 days at most. A request that got only "system
+// busy" is not charged to a quota. Routes in shadow are counted apart from enforced ones.
 package charge
 
 import (

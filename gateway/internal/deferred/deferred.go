@@ -1,5 +1,3 @@
-// Package deferred stores the writes that a backend cannot take now, replays
-// them in order when it can, and answers for their receipts.
 package deferred
 
 import (

@@ -1,9 +1,3 @@
-// Package idempotency runs a write once for each Idempotency-Key, and keeps its
-// answer for the repeats.
-//
-// The fleet agrees through Redis. Each instance also keeps the answers to its own
-// writes, and hears which writes the others have run. That is what holds while
-// Redis is away, and what refills a Redis that comes back without them.
 package idempotency
 
 import (

@@ -1,6 +1,12 @@
 // Package invoke runs a handler once: under its timeout, with a writer that can
 // hold its response back, and with an eye on the time that goes to the client.
 // What to do at each point is its caller's policy, given as Hooks.
+//
+// At the timeout, an answer below 500 still goes out if nothing was sent before, with a second to
+// be read. A read whose handler has not returned 20 ms later gets the ladder, past Echo's Gzip and
+// Before hooks, and what the handler then writes is dropped. Under HTTP/2, or behind other
+// compression, that response ends only when the handler returns. A response that has begun loses
+// its connection, so that a part is not taken for the whole.
 package invoke
 
 import (

@@ -1,10 +1,3 @@
-// Package store keeps tagged values in memory and in Redis, rebuilds each
-// once for a whole fleet, and lets invalidations win over slow readers. It
-// knows nothing of HTTP.
-//
-// Two records decide whether an entry is valid. localInvalidations holds this
-// process's writes and the broadcasts, and applies to the entries in memory.
-// Versions are in Redis, and apply to the entries that come from there.
 package store
 
 import (

@@ -32,4 +32,11 @@
 // dip. Between dips, cuts stop at a quarter of the limit until they are seen to help.
 //
 // The constants were chosen on the scenarios in the tests; sweep_test.go says how.
+//
+// # What shows from outside
+//
+// Starting lasts 1.5 s at most. Under a limit, calls take 1.2 to 2 times their idle latency. A dip
+// is half a second in every five, or longer for slow calls, and works best with clocks that agree
+// within 100 ms. With more instances than useful slots the limit is 1, and that slot pauses between
+// calls, for 2 s at most.
 package tuner
