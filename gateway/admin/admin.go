@@ -4,6 +4,12 @@
 //
 // New returns all of it as one http.Handler. NewCollector returns the metrics
 // alone, for an application that has a Prometheus registry of its own.
+//
+// A request is from the same machine if its peer is a loopback address, it asks for localhost or
+// such an address, and it has no forwarding header. A local proxy that rewrites Host and adds no
+// such header looks like one. A change from another site's page is refused even with the token, and
+// the page cannot be framed. Errors are RFC 9457 problems. /api/live and /api/purge/check are the
+// dashboard's own, and may change.
 package admin
 
 import (
