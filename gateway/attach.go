@@ -14,7 +14,7 @@ import (
 )
 
 // attached is a Route given in code, for a framework to mount on a handler.
-// Applications use echov4.Route or echov5.Route.
+// Applications use Gateway.Route, echov4.Route or echov5.Route.
 type attached struct {
 	gateway *Gateway
 	cfg     Route
@@ -53,7 +53,7 @@ func (m internals) Attach(cfg Route) *attached {
 	return a
 }
 
-// Route returns the route for a request that a framework has matched with template.
+// Route returns the route for a request that a router has matched with template.
 func (a *attached) Route(method, template string) (*chain.Route, error) {
 	if a.invalid != nil {
 		return nil, a.invalid

@@ -80,8 +80,8 @@ type Config struct {
 	Logger *slog.Logger `yaml:"-"`
 	// Render writes the gateway's own refusals in place of problem JSON or a page.
 	Render func(http.ResponseWriter, *http.Request, Refusal) `yaml:"-"`
-	// Identify is a source of identities. It gets a request that has only the credentials, and
-	// returns the zero Identity if they are nobody's, or an error if it cannot tell.
+	// Identify is a source of identities. It gets a request that has only the credentials. If they are nobody's
+	// it returns the zero Identity or sql.ErrNoRows. Any other error means that it cannot tell.
 	Identify func(*http.Request) (Identity, error) `yaml:"-"`
 	// VerifyJWT checks the tokens of Identity.JWT. Set it to jwtauth.Verify.
 	VerifyJWT func(token string, keySet []byte, issuer, audience string) (claims []byte, err error) `yaml:"-"`

@@ -22,27 +22,31 @@ func (g *Gateway) Receipts() (path string, handler http.Handler) {
 
 func (g *Gateway) receiptPath() string { return g.policy.Load().run.ReceiptPath }
 
-// checkDeferral reports what a server still lacks for deferred writes.
-func (g *Gateway) checkDeferral(served iter.Seq2[string, string]) error {
-	p := g.policy.Load()
+func (g *Gateway) defers() bool {
+	return slices.ContainsFunc(g.policy.Load().routes, func(rt *route) bool { return rt.Defer != nil }) || g.attachedDefers()
+}
+
+// checkReplay reports what deferred writes lack in order to be stored and replayed.
+func (g *Gateway) checkReplay() error {
 	switch {
-	case !slices.ContainsFunc(p.routes, func(rt *route) bool { return rt.Defer != nil }) && !g.attachedDefers():
-		return nil
 	case g.link == nil:
 		return errNoRedis
+	case g.engine.Server.Handler() == nil:
+		return errors.New("deferred writes need a server to be replayed through; call gw.Replay with it")
 	}
-	var problems []error
-	if g.engine.Server.Handler() == nil {
-		problems = append(problems, errors.New("deferred writes need a server to be replayed through; call gw.Replay with it"))
-	}
+	return nil
+}
+
+// checkReceipts is for Echo, where the middleware of a group does not see a request for a receipt.
+func (g *Gateway) checkReceipts(served iter.Seq2[string, string]) error {
 	for method, template := range served {
 		// The server may stand behind a prefix that its templates do not show.
 		above, last := path.Split(template)
 		if (method == "" || method == http.MethodGet) && above != "/" && strings.HasSuffix(g.receiptPath(), above) && strings.IndexAny(last, ":*{") == 0 {
-			return errors.Join(problems...)
+			return nil
 		}
 	}
-	return errors.Join(append(problems, fmt.Errorf(`the server has no route "GET %s:token" for the receipts of deferred writes; mount gw.Receipts() there`, g.receiptPath()))...)
+	return fmt.Errorf(`the server has no route "GET %s:token" for the receipts of deferred writes; mount gw.Receipts() there`, g.receiptPath())
 }
 
 func (g *Gateway) attachedDefers() bool {

@@ -46,7 +46,8 @@ func WithIdentity(ctx context.Context, who Identity) context.Context {
 	return client.WithIdentity(ctx, client.Identity(who))
 }
 
-// IdentityFrom returns what WithIdentity put in ctx, or the zero Identity.
+// IdentityFrom returns what WithIdentity put in ctx, or whom the gateway has identified
+// on a configured route. Otherwise it returns the zero Identity.
 func IdentityFrom(ctx context.Context) Identity { return Identity(client.IdentityOf(ctx)) }
 
 // AddressFrom returns the client's address, behind the trusted proxies, from

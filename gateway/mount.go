@@ -1,8 +1,6 @@
 package gateway
 
 import (
-	"errors"
-	"iter"
 	"net/http"
 	"net/url"
 
@@ -11,8 +9,19 @@ import (
 
 // Middleware applies the config's routes to a net/http handler. It matches
 // them against the request's path itself, and passes on a request that has
-// none. A cache hit skips next, so authentication belongs outside it.
+// none. A cache hit skips next; see Config.Identity for authentication that is inside it.
 func (g *Gateway) Middleware(next http.Handler) http.Handler { return g.engine.Middleware(next) }
+
+// Limits applies only the limits that need no identity. It is for a server whose authentication
+// comes before Middleware, so that a flood is refused before that. Middleware does not charge them again.
+func (g *Gateway) Limits(next http.Handler) http.Handler { return g.engine.Limits(next) }
+
+// Route is Middleware for one route that is given in code. Its Match may be left out under
+// a router that sets Request.Pattern, as ServeMux and chi do. If it is wrong, Check says why, and its requests fail.
+func (g *Gateway) Route(route Route) func(next http.Handler) http.Handler {
+	attached := g.Internal().Attach(route)
+	return func(next http.Handler) http.Handler { return g.engine.RouteMiddleware(attached.Route, next) }
+}
 
 // Proxy is Middleware for a reverse proxy. forward sends a request to its
 // route's backend URL, and returns an error only if it has written nothing.
@@ -29,15 +38,4 @@ func (g *Gateway) Internal() internals { return internals{g.engine, g} }
 type internals struct {
 	*chain.Engine
 	gateway *Gateway
-}
-
-// Check reports every configured route that is not among a server's methods
-// and templates, every attached route that is wrong, and what deferred writes lack.
-func (a internals) Check(served iter.Seq2[string, string]) error {
-	g := a.gateway
-	problems := []error{g.policy.Load().run.MissingFrom(served), g.checkDeferral(served)}
-	for _, attached := range g.allAttached() {
-		problems = append(problems, attached.problem())
-	}
-	return errors.Join(problems...)
 }

@@ -1,8 +1,9 @@
 // Package echov4 mounts a gateway in Echo v4.
 //
-// A cache hit skips all that is mounted after the gateway, and e.Use runs
-// before a group's middleware. So mount Middleware or Route after
-// authentication, and Limits in front of it.
+// Mount Middleware with e.Use, in front of authentication, and let the config's
+// identity say who a caller is. Logged-in users then outlast the database that
+// authentication needs. If authentication needs none, it can instead come
+// before Middleware and call SetIdentity, with Limits in front of it.
 package echov4
 
 import (

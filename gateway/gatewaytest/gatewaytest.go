@@ -5,9 +5,7 @@ package gatewaytest
 import (
 	"context"
 	"net/http"
-	"net/url"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/snowshed/snowshed/gateway"
@@ -67,28 +65,12 @@ func Stale(t testing.TB, gw *gateway.Gateway) {
 }
 
 // CheckMux fails the test for each configured route that mux has no pattern
-// for, other than "/". It leaves out routes that end in "*". For Echo, use
-// echov4.Check or echov5.Check.
+// for, as gw.Check finds them. For Echo, use echov4.Check or echov5.Check.
 func CheckMux(t testing.TB, gw *gateway.Gateway, mux *http.ServeMux) {
 	t.Helper()
-	for _, rt := range gw.Status().Routes {
-		if !strings.HasSuffix(rt.Match, "*") && !serves(mux, rt.Match) {
-			t.Errorf("gatewaytest: the server has no route for %q", rt.Match)
-		}
+	for _, err := range gw.Internal().MissingFromMux(mux) {
+		t.Errorf("gatewaytest: %v", err)
 	}
-}
-
-// serves asks for the template itself, in which ":id" is a value that only a wildcard takes.
-func serves(mux *http.ServeMux, match string) bool {
-	start := strings.Index(match, "/")
-	methods, path := strings.Fields(match[:start]), strings.ReplaceAll(match[start:], `\:`, ":")
-	if len(methods) == 0 {
-		methods = []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
-	}
-	return slices.ContainsFunc(methods, func(method string) bool {
-		_, pattern := mux.Handler(&http.Request{Method: method, URL: &url.URL{Path: path}})
-		return pattern != "" && (path == "/" || pattern != "/" && !strings.HasSuffix(pattern, " /"))
-	})
 }
 
 func set(t testing.TB, gw *gateway.Gateway, controls ...gateway.Control) (undo func()) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/gateway/internal/invoke"
 )
 
 // ServeLimits applies those of the route's limits that need no identity, so that
@@ -14,8 +15,12 @@ import (
 // Otherwise the caller goes on with admitted, and then gives ended the status and
 // the error that the rest of its middleware came to.
 func (e *Engine) ServeLimits(w http.ResponseWriter, r *http.Request, a Adapter) (admitted *http.Request, ended func(status int, err error)) {
-	hideAccepted(r)
 	own, alikes := e.targetsOf(r, a)
+	return e.serveLimits(own, alikes, w, r, a)
+}
+
+func (e *Engine) serveLimits(own target, alikes []target, w http.ResponseWriter, r *http.Request, a invoke.Handler) (*http.Request, func(int, error)) {
+	hideAccepted(r)
 	var last *run
 	var settling []*run // those with a limit that depends on the answer
 	answer := statusWriter{ResponseWriter: w}
@@ -83,32 +88,3 @@ func (q *run) reportEarlyFailure(status int, err error) {
 	}
 	q.report()
 }
-
-// statusWriter notes the status of a response.
-type statusWriter struct {
-	http.ResponseWriter
-	status int
-}
-
-func (w *statusWriter) note(status int) {
-	if w.status == 0 && status >= http.StatusOK {
-		w.status = status
-	}
-}
-
-func (w *statusWriter) WriteHeader(status int) {
-	w.note(status)
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w *statusWriter) Write(p []byte) (int, error) {
-	w.note(http.StatusOK)
-	return w.ResponseWriter.Write(p)
-}
-
-func (w *statusWriter) Flush() {
-	w.note(http.StatusOK)
-	_ = http.NewResponseController(w.ResponseWriter).Flush() // a failure shows in the next Write
-}
-
-func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -70,31 +70,3 @@ func (e *Engine) targetsOf(r *http.Request, a Adapter) (own target, alikes []tar
 func (e *Engine) ServeRoute(rt *Route, w http.ResponseWriter, r *http.Request, a Adapter) bool {
 	return e.tryServe(target{route: rt, router: a}, nil, w, r, a)
 }
-
-// targetsAt is for a mount that matches the path itself.
-func (e *Engine) targetsAt(r *http.Request) (own target, alikes []target) {
-	p, path := e.Policy.Load(), r.URL.EscapedPath()
-	return p.targetsFor(r, path, target{route: p.ForPath(r.Method, path), path: path})
-}
-
-// Middleware is gateway.Gateway.Middleware.
-func (e *Engine) Middleware(next http.Handler) http.Handler {
-	h := &plainHandler{next}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if e.servedReceipt(w, r) {
-			return
-		}
-		if own, alikes := e.targetsAt(r); !e.tryServe(own, alikes, w, r, h) {
-			next.ServeHTTP(w, r)
-		}
-	})
-}
-
-type plainHandler struct{ http.Handler }
-
-func (h *plainHandler) Application() http.Handler { return h.Handler }
-
-func (h *plainHandler) Next(w http.ResponseWriter, r *http.Request) (cutOff bool, err error) {
-	h.ServeHTTP(w, r)
-	return false, nil
-}
