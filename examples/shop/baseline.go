@@ -39,8 +39,8 @@ type byHand struct {
 func mountByHand(s *site) {
 	h := &byHand{rdb: s.redis.Client, limiter: redis_rate.NewLimiter(s.redis.Client)}
 	s.echo.IPExtractor = echo.ExtractIPFromXFFHeader()
-	s.echo.Use(h.limit)
-	catalogue{s.db, &http.Client{Transport: downCarrier{}}}.mount(s.echo, authenticate(h.accounts(accountsIn(s.db))), h.cache)
+	s.echo.Use(h.limit, h.cache)
+	catalogue{s.db, &http.Client{Transport: downCarrier{}}}.mount(s.echo, authenticate(h.accounts(s.db.Account)))
 }
 
 func (h *byHand) limit(next echo.HandlerFunc) echo.HandlerFunc {
@@ -57,6 +57,9 @@ func (h *byHand) limit(next echo.HandlerFunc) echo.HandlerFunc {
 func (h *byHand) cache(next echo.HandlerFunc) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		r := c.Request()
+		if c.Path() == "/export" { // the one read that needs a key
+			return next(c)
+		}
 		if r.Method != http.MethodGet {
 			ctx, cancel := context.WithTimeout(r.Context(), handQueryTimeout)
 			defer cancel()

@@ -28,21 +28,20 @@ type catalogue struct {
 	carrier *http.Client
 }
 
-// mount puts protect after authentication, because a cache hit skips all that follows it.
-func (h catalogue) mount(e *echo.Echo, signedIn, protect echo.MiddlewareFunc) {
-	e.GET("/products", h.list, protect)
-	e.GET("/products/:id", h.show, protect)
-	e.GET("/products/:id/reviews", h.reviews, protect)
-	e.GET("/popular", h.popular, protect)
-	e.GET("/search", h.search, protect)
-	e.GET("/report", h.report, protect)
-	e.GET("/shipping", h.shipping, protect)
-	e.POST("/login", login, signedIn, protect)
-	e.GET("/export", h.export, signedIn, protect)
-	e.POST("/products/:id/reviews", h.addReview, signedIn, protect)
-	e.POST("/products/:id/checkout", h.checkout, signedIn, protect)
-	e.PUT("/products/:id", h.update, signedIn, staffOnly, protect)
-	e.POST("/products", h.create, signedIn, staffOnly, protect)
+func (h catalogue) mount(e *echo.Echo, signedIn echo.MiddlewareFunc) {
+	e.GET("/products", h.list)
+	e.GET("/products/:id", h.show)
+	e.GET("/products/:id/reviews", h.reviews)
+	e.GET("/popular", h.popular)
+	e.GET("/search", h.search)
+	e.GET("/report", h.report)
+	e.GET("/shipping", h.shipping)
+	e.POST("/login", login, signedIn)
+	e.GET("/export", h.export, signedIn)
+	e.POST("/products/:id/reviews", h.addReview, signedIn)
+	e.POST("/products/:id/checkout", h.checkout, signedIn)
+	e.PUT("/products/:id", h.update, signedIn, staffOnly)
+	e.POST("/products", h.create, signedIn, staffOnly)
 }
 
 func (h catalogue) list(c echo.Context) error {

@@ -44,6 +44,7 @@ func openShop(ctx context.Context, opts options, log *slog.Logger) (*shop, error
 	products := cfg.Filters["products"]
 	products.IDs = site.db.IDs
 	cfg.Filters["products"] = products
+	cfg.Identify, cfg.Identity = findAccount(site.db.Account).identify, &gateway.IdentitySource{Backend: "db"}
 
 	gw, err := gateway.New(site.redis.Client, cfg)
 	if err != nil {
@@ -54,9 +55,8 @@ func openShop(ctx context.Context, opts options, log *slog.Logger) (*shop, error
 	site.db = site.db.Through(func(pool *sql.DB) *sql.DB { return sqlguard.Wrap(gw, "db", pool) })
 	carrier := &http.Client{Transport: httpguard.Wrap(gw, "carrier", downCarrier{})}
 
-	site.echo.Use(echov4.Limits(gw))
-	signedIn := authenticate(cachedAccounts(gw, accountsIn(site.db)))
-	catalogue{site.db, carrier}.mount(site.echo, signedIn, echov4.Middleware(gw))
+	site.echo.Use(echov4.Middleware(gw)) // once, in front of authentication
+	catalogue{site.db, carrier}.mount(site.echo, authenticate(site.db.Account))
 	receiptPath, receipts := gw.Receipts()
 	site.echo.GET(receiptPath+":token", echo.WrapHandler(receipts))
 
