@@ -13,6 +13,19 @@ var accounts = map[string]struct{ ID, Plan string }{
 	"demo-bob":   {ID: "bob", Plan: "pro"},
 }
 
+func authenticate(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		account, ok := accounts[c.Request().Header.Get("X-Api-Key")]
+		if !ok {
+			return echo.ErrUnauthorized
+		}
+		c.Set("account", echo.Map{"id": account.ID, "plan": account.Plan})
+		return next(c)
+	}
+}
+
+func showUser(c echo.Context) error { return c.JSON(http.StatusOK, c.Get("account")) }
+
 func showProduct(c echo.Context) error {
 	return c.JSON(http.StatusOK, echo.Map{"id": c.Param("id")})
 }

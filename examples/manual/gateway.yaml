@@ -1,4 +1,5 @@
 mode: shadow
+identity: {ask: /api/me, id: id, plan: plan}
 backends:
   db: {timeout: 2s, adaptive: {}, queue: {}, breaker: {}}
 routes:

@@ -53,24 +53,14 @@ func run(ctx context.Context) (err error) {
 }
 
 func addRoutes(e *echo.Echo, gw *gateway.Gateway) error {
-	e.Use(echov4.Limits(gw)) // stops a flood before authentication
+	e.Use(echov4.Middleware(gw))
 
-	api := e.Group("/api", authenticate, echov4.Middleware(gw))
+	api := e.Group("/api", authenticate) // yours, unchanged
+	api.GET("/me", showUser)
 	api.GET("/products/:id", showProduct)
 	api.PUT("/products/:id", updateProduct)
 
 	return echov4.Check(gw, e) // fails if the config names a route that e lacks
-}
-
-func authenticate(next echo.HandlerFunc) echo.HandlerFunc {
-	return func(c echo.Context) error {
-		account, ok := accounts[c.Request().Header.Get("X-Api-Key")]
-		if !ok {
-			return echo.ErrUnauthorized
-		}
-		echov4.SetIdentity(c, gateway.Identity{ID: account.ID, Plan: account.Plan})
-		return next(c)
-	}
 }
 
 // serve runs a server on each address until ctx ends or one fails, and then lets their requests finish.

@@ -68,7 +68,7 @@ func guardClients(gw *gateway.Gateway, pool *sql.DB) (*sql.DB, *http.Client) {
 }
 
 func addReviews(e *echo.Echo, gw *gateway.Gateway, addReview echo.HandlerFunc) error {
-	e.POST("/reviews", addReview, authenticateOrReplay, echov4.Middleware(gw))
+	e.POST("/reviews", addReview, authenticateOrReplay)
 
 	path, receipts := gw.Receipts()
 	e.GET(path+":token", echo.WrapHandler(receipts))
@@ -80,7 +80,7 @@ func addReviews(e *echo.Echo, gw *gateway.Gateway, addReview echo.HandlerFunc) e
 func authenticateOrReplay(next echo.HandlerFunc) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		if who, ok := gateway.ReplayedIdentity(c.Request().Context()); ok { // no client can set this
-			echov4.SetIdentity(c, who)
+			c.Set("account", echo.Map{"id": who.ID})
 			return next(c)
 		}
 		return authenticate(next)(c)

@@ -43,7 +43,10 @@ func must(t *testing.T, err error) {
 
 func TestPlansAndQuotas(t *testing.T) {
 	e, gw := echo.New(), gatewaytest.New(t, recipe(t, "Plans and quotas"))
-	addMeteredRoutes(e.Group("/api", authenticate, echov4.Middleware(gw)), gw)
+	e.Use(echov4.Middleware(gw))
+	api := e.Group("/api", authenticate)
+	api.GET("/me", showUser)
+	addMeteredRoutes(api, gw)
 	must(t, echov4.Check(gw, e))
 
 	expect(t, send(e, "GET /api/export"), http.StatusOK, `"plan";q=60;w=60`)
@@ -54,7 +57,7 @@ func TestPlansAndQuotas(t *testing.T) {
 
 func TestLogins(t *testing.T) {
 	e, gw := echo.New(), gatewaytest.New(t, recipe(t, "Logins"))
-	e.Use(echov4.Limits(gw))
+	e.Use(echov4.Middleware(gw))
 	addLogin(e, gw, func(c echo.Context) error {
 		if c.FormValue("password") != "right" {
 			return echo.ErrUnauthorized
@@ -137,6 +140,8 @@ func TestAcceptWritesInAnOutage(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, gw.Shutdown(context.Background())) }()
 	e, replayedFor := echo.New(), make(chan string, 1)
+	e.Use(echov4.Middleware(gw))
+	e.GET("/api/me", showUser, authenticate)
 	e.GET("/healthz", func(c echo.Context) error { return c.NoContent(http.StatusOK) })
 	must(t, addReviews(e, gw, func(c echo.Context) error {
 		ctx := c.Request().Context()

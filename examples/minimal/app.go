@@ -7,9 +7,6 @@ import (
 	"time"
 
 	"github.com/labstack/echo/v4"
-
-	"github.com/snowshed/snowshed/gateway"
-	"github.com/snowshed/snowshed/gateway/echov4"
 )
 
 const addr = "127.0.0.1:8080"
@@ -24,10 +21,11 @@ func authenticate(next echo.HandlerFunc) echo.HandlerFunc {
 			return echo.ErrUnauthorized
 		}
 		c.Set("user", user)
-		echov4.SetIdentity(c, gateway.Identity{ID: user})
 		return next(c)
 	}
 }
+
+func showUser(c echo.Context) error { return c.JSON(http.StatusOK, echo.Map{"id": c.Get("user")}) }
 
 func showProduct(c echo.Context) error {
 	return c.JSON(http.StatusOK, echo.Map{"id": c.Param("id"), "for": c.Get("user")})

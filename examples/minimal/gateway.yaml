@@ -1,4 +1,5 @@
 # redis: {url: "redis://127.0.0.1:6379"}   # shares limits and cache among instances
+identity: {ask: /api/me}   # your route that answers {"id": …} to a logged-in user
 backends:
   db: {adaptive: {}, queue: {}, breaker: {}}
 routes:

@@ -39,9 +39,9 @@ func run(ctx context.Context, e *echo.Echo) error {
 	}
 	defer func() { _ = gw.Shutdown(context.Background()) }()
 
-	e.Use(echov4.Limits(gw))             // floods stop here, before authentication
-	api := e.Group("/api", authenticate) // yours; it calls echov4.SetIdentity
-	api.Use(echov4.Middleware(gw))       // last, since a cache hit skips what follows
+	e.Use(echov4.Middleware(gw))         // once, in front of authentication
+	api := e.Group("/api", authenticate) // the rest is yours, unchanged
+	api.GET("/me", showUser)
 	api.GET("/products/:id", showProduct)
 
 	if err := echov4.Check(gw, e); err != nil { // a policy for a route that e lacks
