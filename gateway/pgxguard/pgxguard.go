@@ -1,5 +1,9 @@
 // Package pgxguard puts the calls of a pgx pool under a backend's breaker, rate,
 // queue and timeout. It is a module of its own, so that only its users depend on pgx.
+//
+// A connection that is kept past the timeout, as for LISTEN, gives its slot back and is not guarded
+// afterwards. That counts as a failure only if it has run nothing, or is at work. A transaction
+// that has timed out is ended by the caller's Rollback. Migrations need a second pool.
 package pgxguard
 
 import (

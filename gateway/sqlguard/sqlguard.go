@@ -1,5 +1,11 @@
 // Package sqlguard puts the queries of a database/sql pool under a backend's
 // breaker, rate, queue and timeout. It works with any driver.
+//
+// If a driver ignores the timeout, as lib/pq does on a frozen server, a call returns 100 ms later
+// and gives that connection up. It does wait for a Commit, and for the next row of a result. At the
+// timeout a transaction is rolled back. A prepared statement is prepared once more when it first
+// runs, and in each transaction if it only ever runs through tx.Stmt. Conn.Raw needs the inner
+// pool.
 package sqlguard
 
 import (

@@ -3,6 +3,11 @@
 //
 // Fields are named by their yaml tags. Since a zero in a struct means "left
 // out", a written 0 is refused unless the field is tagged zero:"ok".
+//
+// A file is UTF-8, with or without a byte order mark or CRLF, and has 4 MiB at most. With every
+// alias written out it can have 1,000,000 values, 32 MiB of text and 32 levels. Case does not
+// matter in keys, and a repeated key is an error. Variables are expanded in values only, after
+// parsing.
 package yamlconfig
 
 import "strings"
