@@ -2,6 +2,7 @@ package pages
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"html/template"
 	"math/rand/v2"
@@ -86,6 +87,29 @@ func show(p Page, lang *locale, r *http.Request) (s shown, returnsIn time.Durati
 	}
 	s.returns = returnsIn > 0
 	return s, returnsIn
+}
+
+// refresh is the Refresh header that loads r's page again. Without a URL, a browser
+// at an address with a #fragment would only scroll there, and stay for good. The URL is
+// a query alone, since a load balancer may have rewritten the path that we see.
+func refresh(r *http.Request, after time.Duration) []string {
+	const maxQuery = 2048 // nginx takes 4 KiB of headers
+	value := seconds(after)
+	if _, query, _ := strings.Cut(cmp.Or(r.RequestURI, r.URL.RequestURI()), "?"); len(query) <= maxQuery {
+		value[0] += "; url=?" + query
+	}
+	return value
+}
+
+// allowStyle lets the built-in page keep its style under a policy that outer middleware has
+// set for the application's pages. Of two directives with one name, the first counts.
+func allowStyle(h http.Header) {
+	const name = "Content-Security-Policy"
+	policies := h[name]
+	delete(h, name) // the values may be shared with other responses
+	for _, policy := range policies {
+		h[name] = append(h[name], "style-src 'unsafe-inline'; "+policy)
+	}
 }
 
 // twoDigits rounds 12,345 to 12,000.

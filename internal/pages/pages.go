@@ -102,7 +102,7 @@ func seconds(d time.Duration) []string {
 	return []string{strconv.FormatInt(httpx.WholeSeconds(d), 10)}
 }
 
-// Send answers r with p. Of r it reads only the method and the headers Accept, Accept-Language and Referer.
+// Send answers r with p. Of r it reads only the method, the query and the headers Accept, Accept-Language and Referer.
 func (s *Set) Send(w http.ResponseWriter, r *http.Request, p Page) {
 	h, lang := w.Header(), s.languageOf(r)
 	SetHeaders(h, p.RetryAfter)
@@ -110,7 +110,10 @@ func (s *Set) Send(w http.ResponseWriter, r *http.Request, p Page) {
 	if Wanted(r) {
 		shown, returnsIn := show(p, lang, r)
 		if returnsIn > 0 {
-			h["Refresh"] = seconds(returnsIn)
+			h["Refresh"] = refresh(r, returnsIn)
+		}
+		if s.template == builtIn {
+			allowStyle(h)
 		}
 		body, h["Content-Type"], h["Content-Language"] = s.html(shown), htmlPage, lang.header
 	} else {

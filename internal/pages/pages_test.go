@@ -99,7 +99,7 @@ func TestPagesReturnSpreadOutAndNeverEarly(t *testing.T) {
 	counts := map[int]int{}
 	for range 2000 {
 		w := send(Default(), Page{Kind: Limited, RetryAfter: 5 * time.Second}, "GET", browser)
-		after, _ := strconv.Atoi(w.Header().Get("Refresh"))
+		after, _ := strconv.Atoi(strings.TrimSuffix(w.Header().Get("Refresh"), "; url=?"))
 		mentions(t, w, "<dd>"+strconv.Itoa(after)+" seconds</dd>")
 		counts[after]++
 	}
@@ -108,7 +108,7 @@ func TestPagesReturnSpreadOutAndNeverEarly(t *testing.T) {
 			t.Errorf("%d of 2000 return after %d s", n, after)
 		}
 	}
-	if got := send(Default(), Page{Kind: Waiting, RetryAfter: 7 * time.Second}, "GET", browser).Header().Get("Refresh"); got != "7" {
+	if got := send(Default(), Page{Kind: Waiting, RetryAfter: 7 * time.Second}, "GET", browser).Header().Get("Refresh"); got != "7; url=?" {
 		t.Errorf("a waiter returns after %q", got)
 	}
 	for _, p := range []Page{{Kind: Blocked, RetryAfter: time.Minute}, {Kind: Quota, RetryAfter: 72 * time.Hour}, {Kind: NotFound}} {
@@ -224,6 +224,32 @@ func BenchmarkSend(b *testing.B) {
 					Default().Send(w, r, p)
 				}
 			})
+		}
+	}
+}
+
+func TestAPageReturnsToTheQueryThatTheBrowserSent(t *testing.T) {
+	for target, want := range map[string]string{
+		"/a?q=%E9%9B%AA&next=//b?c": "1; url=?q=%E9%9B%AA&next=//b?c", "//b.test/": "1; url=?", "/?" + strings.Repeat("x", 3000): "1",
+	} {
+		w, r := httptest.NewRecorder(), httptest.NewRequest("GET", target, nil)
+		r.Header.Set("Accept", "text/html")
+		r.URL.RawQuery = "rewritten"
+		Default().Send(w, r, Page{Kind: Waiting})
+		if got := w.Header().Get("Refresh"); got != want {
+			t.Errorf("%.40s gave %.40q", target, got)
+		}
+	}
+}
+
+func TestOnlyTheBuiltInPageWidensAPolicy(t *testing.T) {
+	policy := []string{"default-src 'self'"}
+	for template, want := range map[string]string{"": "style-src 'unsafe-inline'; default-src 'self'", "<p>Busy": "default-src 'self'"} {
+		w := httptest.NewRecorder()
+		w.Header()["Content-Security-Policy"] = policy
+		mustNew(t, Config{Template: template}, "").Send(w, request("GET", browser), Page{Kind: Busy})
+		if got := w.Header()["Content-Security-Policy"]; !slices.Equal(got, []string{want}) || policy[0] != "default-src 'self'" {
+			t.Errorf("with %q it is %q, and the shared one %q", template, got, policy)
 		}
 	}
 }

@@ -22,7 +22,7 @@ var builtInTexts = map[string]map[string]string{
 		"stopped_title": "The line is paused", "stopped": "Nobody is let in just now. You keep your place.",
 		"no_pass_title": "Please wait for your turn", "no_pass": "There is a line to get in, so this request was not processed. Open the page again to wait for your turn.",
 
-		"ahead": "People ahead of you", "wait": "Estimated wait", "retry": "Next try in", "restarts": "Starts again",
+		"ahead": "People ahead of you", "wait": "Estimated wait", "retry": "Time to wait", "restarts": "Starts again",
 		"returns":        "This page will try again by itself.",
 		"keep_open":      "Keep this page open. It lets you in when it is your turn, and reloading does not lose your place.",
 		"result_follows": "This page will show the result. You do not have to wait for it.",
@@ -44,7 +44,7 @@ var builtInTexts = map[string]map[string]string{
 		"stopped_title": "排队已暂停", "stopped": "目前暂停放行，您的位置会为您保留。",
 		"no_pass_title": "请先排队", "no_pass": "当前需要排队进入，本次请求未被处理。请重新打开页面排队。",
 
-		"ahead": "前方人数", "wait": "预计等待", "retry": "距下次重试", "restarts": "配额恢复时间",
+		"ahead": "前方人数", "wait": "预计等待", "retry": "需要等待", "restarts": "配额恢复时间",
 		"returns":        "本页面会自动重试。",
 		"keep_open":      "请保持本页面打开，轮到您时会自动进入。刷新不会影响您的位置。",
 		"result_follows": "处理结果将显示在本页面，您也可以先行离开。",

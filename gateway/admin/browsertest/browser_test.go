@@ -21,14 +21,19 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// TestDashboard runs each scenario in a window of one browser. They mostly
-// wait, so all run at once, which t.Parallel would bound by the cores.
 func TestDashboard(t *testing.T) {
+	runInTabs(t, map[string]func(*tab){
+		"steering": steering, "signing in": signingIn, "outage": outage, "sparse failures": sparseFailures, "fleet": fleet,
+	})
+}
+
+// runInTabs runs each scenario in a window of one browser. They mostly
+// wait, so all run at once, which t.Parallel would bound by the cores.
+func runInTabs(t *testing.T, scenarios map[string]func(*tab)) {
+	t.Parallel()
 	browser := startBrowser(t)
 	var running sync.WaitGroup
-	for name, scenario := range map[string]func(*tab){
-		"steering": steering, "signing in": signingIn, "outage": outage, "sparse failures": sparseFailures, "fleet": fleet,
-	} {
+	for name, scenario := range scenarios {
 		running.Go(func() { t.Run(name, func(t *testing.T) { scenario(openTab(t, browser)) }) })
 	}
 	running.Wait()
