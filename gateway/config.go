@@ -67,6 +67,8 @@ type Config struct {
 	CORS *CORS `yaml:"cors"`
 	// Backends are what routes share and can overload, by name.
 	Backends map[string]Backend `yaml:"backends"`
+	// Rooms are the waiting rooms, by name. They need a Secret.
+	Rooms map[string]Room `yaml:"rooms"`
 	// Filters are the existence filters, by name.
 	Filters map[string]Filter `yaml:"filters"`
 	// Changes reads tags to invalidate from a Redis Stream. Default: off.
@@ -202,6 +204,7 @@ func (r *resolver) config(c Config) Config {
 		c.Identity = cmp.Or(c.Identity, &IdentitySource{})
 	}
 	c.Identity = resolve.Optional(c.Identity, func(s IdentitySource) IdentitySource { return r.identity("identity", s, c) })
+	c.Rooms = r.waitingRooms("rooms", c.Rooms, len(c.Secret) > 0)
 	c.Filters = resolve.EachNamed(&r.Checker, "filters", c.Filters, r.filter)
 	c.Changes = resolve.Optional(c.Changes, func(ch Changes) Changes { return r.changes("changes", ch) })
 	c.Warmup = resolve.Optional(c.Warmup, func(w Warmup) Warmup { return r.warmup("warmup", w) })

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,8 +18,8 @@ type Limit struct {
 	// Name labels the limit, and limits of one name share their buckets.
 	// Default: buckets of this route's own.
 	Name string `yaml:"name"`
-	// Key is global, ip, identity, header:NAME, cookie:NAME, query:NAME or
-	// param:NAME. A request without the value counts by its address. Default ip.
+	// Key is global, ip, identity, visitor (of the route's room), header:NAME, cookie:NAME,
+	// query:NAME or param:NAME. A request without the value counts by its address. Default ip.
 	Key string `yaml:"key"`
 	// Rate is how fast tokens come, such as 100/s.
 	Rate limiter.Rate `yaml:"rate"`
@@ -99,7 +100,7 @@ func (r *resolver) limit(at resolve.Field, l Limit, t resolve.Template) Limit {
 	if len(l.Name) > longestName || !resolve.IsPrintableASCII(l.Name) {
 		r.Fail(at.Key("name"), "is sent in the RateLimit header, so it must be printable ASCII, %d characters at most", longestName)
 	}
-	l.Key = r.Selector(at.Key("key"), cmp.Or(l.Key, "ip"), t, resolve.Keys...)
+	l.Key = r.Selector(at.Key("key"), cmp.Or(l.Key, "ip"), t, append(slices.Clone(resolve.Keys), "visitor")...)
 	r.limitKind(at, l)
 	l.Burst = r.Count(at.Key("burst"), l.Burst, l.Rate.Count)
 	l.Plans = resolve.EachNamed(&r.Checker, at.Key("plans"), l.Plans, func(at resolve.Field, rate limiter.Rate) limiter.Rate {

@@ -86,6 +86,7 @@ type resolver struct {
 
 	mode      Mode
 	backends  map[string]Backend
+	rooms     map[string]Room
 	filters   map[string]Filter
 	limits    map[string]namedLimit
 	hasSecret bool
@@ -94,7 +95,7 @@ type resolver struct {
 // know takes from a config what its routes refer to.
 func (r *resolver) know(c Config) {
 	r.mode, r.backends, r.filters, r.limits = c.Mode, c.Backends, c.Filters, map[string]namedLimit{}
-	r.hasSecret = len(c.Secret) > 0
+	r.hasSecret, r.rooms = len(c.Secret) > 0, c.Rooms
 }
 
 func sortedNames[T any](items map[string]T) []string { return slices.Sorted(maps.Keys(items)) }

@@ -39,6 +39,8 @@ type Route struct {
 	Concurrency int `yaml:"concurrency"`
 	// Params holds a regular expression for a path parameter, which must match it whole.
 	Params map[string]string `yaml:"params"`
+	// Room names the waiting room that a visitor must have passed. Default: none.
+	Room string `yaml:"room"`
 	// Limits must all admit a request.
 	Limits []Limit `yaml:"limits"`
 	// ReadOnly says that the route's POSTs only read, as a search does. They can then be cached by their
@@ -136,6 +138,7 @@ func (r *resolver) route(at resolve.Field, route Route) (Route, resolve.Template
 	route.Concurrency = r.Count(at.Key("concurrency"), route.Concurrency, 0)
 	route.Params = r.Params(at.Key("params"), route.Params, t)
 	route.Limits = r.routeLimits(at.Key("limits"), route.Limits, t)
+	route.Room = r.routeRoom(at, route)
 	route.Cache = resolve.Optional(route.Cache, func(c Cache) Cache { return r.cache(at.Key("cache"), c, t) })
 	if route.Logout && route.Cache != nil {
 		r.Fail(at.Key("cache"), "would keep a logout from its handler; remove it")

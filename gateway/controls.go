@@ -27,12 +27,16 @@ const (
 	ControlLimit ControlKind = "limit"
 	// ControlLimitShut makes a limit refuse every request.
 	ControlLimitShut ControlKind = "limit-shut"
+	// ControlRoomRate replaces a waiting room's rate by Rate.
+	ControlRoomRate ControlKind = "room-rate"
+	// ControlRoomStop lets nobody new into a waiting room. Passes and places hold.
+	ControlRoomStop ControlKind = "room-stop"
 )
 
 // Control is an operator's decision, which outranks the config.
 type Control struct {
 	Kind ControlKind `json:"kind"`
-	// Target names a route, priority, backend or limit, as Status does.
+	// Target names a route, priority, backend, limit or room, as Status does.
 	Target string       `json:"target"`
 	Rate   limiter.Rate `json:"rate,omitzero"`
 	// Reason is what ControlRouteOff gives, for rehearsing another failure. Default ReasonSwitch.
@@ -77,14 +81,16 @@ func (g *Gateway) ClearControl(ctx context.Context, kind ControlKind, target str
 	return err == nil && (shared || g.link == nil), err
 }
 
-func (k ControlKind) takesRate() bool { return k == ControlLimit || k == ControlBackendRate }
+func (k ControlKind) takesRate() bool {
+	return k == ControlLimit || k == ControlBackendRate || k == ControlRoomRate
+}
 
 var handlerReasons = []Reason{"", ReasonSwitch, ReasonBreaker, ReasonRate, ReasonQueue, ReasonTimeout, ReasonError}
 
 func (g *Gateway) checkControl(c Control) error {
 	switch {
 	case c.Kind.takesRate() != (c.Rate != limiter.Rate{}):
-		return fmt.Errorf("%s and %s controls need a rate, and no others take one", ControlLimit, ControlBackendRate)
+		return fmt.Errorf("%s, %s and %s controls need a rate, and no others take one", ControlRoomRate, ControlLimit, ControlBackendRate)
 	case !slices.Contains(handlerReasons, c.Reason) || c.Reason != "" && c.Kind != ControlRouteOff:
 		return fmt.Errorf("%q is no reason for a %s control", c.Reason, c.Kind)
 	}
@@ -111,6 +117,8 @@ func (g *Gateway) checkControl(c Control) error {
 		if rated = g.limitNamed(c.Target); rated == nil {
 			return fmt.Errorf("no limit is named %q", c.Target)
 		}
+	case ControlRoomRate, ControlRoomStop:
+		return g.checkRoomControl(c)
 	default:
 		return fmt.Errorf("%q is not a kind of control", c.Kind)
 	}

@@ -18,6 +18,7 @@ const (
 	OutcomeDeferred Outcome = "deferred" // 202: the write is stored, and will be replayed
 	OutcomeFallback Outcome = "fallback" // the route's fallback
 	OutcomeBusy     Outcome = "busy"     // 503 "system busy"
+	OutcomeWaiting  Outcome = "waiting"  // 503 from a waiting room: the visitor has a place in its line
 	OutcomeLimited  Outcome = "limited"  // 429
 	OutcomeRejected Outcome = "rejected" // 400 from params, 403 for a block, 404 from a filter, or a write's bad key or body
 	OutcomeFailed   Outcome = "failed"   // the handler's own 5xx, its panic, or a cut-off body
@@ -39,6 +40,8 @@ const (
 	ReasonRefreshing Reason = "refreshing"
 	// ReasonBacklog means that deferred writes must be applied before this one.
 	ReasonBacklog Reason = "backlog"
+	// ReasonRoom means that a waiting room has not let the visitor in.
+	ReasonRoom Reason = "waiting-room"
 )
 
 // Event describes one finished request.

@@ -52,11 +52,16 @@ func (b builder) filter(name string, cfg Filter, old *filter) (f *filter, err er
 	return f, err
 }
 
-// closeFilters stops those of p's filters that other does not use.
-func (p *policy) closeFilters(other *policy) {
+// closeParts stops those of p's filters and rooms that other does not use.
+func (p *policy) closeParts(other *policy) {
 	for name, f := range p.filters {
 		if other.filters[name] != f {
 			f.Close()
+		}
+	}
+	for name, r := range p.rooms {
+		if kept := other.rooms[name]; kept == nil || kept.Room != r.Room {
+			r.Close()
 		}
 	}
 }

@@ -152,7 +152,7 @@ func (g *Gateway) Shutdown(ctx context.Context) (err error) {
 		}
 	}
 	if p := g.policy.Load(); p != nil {
-		p.closeFilters(&policy{})
+		p.closeParts(&policy{})
 	}
 	if g.blocks != nil {
 		g.blocks.Close()

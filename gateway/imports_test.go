@@ -37,7 +37,7 @@ func TestStagesKnowNothingOfOneAnother(t *testing.T) {
 
 func TestPackagesStandAlone(t *testing.T) {
 	t.Parallel()
-	stages := []string{"limiter", "queue", "breaker", "responsecache", "writebehind"}
+	stages := []string{"limiter", "queue", "breaker", "responsecache", "writebehind", "room"}
 	for _, name := range append(stages, "gateway") {
 		forbidden := []string{"github.com/labstack/", "github.com/prometheus/"}
 		if slices.Contains(stages, name) {

@@ -36,6 +36,7 @@ func (b builder) limits(rt *route) (err error) {
 	}
 	charge.Sort(rt.limits)
 	rt.run.Limits.All = rt.limits
+	rt.run.Limits.ByAddress = slices.DeleteFunc(slices.Clone(rt.limits), func(l *charge.Limit) bool { return l.Key.Kind != "ip" || l.NeedsIdentity() })
 	rt.run.Limits.Early = slices.DeleteFunc(slices.Clone(rt.limits), (*charge.Limit).NeedsIdentity)
 	rt.run.Limits.Before = rt.limits
 	if b.policy.cfg.Identity != nil {

@@ -21,6 +21,7 @@ type policy struct {
 	run      *chain.Policy
 	backends map[string]*backend
 	filters  map[string]*filter
+	rooms    map[string]*chain.Room
 	limits   map[string]*charge.Limit
 	routes   []*route
 	byName   map[string]*route
@@ -71,6 +72,9 @@ func (p *policy) build(old *policy) error {
 			return fmt.Errorf("filters.%s: %w", name, err)
 		}
 		p.filters[name], p.run.Filters[name] = built, built.Filter
+	}
+	if err := b.rooms(old); err != nil {
+		return err
 	}
 	for i, cfg := range p.cfg.Routes {
 		built, err := b.route(cfg, old.byName[cfg.Name])

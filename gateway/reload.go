@@ -76,7 +76,7 @@ func unchanged[T any](section string, old, next T) error {
 func (g *Gateway) apply(cfg Config, old *policy) error {
 	next := newPolicy(g, cfg)
 	if err := next.build(old); err != nil {
-		next.closeFilters(old)
+		next.closeParts(old)
 		return err
 	}
 	next.commit()
@@ -87,6 +87,6 @@ func (g *Gateway) apply(cfg Config, old *policy) error {
 	g.engine.Policy.Store(next.run)
 	close(next.live)
 	g.applyToWrites(next)
-	old.closeFilters(next)
+	old.closeParts(next)
 	return nil
 }

@@ -50,6 +50,10 @@ func (b builder) route(cfg Route, old *route) (rt *route, err error) {
 	if err := b.gate(rt, old); err != nil {
 		return nil, err
 	}
+	rt.run.Room = p.rooms[cfg.Room]
+	if backend := rt.backend(); rt.run.Room != nil && backend != nil && cfg.Mode == Enforce {
+		rt.run.Room.StandsBefore(backend.enforced.Backend)
+	}
 	if e := cfg.Exists; e != nil {
 		rt.run.Exists = &chain.Exists{Filter: p.run.Filters[e.Filter], Name: e.Filter, Param: e.Param}
 	}

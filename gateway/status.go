@@ -25,6 +25,7 @@ type Status struct {
 	Routes   []RouteStatus       `json:"routes"`
 	Backends []BackendStatus     `json:"backends"`
 	Filters  []FilterStatus      `json:"filters"`
+	Rooms    []RoomStatus        `json:"rooms,omitempty"`
 	Controls []Control           `json:"controls"`
 	// Journals are those of the routes that defer, and those given to AddJournal.
 	Journals []writebehind.Backlog `json:"journals,omitempty"`
@@ -114,7 +115,7 @@ func (g *Gateway) Status() Status {
 	p, gates := g.policy.Load(), g.engine.GateSwitches()
 	s := Status{Ready: g.warming.Load() == 0 && !g.draining.Load() && !g.closed.Load(), Cache: g.cache.Stats(), Controls: g.switches.Load().list(), Journals: g.backlogs()}
 	s.ReloadFailed = g.reloadFailed.Load()
-	s.TopClients = g.topClients()
+	s.TopClients, s.Rooms = g.topClients(), p.roomStatus()
 	if g.link != nil {
 		s.Redis = new(g.link.Status())
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/snowshed/snowshed/internal/controls"
 	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/queue"
+	"github.com/snowshed/snowshed/room"
 )
 
 // switches are the controls in force, also in the forms that the stages read. The methods work on nil, which has none.
@@ -29,6 +30,7 @@ func newSwitches(entries []controls.Entry) *switches {
 		Switches: chain.Switches{
 			Gates:  admit.Switches{RoutesOff: map[string]admit.Reason{}, ShedBelow: queue.Low, BreakersOpen: map[string]bool{}, Rates: map[string]limiter.Rate{}},
 			Limits: charge.Overrides{Rates: map[string]limiter.Rate{}, Shut: map[string]bool{}},
+			Rooms:  map[string]room.Control{},
 		},
 	}
 	for _, e := range entries {
@@ -63,6 +65,10 @@ func (s *switches) add(c Control) {
 		s.Limits.Rates[c.Target] = c.Rate
 	case ControlLimitShut:
 		s.Limits.Shut[c.Target] = true
+	case ControlRoomRate:
+		s.Rooms[c.Target] = room.Control{Rate: charge.PerSecond(c.Rate), Stopped: s.Rooms[c.Target].Stopped}
+	case ControlRoomStop:
+		s.Rooms[c.Target] = room.Control{Rate: s.Rooms[c.Target].Rate, Stopped: true}
 	}
 }
 

@@ -13,4 +13,8 @@ const (
 	RedisTimeout = 50 * time.Millisecond
 	// LimiterKeys is how many buckets are held in memory.
 	LimiterKeys = 100_000
+	// RoomSession is how long a waiting room's pass lasts after its last use.
+	RoomSession = 10 * time.Minute
+	// RoomPerAddress is how many places in a room's line one address may hold.
+	RoomPerAddress = 50
 )

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
+	"github.com/snowshed/snowshed/internal/reqheader"
 )
 
 // ownerOf returns whose copy r may have, "" meaning everyone's, or else the
@@ -95,6 +96,6 @@ func (p *Policy) markedPersonal(owner string, h, outer http.Header) bool {
 	}
 	return d.Private || d.NoStore || slices.ContainsFunc(h["Set-Cookie"], func(cookie string) bool {
 		name, _, _ := strings.Cut(cookie, "=")
-		return p.isCredentialCookie(strings.TrimSpace(name))
+		return !strings.HasPrefix(name, reqheader.RoomCookiePrefix) && p.isCredentialCookie(strings.TrimSpace(name))
 	})
 }

@@ -19,3 +19,10 @@ func IsSafe(method string) bool {
 func IsInterim(status int) bool {
 	return status < http.StatusOK && status != http.StatusSwitchingProtocols
 }
+
+// IsPreflight reports whether r is a CORS preflight, and carries nothing that a real call would.
+func IsPreflight(r *http.Request) bool {
+	h := r.Header
+	return r.Method == http.MethodOptions && len(h["Origin"]) > 0 && len(h["Access-Control-Request-Method"]) > 0 &&
+		r.ContentLength == 0 && len(h["Authorization"])+len(h["Cookie"]) == 0
+}

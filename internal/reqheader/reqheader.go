@@ -8,6 +8,9 @@ import (
 	"strings"
 )
 
+// RoomCookiePrefix and a waiting room's name make the name of its cookie, which is no credential.
+const RoomCookiePrefix = "snowshed_room_"
+
 // Kind is what a header may mean to a backend.
 type Kind uint8
 

@@ -118,6 +118,11 @@ func (b *Backend) applyBreakerLimit() {
 // Wait is the longest that a call waits, in all lines together.
 func (b *Backend) Wait() time.Duration { return b.cfg.Slots.Wait }
 
+// IsOpen reports whether the breaker refuses every call.
+func (b *Backend) IsOpen(switches *Switches) bool {
+	return switches.holdsOpen(b.cfg.Name) || b.breakers != nil && b.breakers.of("").State() == breaker.Open
+}
+
 // Status is a Backend at one moment.
 type Status struct {
 	// Breaker is its state's name, or empty if there is none.

@@ -161,6 +161,7 @@ func (q *run) hasSent() bool {
 func (c *call) Decide(status int, late bool) invoke.Disposition {
 	q := c.run
 	q.charged.DropClashes(c.handler.Header())
+	q.keepPass(c.handler.Header())
 	c.unheard = q.isProxied() && q.clientLeft()
 	failed := status >= http.StatusInternalServerError && q.route.Mode == Enforce
 	switch {

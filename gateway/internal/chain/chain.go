@@ -1,10 +1,10 @@
 // Package chain takes a request through the steps of its route:
 //
-//	request → route → params, limits by address → identify → other limits → look up ── fresh ──► response
-//	                                                                           │ miss
-//	                                  idempotency → filter → join → admit → invoke → store
-//	                                                          └────────────────┘ refused or failed
-//	                                  ladder: stale copy → deferred (202) → fallback → 503 "system busy"
+//	request → route → params, limits by address → room → identify → other limits → look up ── fresh ──► response
+//	                                                                                  │ miss
+//	                                         idempotency → filter → join → admit → invoke → store
+//	                                                                 └────────────────┘ refused or failed
+//	                                         ladder: stale copy → deferred (202) → fallback → 503 "system busy"
 //
 // The function walk is that picture. Each step is in a file of its own, returns
 // a value, and never calls the next one. The work itself is done by the packages
@@ -19,7 +19,7 @@ import "github.com/snowshed/snowshed/internal/httpcache"
 func (q *run) walk() {
 	defer q.finish()
 
-	if q.refuses(q.checkParams()) || q.refuses(q.charge(q.route.Limits.Before)) {
+	if q.refuses(q.checkParams()) || q.refuses(q.chargeAddress()) || q.refuses(q.enterRoom()) || q.refuses(q.charge(q.route.Limits.Before)) {
 		return
 	}
 	q.identify()

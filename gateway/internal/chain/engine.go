@@ -18,6 +18,7 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/internal/httpcache"
+	"github.com/snowshed/snowshed/room"
 )
 
 // An Engine is what all of a gateway's runs share, through any number of reloads.
@@ -52,6 +53,7 @@ type Engine struct {
 type Switches struct {
 	Gates  admit.Switches
 	Limits charge.Overrides
+	Rooms  map[string]room.Control
 }
 
 // GateSwitches returns nil if there are none.

@@ -10,11 +10,20 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
+	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/internal/pages"
 )
 
 // metered reports whether blocks and limits apply to the run from here on.
 func (q *run) metered() bool { return q.route.Mode != Off && q.origin == Client && !q.predicted() }
+
+// chargeAddress takes the blocks and the limits by address ahead of a room, so that waiters spend no others.
+func (q *run) chargeAddress() refusal {
+	if q.route.Room == nil {
+		return refusal{}
+	}
+	return q.charge(q.route.Limits.ByAddress)
+}
 
 // charge refuses a blocked client, and takes tokens from each limit or from none.
 func (q *run) charge(limits []*charge.Limit) refusal {
@@ -23,7 +32,7 @@ func (q *run) charge(limits []*charge.Limit) refusal {
 		return refusal{}
 	}
 	switch {
-	case charge.IsPreflight(r):
+	case httpx.IsPreflight(r):
 		limits = rt.Limits.Preflights
 	case r.ContentLength > 0 && len(limits) > 0 && rt.Limits.waitForTokens():
 		q.readBody() // admit deals with one that came too slowly
@@ -61,7 +70,7 @@ func (q *run) limitRefusal(d charge.Decision) refusal {
 // chargeCaller applies what depends on who the caller is: the other limits, a block, and an exemption.
 func (q *run) chargeCaller() refusal {
 	after := q.route.Limits.After
-	if len(after) == 0 && client.VouchedIn(q.client.HTTP.Context()) == nil || charge.IsPreflight(q.client.HTTP) {
+	if len(after) == 0 && client.VouchedIn(q.client.HTTP.Context()) == nil || httpx.IsPreflight(q.client.HTTP) {
 		return refusal{}
 	}
 	return q.charge(after)

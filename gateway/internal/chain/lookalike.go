@@ -17,12 +17,12 @@ import (
 // only "/*". The gateway cannot know, so it applies both: the request goes
 // through its own route as usual, but first through a lookalike of each route
 // that some server would take it for. A lookalike has only the route's limits,
-// blocks, switches and invalidations. Such a request does not use the cache.
+// room, blocks, switches and invalidations. Such a request does not use the cache.
 
 func (rt *Route) lookalike() (*Route, error) {
 	gate, err := admit.NewRoute(admit.RouteConfig{Name: rt.Name, Switches: rt.Policy.Engine.GateSwitches}, nil)
 	return &Route{
-		Policy: rt.Policy, Source: lookalike, Name: rt.Name, Match: rt.Match, Mode: rt.Mode, ReadOnly: rt.ReadOnly, Logout: rt.Logout, Limits: rt.Limits,
+		Policy: rt.Policy, Source: lookalike, Name: rt.Name, Match: rt.Match, Mode: rt.Mode, ReadOnly: rt.ReadOnly, Logout: rt.Logout, Limits: rt.Limits, Room: rt.Room,
 		Cache: rt.Cache, Invalidates: rt.Invalidates, Expires: rt.Expires, Creates: rt.Creates,
 		Gate: gate, Priority: rt.Priority, Pages: rt.Pages,
 	}, err

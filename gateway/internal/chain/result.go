@@ -55,6 +55,7 @@ const (
 	Deferred Outcome = "deferred"
 	Fallback Outcome = "fallback"
 	Busy     Outcome = "busy"
+	Waiting  Outcome = "waiting"
 	Limited  Outcome = "limited"
 	Rejected Outcome = "rejected"
 	Failed   Outcome = "failed"

@@ -57,6 +57,7 @@ type Route struct {
 
 	Params []ParamRule
 	Limits Limits
+	Room   *Room
 
 	Cache                      *httpcache.Route
 	Tags, Invalidates, Expires []pattern.Tag
@@ -95,6 +96,8 @@ type ParamRule struct {
 // Limits are a route's, each list in the order in which they are asked.
 type Limits struct {
 	All []*charge.Limit
+	// ByAddress are those that stand before a room.
+	ByAddress []*charge.Limit
 	// Early are those that can stand before authentication.
 	Early []*charge.Limit
 	// Before are asked before the caller is identified, and After then. Together they are All.

@@ -43,6 +43,7 @@ type run struct {
 
 	// The steps leave these.
 	charged charge.Receipt
+	visit   visit
 	write   *write          // nil unless it is a write with idempotency or defer
 	fill    *httpcache.Fill // nil unless the cache has missed
 	permit  admit.Permit
@@ -160,7 +161,7 @@ func (q *run) refuses(r refusal) bool { return r.page.Kind != "" && q.refuse(r) 
 
 func (q *run) refuse(r refusal) bool {
 	if q.route.Mode != Enforce {
-		q.predict(r.outcome, "")
+		q.predict(r.outcome, Reason(r.page.Reason))
 		return false
 	}
 	if r.reason != "" {
@@ -170,7 +171,7 @@ func (q *run) refuse(r refusal) bool {
 	if cache := q.route.Cache; cache != nil && len(q.w.Header()["Cache-Status"]) == 0 {
 		cache.MarkRefused(q.w.Header())
 	}
-	q.result.Outcome, q.result.Status = r.outcome, r.page.StatusCode()
+	q.result.Outcome, q.result.Reason, q.result.Status = r.outcome, Reason(r.page.Reason), r.page.StatusCode()
 	q.route.Pages.Send(q.w, q.client.HTTP, r.page)
 	return true
 }

@@ -42,8 +42,8 @@ func (c *Clients) keyBlocked(key string) time.Duration {
 	return c.Blocks.Blocked(client.KindKey, string(client.AppendDigest(room[:0], key)))
 }
 
-// exempts reports whether no limit applies to the client's address.
-func (c *Clients) exempts(from *client.Request) bool {
+// Exempts reports whether no limit applies to the client's address.
+func (c *Clients) Exempts(from *client.Request) bool {
 	if !from.Within(c.Exempt) {
 		return false
 	}

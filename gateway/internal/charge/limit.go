@@ -125,7 +125,7 @@ func PerSecond(r limiter.Rate) float64 { return float64(r.Count) / r.Per.Seconds
 
 // NeedsIdentity reports whether the limit must stand behind authentication.
 func (l *Limit) NeedsIdentity() bool {
-	return l.Key.Kind == "identity" || l.Key.Kind == "custom" || len(l.plans) > 0
+	return l.Key.Kind == "identity" || l.Key.Kind == "visitor" || l.Key.Kind == "custom" || len(l.plans) > 0
 }
 
 // Settles reports whether the limit must hear how a request ended.

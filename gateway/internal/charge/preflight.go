@@ -2,7 +2,6 @@ package charge
 
 import (
 	"math"
-	"net/http"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
@@ -19,13 +18,6 @@ const (
 	unratedPreflights = 100
 	mostPreflights    = 1_000_000_000
 )
-
-// IsPreflight reports whether r is a CORS preflight, and carries nothing that a real call would.
-func IsPreflight(r *http.Request) bool {
-	h := r.Header
-	return r.Method == http.MethodOptions && len(h["Origin"]) > 0 && len(h["Access-Control-Request-Method"]) > 0 &&
-		r.ContentLength == 0 && len(h["Authorization"])+len(h["Cookie"]) == 0
-}
 
 // Preflights returns the limits that a route's preflights pay in place of its own.
 func Preflights(buckets *limiter.Limiter, route string, limits []*Limit) ([]*Limit, error) {

@@ -100,7 +100,7 @@ func (rc *Receipt) Take(ctx context.Context, limits []*Limit, from *client.Reque
 	case d.RetryAfter > 0:
 		d.Blocked = true
 		rc.giveBack(ctx)
-	case who.Exempt || clients.exempts(from):
+	case who.Exempt || clients.Exempts(from):
 		rc.giveBack(ctx)
 		rc.refusal = exempt
 	default:
@@ -132,7 +132,7 @@ const exempt = -1
 func (rc *Receipt) take(ctx context.Context, limits []*Limit, from *client.Request, who client.Identity, clients *Clients, o *Overrides) (d Decision) {
 	rc.tokens = slices.Grow(rc.tokens, len(limits))
 	for _, l := range limits {
-		if rc.earlier != nil && rc.has(l.ID) {
+		if rc.has(l.ID) {
 			continue
 		}
 		key := from.Key(l.Key)

@@ -16,6 +16,8 @@ type Request struct {
 	Router interface{ Param(name string) string }
 	Match  *pattern.Match
 	Path   string
+	// Visitor names the holder of a waiting room's pass.
+	Visitor string
 
 	origin   origin
 	resolved bool
@@ -76,6 +78,8 @@ func (r *Request) Key(s Selector) string {
 	case "identity":
 		return r.Caller()
 	case "ip":
+	case "visitor":
+		value = r.Visitor
 	case "custom":
 		value = s.Func(r.HTTP)
 	case "param":

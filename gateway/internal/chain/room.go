@@ -1,0 +1,120 @@
+package chain
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/internal/httpx"
+	"github.com/snowshed/snowshed/internal/pages"
+	"github.com/snowshed/snowshed/internal/roomhttp"
+	"github.com/snowshed/snowshed/internal/seal"
+	"github.com/snowshed/snowshed/room"
+)
+
+// Room is a waiting room under one config. The room.Room in it outlives a reload.
+type Room struct {
+	*room.Room
+	cookie string
+	// backends holds each *admit.Backend behind the room. Routes that are given in code add theirs while it runs.
+	backends sync.Map
+}
+
+// CheckRoom is room.Config.Validate for a config whose secrets are checked elsewhere.
+func CheckRoom(cfg room.Config) error {
+	cfg.Secrets = []string{strings.Repeat("-", seal.MinSecret)}
+	return cfg.Validate()
+}
+
+// NewRoom takes over the line of old, which may be nil. old keeps its config until commit is called.
+func (e *Engine) NewRoom(cfg room.Config, old *Room) (r *Room, commit func(), err error) {
+	r = &Room{cookie: roomhttp.CookiePrefix + cfg.Name}
+	name := cfg.Name
+	cfg.Control = func() (c room.Control) {
+		if s := e.Switches.Load(); s != nil {
+			c = s.Rooms[name]
+		}
+		c.Paused = r.hasBackendDown(e.GateSwitches())
+		return c
+	}
+	if old == nil {
+		r.Room, err = room.New(cfg)
+		return r, func() {}, err
+	}
+	r.Room = old.Room
+	return r, func() { _ = r.Reconfigure(cfg) }, cfg.Validate()
+}
+
+// StandsBefore makes the line stand still while b's breaker is open.
+func (r *Room) StandsBefore(b *admit.Backend) { r.backends.Store(b, nil) }
+
+func (r *Room) hasBackendDown(switches *admit.Switches) (down bool) {
+	r.backends.Range(func(b, _ any) bool {
+		down = b.(*admit.Backend).IsOpen(switches)
+		return !down
+	})
+	return down
+}
+
+// visit is what a request has had to do with waiting rooms.
+type visit struct {
+	// cookies are those of all rooms, which have been taken out of the request.
+	cookies string
+	// passed is the room that has let it through, and pass the Set-Cookie line that it has to deliver, if any.
+	passed *room.Room
+	pass   string
+}
+
+// enterRoom refuses a visitor who has to wait. On any route, it hides the rooms'
+// cookies from the later steps, which would take them for credentials, and from the handler.
+func (q *run) enterRoom() refusal {
+	rt, r := q.route, q.client.HTTP
+	switch outer := q.outer; {
+	case outer != nil:
+		q.visit, q.client.Visitor = outer.visit, outer.client.Visitor
+	case rt.Room != nil: // its path may have been rewritten since the last mount, or a visitor's handler may have made it
+		if outer = q.engine.runIn(r.Context()); outer != nil {
+			q.visit, q.client.Visitor = visit{cookies: outer.visit.cookies, passed: outer.visit.passed}, outer.client.Visitor
+		}
+	}
+	if own, rest := roomhttp.Split(r.Header["Cookie"], roomhttp.CookiePrefix); own != "" {
+		q.visit.cookies = own
+		roomhttp.SetCookies(r.Header, rest)
+	}
+	if rt.Room == nil || q.visit.passed == rt.Room.Room || !q.metered() || httpx.IsPreflight(r) || rt.Policy.Clients.Exempts(&q.client) {
+		return refusal{}
+	}
+	if rt.Mode == Shadow {
+		return q.observeRoom()
+	}
+
+	d := roomhttp.Decision(rt.Room.Admit(&q.ctx, roomhttp.Value(q.visit.cookies, rt.Room.cookie), q.client.Address()))
+	pass := d.SetHeaders(q.w.Header(), r, rt.Room.cookie)
+	switch {
+	case d.Crowded:
+		return refusal{outcome: Limited, page: d.Page(r)}
+	case !d.Admitted:
+		return refusal{outcome: Waiting, page: d.Page(r)}
+	}
+	q.visit.passed, q.visit.pass, q.client.Visitor = rt.Room.Room, pass, d.Visitor
+	return refusal{}
+}
+
+// observeRoom tells visitors apart by address and browser, since shadow sets no cookie.
+func (q *run) observeRoom() refusal {
+	q.client.Visitor = q.client.Address() + " " + q.client.HTTP.UserAgent()
+	if q.route.Room.Observe(&q.ctx, q.client.Visitor) {
+		return refusal{}
+	}
+	return refusal{outcome: Waiting, page: pages.Page{Kind: pages.Waiting, Reason: roomhttp.Reason}}
+}
+
+// keepPass puts a new pass back among a response's headers, if the handler has replaced
+// Set-Cookie. Under a fill the cache does that, since it joins the handler's cookies to ours.
+func (q *run) keepPass(h http.Header) {
+	if q.visit.pass != "" && q.fill == nil && !slices.Contains(h["Set-Cookie"], q.visit.pass) {
+		h["Set-Cookie"] = append(slices.Clip(h["Set-Cookie"]), q.visit.pass)
+	}
+}

@@ -1,0 +1,114 @@
+// Package roomhttp is how a waiting room speaks HTTP: its cookie, its headers and
+// its page. Package room's own middleware and the gateway's chain share it.
+package roomhttp
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/snowshed/snowshed/internal/httpx"
+	"github.com/snowshed/snowshed/internal/pages"
+	"github.com/snowshed/snowshed/internal/reqheader"
+)
+
+const (
+	// CookiePrefix and a room's name make the name of its cookie.
+	CookiePrefix = reqheader.RoomCookiePrefix
+	// Reason is the value of Snowshed-Degraded for a visitor who has to wait.
+	Reason = "waiting-room"
+)
+
+// Decision has the fields of room.Decision.
+type Decision struct {
+	Admitted   bool
+	RetryAfter time.Duration
+	Visitor    string
+	Token      string
+	TokenLife  time.Duration
+	Ahead      int
+	Wait       time.Duration
+	Stopped    bool
+	Crowded    bool
+}
+
+var degraded = []string{Reason}
+
+// SetHeaders gives the visitor their new token, if there is one, and returns its Set-Cookie line.
+func (d *Decision) SetHeaders(h http.Header, r *http.Request, cookie string) (line string) {
+	if !d.Admitted {
+		h["Snowshed-Degraded"] = degraded
+	}
+	if d.Token == "" {
+		return ""
+	}
+	// The cookie is no credential, and must come along when a payment provider sends its holder back with
+	// a POST. Browsers allow that only over HTTPS. A client that lies about its scheme only loses its own cookie.
+	attributes := "; Path=/; HttpOnly"
+	if proto := r.Header["X-Forwarded-Proto"]; r.TLS != nil || len(proto) > 0 && strings.HasPrefix(proto[0], "https") {
+		attributes = "; Path=/; HttpOnly; Secure; SameSite=None"
+	}
+	var digits [20]byte
+	line = cookie + "=" + d.Token + "; Max-Age=" + string(strconv.AppendInt(digits[:0], httpx.WholeSeconds(d.TokenLife), 10)) + attributes
+	h["Set-Cookie"] = append(slices.Clip(h["Set-Cookie"]), line)
+	return line
+}
+
+// Page is the answer to a request that was not admitted.
+func (d *Decision) Page(r *http.Request) pages.Page {
+	p := pages.Page{Kind: pages.Waiting, Reason: Reason, RetryAfter: d.RetryAfter, Ahead: d.Ahead, Wait: d.Wait}
+	switch {
+	case d.Crowded:
+		p.Kind = pages.Limited
+	case !httpx.IsSafe(r.Method):
+		p.Kind = pages.NoPass
+	case d.Stopped:
+		p.Kind = pages.Stopped
+	}
+	return p
+}
+
+// Split parts a request's Cookie lines into the pairs that start with prefix, and lines with all others.
+func Split(lines []string, prefix string) (own string, rest []string) {
+	if !slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, prefix) }) {
+		return "", lines
+	}
+	var owned, others []string
+	if len(lines) == 1 && strings.HasPrefix(lines[0], prefix) && !strings.Contains(lines[0], ";") {
+		return lines[0], nil
+	}
+	for _, line := range lines {
+		for pair := range strings.SplitSeq(line, ";") {
+			if pair = strings.TrimSpace(pair); strings.HasPrefix(pair, prefix) {
+				owned = append(owned, pair)
+			} else if pair != "" {
+				others = append(others, pair)
+			}
+		}
+	}
+	if others != nil {
+		rest = []string{strings.Join(others, "; ")}
+	}
+	return strings.Join(owned, ";"), rest
+}
+
+// SetCookies replaces a request's Cookie lines.
+func SetCookies(h http.Header, lines []string) {
+	if len(lines) == 0 {
+		delete(h, "Cookie")
+	} else {
+		h["Cookie"] = lines
+	}
+}
+
+// Value returns a cookie's value among the pairs that Split has taken, or "".
+func Value(pairs, cookie string) string {
+	for pair := range strings.SplitSeq(pairs, ";") {
+		if name, value, _ := strings.Cut(pair, "="); name == cookie {
+			return value
+		}
+	}
+	return ""
+}
