@@ -43,8 +43,8 @@ type Permit struct{ call chain.Guarded }
 
 // Done ends the call. A timeout, a lost connection, or an error that says that
 // the server is in trouble counts against the backend. An error about the call
-// itself, such as "no rows" or a violated constraint, does not. "Guard a
-// dependency" in docs/mounting.md has the whole rule.
+// itself, such as "no rows" or a violated constraint, does not.
+// docs/guards.md has the whole rule.
 func (p *Permit) Done(err error) { p.call.Done(admit.Result{Err: err}) }
 
 // DoneStatus ends a call that was answered with an HTTP status.

@@ -28,6 +28,7 @@
 //     Content-Location, under every host and query.
 //   - A request's no-store and only-if-cached always apply. Its no-cache, max-age, min-fresh,
 //     max-stale and Pragma need AllowNoCache.
+//   - Surrogate-Control is passed on and not obeyed.
 //
 // # Where it differs from the RFCs
 //
