@@ -132,6 +132,35 @@ func TestARedirectCountsOnlyAfterAuthentication(t *testing.T) {
 	}
 }
 
+func TestOnlyKnownCallersWritesAreDeferred(t *testing.T) {
+	t.Parallel()
+	c := newCartService(t, `identity: {ask: /me}
+		routes: [{name: cart, match: "POST /carts/:id", backend: db, defer: {}}, {name: note, match: POST /notes, backend: db, defer: {anonymous: true}}]`)
+	users := new(accounts)
+	c.status.Store(http.StatusSeeOther) // after a form, and also to the login page
+	c.server = c.gw.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/me" {
+			c.ServeHTTP(w, r)
+		} else if who, err := users.find(r); err == nil {
+			fmt.Fprintf(w, `{"id": %q}`, who.ID)
+		} else {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}))
+	c.gw.Replay(c.server)
+
+	var stayed, left http.Header
+	c.whileOff("cart", func() {
+		c.expect("POST /carts/1 guest", "503")
+		c.expect("POST /carts/1 stranger", "503", "X-Auth-Token", "invented")
+		stayed, left = c.expect("POST /carts/2 ann", "202", "X-Auth-Token", "ann.1"), c.expect("POST /carts/3 bob", "202", "X-Auth-Token", "bob.1")
+		users.revoked.Store("bob.1", true)
+	})
+	c.awaitState(stayed, "applied")
+	c.awaitState(left, "set-aside")
+	c.whileOff("note", func() { c.expect("POST /notes guest", "202") })
+}
+
 func TestOnlyAReplaySaysWhenItWasAccepted(t *testing.T) {
 	t.Parallel()
 	c := newCartService(t, onceOnly)

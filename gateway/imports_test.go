@@ -39,7 +39,7 @@ func TestPackagesStandAlone(t *testing.T) {
 	t.Parallel()
 	stages := []string{"limiter", "queue", "breaker", "responsecache", "writebehind", "room"}
 	for _, name := range append(stages, "gateway") {
-		forbidden := []string{"github.com/labstack/", "github.com/prometheus/"}
+		forbidden := []string{"github.com/labstack/", "github.com/prometheus/", "github.com/go-jose/"}
 		if slices.Contains(stages, name) {
 			forbidden = append(forbidden, module+"gateway")
 			for _, other := range stages {
