@@ -55,7 +55,7 @@ func TestRoom(t *testing.T) {
 			(&browser{site: s}).do("/sale/skis").has("Cache-Control", "no-store").mentions(`"ahead":1,"wait":20`)
 			in.do("/sale/boots").is(200).has("Set-Cookie", "")
 			time.Sleep(9 * time.Second)
-			waiting.do("/sale/skis", "Accept: text/html").is(503).has("Retry-After", "1").has("Refresh", "1")
+			waiting.do("/sale/skis", "Accept: text/html").is(503).has("Retry-After", "1").has("Refresh", "1; url=?")
 			time.Sleep(time.Second)
 			waiting.do("/sale/skis").is(200)
 			s.called(3)
