@@ -2,15 +2,23 @@ package limiter
 
 import (
 	"context"
+	"errors"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/internal/denylist"
 )
 
-// maxBanText bounds the client's name in a ban's label.
-const maxBanText = 256
+const (
+	// maxBanText bounds the client's name in a ban's label.
+	maxBanText = 256
+	maxPardons = 1024
+)
+
+// ErrNoBan says that there is no such ban to lift.
+var ErrNoBan = errors.New("limiter: no such ban is in force")
 
 // Ban is a key that a limit refuses outright.
 type Ban struct {
@@ -27,11 +35,45 @@ type Ban struct {
 func (l *Limiter) Bans(n int) (bans []Ban, total int) {
 	entries, total := l.bans.Longest(n)
 	for _, e := range entries {
-		escaped, client, _ := strings.Cut(e.Label, " ")
-		name, _ := url.QueryUnescape(escaped)
-		bans = append(bans, Ban{Limit: name, Client: client, For: e.Left})
+		bans = append(bans, banOf(e))
 	}
 	return bans, total
+}
+
+func banOf(e denylist.Entry) Ban {
+	escaped, client, _ := strings.Cut(e.Label, " ")
+	name, _ := url.QueryUnescape(escaped)
+	return Ban{Limit: name, Client: client, For: e.Left}
+}
+
+// LiftBan ends a client's bans under the named limits, as [Limiter.Bans] lists
+// them. It works without Redis; shared is then false, and the others follow later.
+//
+// A key with an empty bucket would earn a new ban at once, and a ban does not
+// give its key away. So LiftBan leaves a pardon, and the key's next request resets its bucket.
+func (l *Limiter) LiftBan(ctx context.Context, client string, limits ...string) (shared bool, err error) {
+	err = ErrNoBan
+	for _, e := range l.bans.Entries() {
+		if b := banOf(e); b.Client == client && slices.Contains(limits, b.Limit) {
+			_, _ = l.pardons.Change(ctx, func() error { return l.pardons.Add(e.ID, "", e.Left) }) // a full list evicts
+			shared, err = l.bans.Change(ctx, func() error { return l.bans.Remove(e.ID) })
+		}
+	}
+	return shared, err
+}
+
+// usePardon resets the bucket of a key whose ban was lifted. The pardon ends
+// last, so that no request finds the bucket empty and the pardon gone.
+func (r *Rule) usePardon(ctx context.Context, key string) {
+	l := r.limiter
+	if l.pardons.Empty() || l.pardons.Left(r.banID(key)) == 0 {
+		return
+	}
+	if r.Reset(ctx, key) != nil {
+		r.refill(key)
+		_ = l.bans.Remove(r.banID(key)) // a full list evicts
+	}
+	_ = l.pardons.Remove(r.banID(key))
 }
 
 // banID leaves the rate out, so that a ban holds when the rate changes.
@@ -60,6 +102,7 @@ func (r *Rule) ban(key string, untilTokens time.Duration) time.Duration {
 }
 
 func (r *Rule) decideOrBan(ctx context.Context, key string, req request, res *Reservation) {
+	r.usePardon(ctx, key)
 	left := r.banLeft(key)
 	if left == 0 {
 		r.decideRate(ctx, key, req, res)

@@ -44,6 +44,7 @@ type Limiter struct {
 	counters      *table[*counter]
 	slots         *table[*slots]
 	bans          *denylist.List
+	pardons       *denylist.List // lifted bans whose keys have not been back yet
 	// series, plans and waits hold what rules have in common, by a hash of its name.
 	series *xsync.Map[uint64, *series]
 	plans  *xsync.Map[uint64, *plans]
@@ -91,6 +92,7 @@ func New(cfg Config) (*Limiter, error) {
 		counters:   newTable[*counter](maxKeys),
 		slots:      newTable[*slots](maxKeys),
 		bans:       denylist.New(denylist.Config{Link: cfg.Link, Key: keyspace + "{bans}", Size: maxKeys, Evict: true}),
+		pardons:    denylist.New(denylist.Config{Link: cfg.Link, Key: keyspace + "{pardons}", Size: maxPardons, Evict: true}),
 		series:     xsync.NewMap[uint64, *series](),
 		plans:      xsync.NewMap[uint64, *plans](),
 		waits:      xsync.NewMap[uint64, *atomic.Int64](),
@@ -120,6 +122,7 @@ func (l *Limiter) Close() {
 	l.counters.each((*counter).close)
 	l.slots.each((*slots).close)
 	l.bans.Close()
+	l.pardons.Close()
 }
 
 func (l *Limiter) isClosed() bool {

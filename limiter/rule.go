@@ -80,6 +80,7 @@ func (l *Limiter) Rule(limit Limit) (*Rule, error) {
 		}
 		if limit.Ban > 0 {
 			l.bans.Follow()
+			l.pardons.Follow()
 		}
 	}
 	r.tableHash = maphash.String(l.ruleSeed, r.id)

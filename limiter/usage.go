@@ -151,6 +151,12 @@ func (r *Rule) resetBucket(ctx context.Context, key string) error {
 			}
 		}
 	}
+	r.refill(key)
+	return nil
+}
+
+// refill makes this instance's bucket of key full.
+func (r *Rule) refill(key string) {
 	if b, ok := r.buckets().find(r.entryID(key)); ok {
 		b.mu.Lock()
 		defer b.mu.Unlock()
@@ -164,5 +170,4 @@ func (r *Rule) resetBucket(ctx context.Context, key string) error {
 			*a = account{reserving: a.reserving, reserved: a.reserved, decay: a.decay}
 		}
 	}
-	return nil
 }

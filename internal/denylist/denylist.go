@@ -52,6 +52,7 @@ type Config struct {
 
 // Entry is a client that is on the list.
 type Entry struct {
+	ID    ID
 	Label string
 	Left  time.Duration
 }
@@ -134,9 +135,9 @@ func (l *List) Change(ctx context.Context, change func() error) (shared bool, er
 func (l *List) Entries() []Entry {
 	var entries []Entry
 	now := l.now()
-	for _, r := range l.records.All() {
+	for id, r := range l.records.All() {
 		if !r.removed && r.until > now {
-			entries = append(entries, Entry{Label: r.label, Left: r.until - now})
+			entries = append(entries, Entry{ID: id, Label: r.label, Left: r.until - now})
 		}
 	}
 	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Label, b.Label) })
@@ -146,14 +147,14 @@ func (l *List) Entries() []Entry {
 // Longest returns the n entries that have most time left, longest first, and how many there are in all.
 func (l *List) Longest(n int) (entries []Entry, total int) {
 	now := l.now()
-	for _, r := range l.records.All() {
+	for id, r := range l.records.All() {
 		if r.removed || r.until <= now {
 			continue
 		}
 		total++
 		left := r.until - now
 		if at, _ := slices.BinarySearchFunc(entries, left, func(e Entry, left time.Duration) int { return cmp.Compare(left, e.Left) }); at < n {
-			entries = slices.Insert(entries[:min(len(entries), n-1)], at, Entry{Label: r.label, Left: left})
+			entries = slices.Insert(entries[:min(len(entries), n-1)], at, Entry{ID: id, Label: r.label, Left: left})
 		}
 	}
 	return entries, total
