@@ -113,7 +113,7 @@ func (j routeJournal) Backlog() writebehind.Backlog {
 	backlog := writebehind.Backlog{
 		Name: j.name, Waiting: b.Waiting, Age: b.Age, SetAside: b.SetAside,
 		Stored: b.Stored, Refused: b.Refused, Applied: b.Applied, Lost: b.Lost, LostAt: b.LostAt,
-		Warnings: j.stage.Warnings(j.name), HeldUp: b.HeldUp,
+		Warnings: j.stage.Warnings(j.name), HeldUp: b.HeldUp, Unknown: b.Unknown,
 	}
 	if rt := j.gateway.routeNamed(j.name); rt != nil && rt.Defer != nil {
 		backlog.Max = rt.Defer.Max
@@ -125,7 +125,7 @@ func (j routeJournal) Backlog() writebehind.Backlog {
 }
 
 func (j routeJournal) SetAside(ctx context.Context, after string, limit int) ([]writebehind.SetAside, error) {
-	records, err := j.stage.SetAside(ctx, j.name, after, limit)
+	records, err := j.stage.SetAside(ctx, j.name, after, limit, j.gateway.policy.Load().run.Proxies)
 	list := make([]writebehind.SetAside, len(records))
 	for i, r := range records {
 		list[i] = writebehind.SetAside(r)

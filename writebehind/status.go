@@ -58,6 +58,8 @@ type Backlog struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// HeldUp says why this instance applies nothing, if it knows.
 	HeldUp string `json:"held_up,omitempty"`
+	// Unknown says that Redis cannot be read, so Waiting, Age and SetAside are only what was last seen.
+	Unknown bool `json:"unknown,omitempty"`
 }
 
 // Backlog makes no call to Redis.
@@ -66,7 +68,7 @@ func (w *Writer[T]) Backlog() Backlog {
 	backlog := Backlog{
 		Name: w.cfg.Name, Waiting: b.Waiting, Age: b.Age, SetAside: b.SetAside, Max: w.cfg.Max,
 		Stored: b.Stored, Refused: b.Refused, Applied: b.Applied, Lost: b.Lost, LostAt: b.LostAt,
-		Warnings: w.journal.Warnings(w.cfg.Name), HeldUp: b.HeldUp,
+		Warnings: w.journal.Warnings(w.cfg.Name), HeldUp: b.HeldUp, Unknown: b.Unknown,
 	}
 	if refusal := w.refusal.Load(); refusal != nil && b.Waiting > 0 {
 		backlog.HeldUp = fmt.Sprint(*refusal)
@@ -81,11 +83,20 @@ type SetAside struct {
 	// Target is the write's key, or the method and path of a deferred request.
 	// It is empty if the write cannot be read.
 	Target string `json:"target"`
+	// Client names a request's sender as the top clients do, and Key is its Idempotency-Key.
+	Client string `json:"client,omitempty"`
+	Key    string `json:"key,omitempty"`
+	// Body is a request's body, or the first of the submitted values as JSON.
+	Body string `json:"-"`
 	// Reason is keeps-failing, refused, uncertain, expired, unreadable or no-route.
 	Reason string `json:"reason"`
 	Detail string `json:"detail"`
+	// Answer is the start of the body with which the backend answered a request.
+	Answer string `json:"answer,omitempty"`
 	// Count is how many submitted values it holds.
-	Count      int       `json:"count"`
+	Count int `json:"count"`
+	// Retries is how often it has been retried, only to be set aside again.
+	Retries    int       `json:"retries,omitempty"`
 	StoredAt   time.Time `json:"stored_at"`
 	SetAsideAt time.Time `json:"set_aside_at"`
 }
@@ -93,9 +104,9 @@ type SetAside struct {
 // SetAside lists up to limit of the writes that were set aside, oldest first.
 // after is empty, or the ID with which the page before ended.
 func (w *Writer[T]) SetAside(ctx context.Context, after string, limit int) ([]SetAside, error) {
-	records, err := w.journal.Records(ctx, w.cfg.Name, after, limit, func(data []byte) string {
+	records, err := w.journal.Records(ctx, w.cfg.Name, after, limit, func(r *journal.Record, data, _ []byte) {
 		s, _ := decode[json.RawMessage](w, data) // its Reason says so, if it cannot be read
-		return string(s.Key)
+		r.Target, r.Body = string(s.Key), string(s.Value)
 	})
 	list := make([]SetAside, len(records))
 	for i, r := range records {

@@ -12,12 +12,15 @@ import (
 type Record struct {
 	// ID names the record, and sorts it among the others.
 	ID string
-	// Target describes its first entry.
-	Target               string
-	Reason, Detail       string
-	Count                int
-	StoredAt, SetAsideAt time.Time
+	// Target, Client, Key, Body and Answer describe its first entry. The journal's user fills them in.
+	Target, Client, Key, Body string
+	Reason, Detail, Answer    string
+	Count, Retries            int
+	StoredAt, SetAsideAt      time.Time
 }
+
+// Describe adds to a Record what its first entry's data says, and the Answer of that entry's last Result.
+type Describe func(record *Record, data, answer []byte)
 
 var recordID = regexp.MustCompile(`^[0-9]{1,18}-[0-9]{1,18}$`)
 
@@ -29,8 +32,8 @@ func checkID(id string) error {
 }
 
 // Records lists up to limit of a lane's records, oldest first, from the start
-// or after an ID. describe turns an entry's data into a Target.
-func (j *Journal) Records(ctx context.Context, lane, after string, limit int, describe func(data []byte) string) (list []Record, err error) {
+// or after an ID.
+func (j *Journal) Records(ctx context.Context, lane, after string, limit int, describe Describe) (list []Record, err error) {
 	for record, err := range j.records(ctx, lane, after, describe) {
 		if err != nil || len(list) >= limit {
 			return list, err
@@ -41,7 +44,7 @@ func (j *Journal) Records(ctx context.Context, lane, after string, limit int, de
 }
 
 // records ends at the last one that exists when it starts. An empty lane means all.
-func (j *Journal) records(ctx context.Context, lane, after string, describe func([]byte) string) iter.Seq2[Record, error] {
+func (j *Journal) records(ctx context.Context, lane, after string, describe Describe) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		from, to := "-", "+"
 		if after != "" {
@@ -73,7 +76,8 @@ func (j *Journal) records(ctx context.Context, lane, after string, describe func
 				}
 				record := Record{ID: f.text(0), Reason: f.text(2), Detail: f.text(3), Count: int(f.number(4)), StoredAt: timeOf(f.text(5)), SetAsideAt: timeOf(f.text(0))}
 				if describe != nil {
-					record.Target = describe([]byte(f.text(6)))
+					record.Retries = int(f.number(8))
+					describe(&record, []byte(f.text(6)), []byte(f.text(7)))
 				}
 				if !yield(record, nil) {
 					return

@@ -154,7 +154,7 @@ func (i instance) awaitState(id string, want State) {
 
 func (i instance) aside(lane string) []Record {
 	i.t.Helper()
-	list, err := i.Records(i.t.Context(), lane, "", 1000, func(data []byte) string { return string(data) })
+	list, err := i.Records(i.t.Context(), lane, "", 1000, func(r *Record, data, _ []byte) { r.Target = string(data) })
 	must(i.t, err)
 	return list
 }

@@ -186,6 +186,8 @@ type Backlog struct {
 	LostAt time.Time
 	// HeldUp says why nothing is applied, if the journal knows.
 	HeldUp string
+	// Unknown says that the last poll failed, or that there has been none.
+	Unknown bool
 }
 
 // Backlog makes no call to Redis.
@@ -194,6 +196,7 @@ func (j *Journal) Backlog(lane string) Backlog {
 	defer j.mu.Unlock()
 	l, seen := j.lane(lane), j.view.lanes[lane]
 	b := Backlog{Waiting: seen.waiting, SetAside: seen.setAside, Stored: l.stored, Refused: l.refused, Applied: l.applied, Lost: l.lost, LostAt: l.lostAt}
+	b.Unknown = !j.view.at.After(j.view.failedAt)
 	if j.view.moving {
 		b.HeldUp = "Redis Cluster is moving the journal's slot"
 	} else if seen.waiting > 0 && time.Since(l.unreadyAt) < recently {

@@ -1,6 +1,7 @@
 package deferred
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/internal/journal"
 	"github.com/snowshed/snowshed/internal/seal"
@@ -143,15 +145,21 @@ func entryID(token string) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// SetAside lists a route's writes that are no longer tried, each with its method and path.
-func (s *Stage) SetAside(ctx context.Context, route, after string, limit int) ([]journal.Record, error) {
-	return s.Records(ctx, route, after, limit, func(data []byte) string {
+// SetAside lists a route's writes that are no longer tried. proxies tell the address of a sender with no identity.
+func (s *Stage) SetAside(ctx context.Context, route, after string, limit int, proxies *client.Proxies) ([]journal.Record, error) {
+	return s.Records(ctx, route, after, limit, func(record *journal.Record, data, answer []byte) {
 		write, err := s.cfg.Keys().open(route, data)
 		if err != nil {
-			return ""
+			return
 		}
-		r := write.request
+		r, who := write.request, message.Fields(write.identity)
 		path, _, _ := strings.Cut(r.target, "?") // a query may hold a credential
-		return fmt.Sprintf("%s %.500s", r.method, path)
+		sent := (&http.Request{RemoteAddr: r.peer, Header: r.header}).WithContext(client.WithIdentity(ctx, client.Identity{ID: who.Next()}))
+		record.Target, record.Body = fmt.Sprintf("%s %.500s", r.method, path), string(r.body)
+		record.Client = string((&client.Request{HTTP: sent, Proxies: proxies}).AppendCallerName(nil))
+		record.Key = fmt.Sprintf("%.255s", r.header.Get(message.KeyHeader))
+		if plain, err := seal.New(write.token).Open(entryID(write.token), answer); err == nil {
+			record.Answer = fmt.Sprintf("%.500s", bytes.TrimSpace(message.DecodeAnswer(plain).Body))
+		}
 	})
 }

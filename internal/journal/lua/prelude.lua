@@ -15,6 +15,7 @@
 --   held         hash    entry -> its data, while it is set aside
 --   offers       zset    what the fleet's instances can replay -> when one last said so
 --   applied, answers, answer:ID, gone:ID    receipts, which expire
+--   retried:ID                              how often an operator has put it back; it expires
 --   gone:ATTEMPT                            an append that was withdrawn, and may yet arrive
 --   absent               never exists; see Journal.run
 local lanes = KEYS[1]

@@ -17,7 +17,12 @@ for i, e in ipairs(entries) do
   call('HDEL', held, e.id)
   call('DEL', base .. 'answer:' .. e.id)
 end
-if verb ~= 'retry' then discount(entries) end
+if verb == 'retry' then
+  call('INCR', base .. 'retried:' .. entries[1].id)
+  call('PEXPIRE', base .. 'retried:' .. entries[1].id, whole(entries[1].keep))
+else
+  discount(entries)
+end
 add(usage, 'aside ' .. lane, -#entries)
 call('XDEL', aside, id)
 -- The empty stream stays for a day, so that a new record cannot get the ID of an old one.
