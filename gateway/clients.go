@@ -23,6 +23,8 @@ type TopClients struct {
 	Requests []TopClient `json:"requests"`
 	// Refused are those whom limits, blocks, and the backends' queues and rates turn away most.
 	Refused []TopClient `json:"refused"`
+	// WouldRefuse are the same for routes in shadow, which refuse nobody.
+	WouldRefuse []TopClient `json:"would_refuse,omitempty"`
 	// BackendTime are those whose calls take most of a backend's time.
 	BackendTime []TopClient `json:"backend_time"`
 }
@@ -32,18 +34,22 @@ type TopClient struct {
 	// Client is its name, which Block takes: ip:ADDRESS, identity:ID, or key: and the digest of a credential.
 	Client   string        `json:"client"`
 	Requests int64         `json:"requests,omitempty"`
+	Limit    string        `json:"limit,omitempty"`
 	Backend  string        `json:"backend,omitempty"`
 	Time     time.Duration `json:"time_ns,omitempty"`
 }
 
 func (g *Gateway) topClients() TopClients {
 	top := TopClients{Requests: []TopClient{}, Refused: []TopClient{}, BackendTime: []TopClient{}}
-	requests, refused, backendTime := g.top.Lists(topClientsShown)
+	requests, refused, wouldRefuse, backendTime := g.top.Lists(topClientsShown)
 	for _, c := range requests {
 		top.Requests = append(top.Requests, TopClient{Client: c.Name, Requests: c.Weight})
 	}
 	for _, c := range refused {
 		top.Refused = append(top.Refused, TopClient{Client: c.Name, Requests: c.Weight})
+	}
+	for _, c := range wouldRefuse {
+		top.WouldRefuse = append(top.WouldRefuse, TopClient{Client: c.Name, Requests: c.Weight, Limit: c.Scope})
 	}
 	for _, c := range backendTime {
 		top.BackendTime = append(top.BackendTime, TopClient{Client: c.Name, Backend: c.Scope, Time: time.Duration(c.Weight)})
@@ -51,7 +57,7 @@ func (g *Gateway) topClients() TopClients {
 	return top
 }
 
-// Block is a client that gets 403 on every route.
+// Block is a client that gets 403 on every enforced route.
 type Block struct {
 	// Client is its name, as in TopClient.
 	Client string    `json:"client"`
@@ -60,7 +66,7 @@ type Block struct {
 
 // Block shuts a client out for up to 366 days, on this instance at once and on
 // the fleet within a second. The client is ip:ADDRESS, identity:ID, or key: and
-// the value or the digest of a limit's key. fleetWide is false if Redis is away;
+// the value or the digest of a credential or a limit's key. fleetWide is false if Redis is away;
 // the others then follow when it is back.
 func (g *Gateway) Block(ctx context.Context, name string, d time.Duration) (fleetWide bool, err error) {
 	kind, key, err := g.clientNamed(name)
@@ -89,7 +95,7 @@ func (g *Gateway) Blocks() []Block {
 	return all
 }
 
-// Ban is a client that one limit refuses outright. ResetUsage ends it.
+// Ban is a client that one limit refuses outright. LiftBan ends it.
 type Ban struct {
 	// Client is its name, as in TopClient.
 	Client string `json:"client"`
@@ -109,6 +115,17 @@ func (g *Gateway) Bans(n int) (bans []Ban, total int) {
 		bans = append(bans, Ban{Client: b.Client, Limit: limit, Until: time.Now().Add(b.For), Shadow: shadow})
 	}
 	return bans, total
+}
+
+// LiftBan ends a ban that Bans lists, and gives the client the whole limit back
+// at its next request. fleetWide is as for Block.
+func (g *Gateway) LiftBan(ctx context.Context, limit, name string) (fleetWide bool, err error) {
+	kind, key, err := g.clientNamed(name)
+	if err != nil {
+		return false, err
+	}
+	shared, err := g.limiter.LiftBan(ctx, kind+":"+key, limit, limit+string(charge.Trial))
+	return err == nil && (shared || g.link == nil), err
 }
 
 func (g *Gateway) clientNamed(name string) (kind, key string, err error) {
@@ -142,6 +159,12 @@ func (p *policy) buildClients() (err error) {
 	}
 	for _, b := range cfg.Backends {
 		keys = append(keys, cmp.Or(b.Queue, &Queue{}).FairBy)
+	}
+	for _, name := range cfg.Credentials.Headers {
+		keys = append(keys, "header:"+name)
+	}
+	for _, name := range cfg.Credentials.Cookies {
+		keys = append(keys, "cookie:"+name)
 	}
 	slices.Sort(keys)
 	for _, key := range slices.Compact(keys) {

@@ -47,7 +47,8 @@ type Control struct {
 
 // SetControl applies c to this instance at once, in place of any control of
 // the same kind and target, and to the fleet within a second. fleetWide is
-// false if Redis is away; the others then follow when it is back.
+// false if Redis is away; the others then follow when it is back. A control
+// changes nothing for a route that is not enforced.
 func (g *Gateway) SetControl(ctx context.Context, c Control) (fleetWide bool, err error) {
 	if g.closed.Load() {
 		return false, ErrShutdown
@@ -110,7 +111,7 @@ func (g *Gateway) checkControl(c Control) error {
 		}
 	case ControlBackendRate:
 		if b == nil || b.enforced.rate == nil {
-			return fmt.Errorf("no backend with a rate is named %q", c.Target)
+			return fmt.Errorf("no backend with a rate is named %q; only a rate in the config can be replaced", c.Target)
 		}
 		rated = b.enforced.rate
 	case ControlLimit, ControlLimitShut:

@@ -56,7 +56,8 @@ type Event struct {
 	Outcome    Outcome
 	Reason     Reason // empty unless the request was degraded
 	Limit      string // the limit that refused it
-	Status     int    // 0 if nothing was sent
+	Blocked    bool   // a block refused it
+	Status     int    // what was really sent, in shadow too; 0 for nothing
 	// Waited is the time in the lines of limits and backend.
 	Waited   time.Duration
 	Duration time.Duration
@@ -78,6 +79,6 @@ func eventOf(res *chain.Result) Event {
 	outcome, reason := res.Shown()
 	return Event{
 		Route: res.Route, Backend: res.Backend, Shadow: res.Shadow, CacheAsked: res.CacheAsked, Outcome: Outcome(outcome), Reason: Reason(reason),
-		Limit: res.Limit, Status: res.Status, Waited: res.Waited, Duration: res.Duration, Err: res.Err,
+		Limit: res.Limit, Blocked: res.Blocked, Status: res.Status, Waited: res.Waited, Duration: res.Duration, Err: res.Err,
 	}
 }

@@ -85,6 +85,10 @@ func start(g *Gateway, rdb redis.UniversalClient, cfg Config) (err error) {
 	if err := connect(g, rdb, cfg.Redis); err != nil {
 		return err
 	}
+	if g.link != nil { // the id by which the dashboard names this instance
+		g.log = g.log.With("instance", g.link.ID())
+		g.engine.Log = g.log
+	}
 	if cfg.Changes != nil && g.link == nil {
 		return errors.New("changes: is read from a Redis Stream, and there is no Redis; add a redis section")
 	}

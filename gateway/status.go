@@ -41,7 +41,7 @@ type RouteStatus struct {
 	Mode     Mode           `json:"mode"`
 	Priority queue.Priority `json:"priority"`
 	Cached   bool           `json:"cached"`
-	// Off says that a control keeps it from its handler.
+	// Off says that a control keeps it from its handler, which none does in shadow.
 	Off bool `json:"off"`
 	// Limits holds each limit's configured rate. One with no name of its own
 	// goes by the route's name, "#" and its kind of key.
@@ -142,7 +142,7 @@ func (rt *route) status(switches *admit.Switches) RouteStatus {
 		Cached: rt.Cache != nil, Unshared: rt.unshared(), Limits: map[string]limiter.Rate{},
 		Tags: slices.Concat(cmp.Or(rt.Cache, &Cache{}).Tags, rt.Invalidates, rt.Expires),
 	}
-	s.Off = switches.RouteRefusal(rt.Name, rt.Priority) != ""
+	s.Off = rt.Mode == Enforce && switches.RouteRefusal(rt.Name, rt.Priority) != ""
 	for _, l := range rt.limits {
 		s.Limits[l.ID] = l.Rate
 	}

@@ -102,6 +102,7 @@ func New(client redis.UniversalClient, cfg Config) (*Link, error) {
 	if cfg.Gateway {
 		l.kind = "g"
 	}
+	l.log = l.log.With("instance", l.id)
 	l.refusals.log = l.log
 	var err error
 	l.servers, err = newTopology(l, client)

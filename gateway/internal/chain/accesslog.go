@@ -39,7 +39,7 @@ func (q *run) logAccess() {
 	if res.Who.Key == "" {
 		res.Who.Key = q.charged.Credential()
 	}
-	if q.outer != nil && (q.outer.part == wholeChain || q.outer.reportedEarly() && res.Shadow) {
+	if q.outer != nil && (q.outer.part == wholeChain || q.outer.refusedInShadow() && res.Shadow) {
 		return
 	}
 	outcome, reason := res.Shown()

@@ -35,7 +35,7 @@ func (e *Engine) serveLimits(own target, alikes []target, w http.ResponseWriter,
 			break
 		}
 		q := e.newRun(to, w, r, a)
-		if q.outer != nil && (q.outer.part == wholeChain || q.outer.reportedEarly()) {
+		if q.outer != nil && (q.outer.part == wholeChain || q.outer.refusedInShadow()) {
 			break
 		}
 		q.part, last = earlyLimits, q
@@ -51,11 +51,11 @@ func (e *Engine) serveLimits(own target, alikes []target, w http.ResponseWriter,
 	case last == nil:
 		return r, func(int, error) {}
 	case settling == nil:
-		return r, last.reportEarlyFailure
+		return r, last.reportEarlyEnd
 	}
 	_, err := a.Next(&answer, r) // an error has been rendered
 	answer.note(http.StatusOK)
-	last.reportEarlyFailure(answer.status, err)
+	last.reportEarlyEnd(answer.status, err)
 	return nil, nil
 }
 
@@ -65,26 +65,26 @@ func (q *run) chargeEarly() *http.Request {
 		q.report()
 		return nil
 	}
-	if q.reportedEarly() {
-		q.report()
-	}
 	r := q.client.HTTP
 	return r.WithContext(context.WithValue(r.Context(), runKey{q.engine}, q))
 }
 
-// reportedEarly reports whether shadow has sent the request's event before
-// authentication, which may keep the request from the rest of the chain.
-func (q *run) reportedEarly() bool { return q.part == earlyLimits && q.predicted() }
+// refusedInShadow reports whether the early limits would have refused the request.
+// Its event is then this run's to send, and not that of the rest of the chain.
+func (q *run) refusedInShadow() bool { return q.part == earlyLimits && q.predicted() }
 
-// reportEarlyFailure counts a request that failed between the early limits and
-// the rest of the chain, as when authentication cannot reach the database.
-func (q *run) reportEarlyFailure(status int, err error) {
-	if status < http.StatusInternalServerError || q.reportedEarly() || q.continued.Load() || q.origin != Client {
+// reportEarlyEnd counts a request that the rest of the chain has not, as when
+// authentication refuses it or cannot reach the database.
+func (q *run) reportEarlyEnd(status int, err error) {
+	if q.continued.Load() && !q.refusedInShadow() || q.origin != Client {
 		return
 	}
-	q.result.Outcome, q.result.Status, q.result.Err = Failed, status, err
-	if status == http.StatusServiceUnavailable {
+	q.result.Outcome, q.result.Status, q.result.Err = Served, status, err
+	switch {
+	case status == http.StatusServiceUnavailable:
 		q.result.Outcome, q.result.Reason = Busy, reasonOf(err)
+	case status >= http.StatusInternalServerError:
+		q.result.Outcome = Failed
 	}
 	q.report()
 }

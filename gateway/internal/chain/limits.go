@@ -44,7 +44,7 @@ func (q *run) charge(limits []*charge.Limit) refusal {
 	}
 
 	d := q.charged.Take(&q.ctx, limits, &q.client, &rt.Policy.Clients, q.engine.LimitSwitches())
-	q.result.Waited, q.result.Limit = q.result.Waited+d.Waited, d.RefusedBy
+	q.result.Waited, q.result.Limit, q.result.Blocked = q.result.Waited+d.Waited, d.RefusedBy, d.Blocked
 	if rt.Mode == Enforce && (!rt.Policy.MinimalHeaders || d.RefusedBy != "") {
 		q.charged.SetFields(q.w.Header())
 	}
@@ -93,7 +93,7 @@ func (q *run) settle() {
 	outcome, reason := q.result.Shown()
 	outermost := q.outer == nil || q.outer.part != wholeChain
 	if (reason == admit.QueueFull || reason == admit.OverRate) && outermost && q.origin == Client {
-		q.engine.Top.NoteRefusal(&q.charged, &q.client)
+		q.engine.Top.NoteRefusal(&q.charged, &q.client, "")
 	}
 	q.charged.Settle(&q.ctx, charge.Ending{Status: q.result.Status, Busy: outcome == Busy || outcome == Gone})
 }

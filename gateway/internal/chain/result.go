@@ -32,6 +32,7 @@ type Result struct {
 
 	CacheAsked       bool
 	Limit            string // the one that refused it, or would have
+	Blocked          bool   // an operator's block did
 	Waited, Duration time.Duration
 	// Who is set only if the access log wants the result.
 	Who accesslog.Who
@@ -105,6 +106,7 @@ func (q *run) mergeInner() {
 	q.result.Status, q.result.Waited = own.Status, own.Waited+inner.Waited
 	if own.Predicted.Outcome != "" {
 		q.result.Route, q.result.Backend, q.result.Limit = own.Route, own.Backend, own.Limit
+		q.result.Blocked = own.Blocked
 		q.result.Shadow, q.result.Predicted = true, own.Predicted
 	}
 }

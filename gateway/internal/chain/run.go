@@ -110,7 +110,7 @@ func (e *Engine) newRun(to target, w http.ResponseWriter, r *http.Request, h inv
 		paid = &q.outer.charged
 	}
 	q.charged.Inherit(paid, rt.Mode.Buckets())
-	if q.outer != nil && q.outer.reportedEarly() && rt.Mode == Shadow {
+	if q.outer != nil && q.outer.refusedInShadow() && rt.Mode == Shadow {
 		q.predict(Limited, "")
 		return q
 	}

@@ -10,7 +10,7 @@ import (
 // Clients is what holds for clients on every route.
 type Clients struct {
 	Blocks *blocks.List
-	// Keys select the values, beside the address and the identity, by which a client can be blocked.
+	// Keys select the values, beside the address, the identity and plain credentials, by which a client can be blocked.
 	Keys   []client.Selector
 	Exempt client.Ranges
 	Top    *Top
@@ -30,6 +30,9 @@ func (c *Clients) blocked(from *client.Request) (left time.Duration) {
 		if value := s.Value(from.HTTP); value != "" {
 			left = max(left, c.keyBlocked(s.KeyOf(value)))
 		}
+	}
+	for key := range client.CredentialKeys(from.HTTP) {
+		left = max(left, c.keyBlocked(key))
 	}
 	return left
 }

@@ -168,19 +168,28 @@ func (l *Limit) Spend(ctx context.Context, value string, o *Overrides) (limiter.
 // shut is the answer of a limit that an operator has shut.
 var shut = limiter.Decision{RetryAfter: time.Second, Reset: time.Second}
 
-// Usage reads the standing of a value of the limit's key, at the rate of ctx's identity.
-func (l *Limit) Usage(ctx context.Context, value string, o *Overrides) limiter.Usage {
-	t, _ := l.tierUnder(client.IdentityOf(ctx), o)
-	return t.Usage(ctx, l.Key.KeyOf(value))
-}
-
-// Reset starts a value of the limit's key afresh, whichever plan it is on. An
-// address is also reset as that of requests which lack the value.
-func (l *Limit) Reset(ctx context.Context, value string, o *Overrides) error {
+// keysOf returns the keys that an operator may mean by a value. An address also stands for requests that lack the value.
+func (l *Limit) keysOf(value string) []string {
 	keys := []string{l.Key.KeyOf(value)}
 	if address, ok := client.AddressKey(value); ok && client.IsValueKey(keys[0]) {
 		keys = append(keys, address)
 	}
+	return keys
+}
+
+// Usage reads the standing of a value of the limit's key, at the rate of ctx's identity.
+func (l *Limit) Usage(ctx context.Context, value string, o *Overrides) (most limiter.Usage) {
+	t, _ := l.tierUnder(client.IdentityOf(ctx), o)
+	for _, key := range l.keysOf(value) {
+		if u := t.Usage(ctx, key); cmp.Or(cmp.Compare(u.Banned, most.Banned), cmp.Compare(u.Used, most.Used)) >= 0 {
+			most = u
+		}
+	}
+	return most
+}
+
+// Reset starts a value of the limit's key afresh, whichever plan it is on.
+func (l *Limit) Reset(ctx context.Context, value string, o *Overrides) error {
 	own, _ := l.tierUnder(client.IdentityOf(ctx), o)
 	tiers := map[*tier]bool{l.base: true, own: true}
 	for plan, t := range l.plans {
@@ -188,7 +197,7 @@ func (l *Limit) Reset(ctx context.Context, value string, o *Overrides) error {
 		tiers[t], tiers[overridden] = true, true
 	}
 	for t := range tiers {
-		for _, key := range keys {
+		for _, key := range l.keysOf(value) {
 			if err := t.Reset(ctx, key); err != nil {
 				return err
 			}

@@ -110,7 +110,7 @@ func (rc *Receipt) Take(ctx context.Context, limits []*Limit, from *client.Reque
 	}
 	clients.Top.noteRequest(rc, from, who.ID != "")
 	if d.Refused() {
-		clients.Top.NoteRefusal(rc, from)
+		clients.Top.NoteRefusal(rc, from, d.RefusedBy)
 	}
 	return d
 }

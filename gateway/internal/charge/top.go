@@ -13,8 +13,8 @@ const longCall = time.Millisecond
 // Top keeps the heaviest clients. A request counts for its caller, and for its
 // credential if a limit has read one.
 type Top struct {
-	started                        time.Time
-	requests, refused, backendTime ranking
+	started                                     time.Time
+	requests, refused, wouldRefuse, backendTime ranking
 }
 
 type ranking struct {
@@ -52,11 +52,15 @@ func (t *Top) noteRequest(rc *Receipt, from *client.Request, identified bool) {
 	rc.counted |= known
 }
 
-// NoteRefusal counts a request that the gateway turned away.
-func (t *Top) NoteRefusal(rc *Receipt, from *client.Request) {
-	if !t.refused.Skip() {
+// NoteRefusal counts a request that the gateway turned away, or in shadow would have. limit may be empty.
+func (t *Top) NoteRefusal(rc *Receipt, from *client.Request, limit string) {
+	list := &t.wouldRefuse
+	if rc.set == Real {
+		list, limit = &t.refused, ""
+	}
+	if !list.Skip() {
 		now := time.Since(t.started)
-		t.refused.add(now, "", t.refused.Weight(now), rc, from, allNames)
+		list.add(now, limit, list.Weight(now), rc, from, allNames)
 	}
 }
 
@@ -82,8 +86,9 @@ func (r *ranking) add(now time.Duration, scope string, weight int64, rc *Receipt
 	}
 }
 
-// Lists returns the n heaviest clients by each measure. In the last, Scope is the backend and Weight is a duration.
-func (t *Top) Lists(n int) (requests, refused, backendTime []topclients.Client) {
+// Lists returns the n heaviest clients by each measure. In wouldRefuse, Scope is
+// the limit. In backendTime it is the backend, and Weight is a duration.
+func (t *Top) Lists(n int) (requests, refused, wouldRefuse, backendTime []topclients.Client) {
 	now := time.Since(t.started)
-	return t.requests.Top(now, n), t.refused.Top(now, n), t.backendTime.Top(now, n)
+	return t.requests.Top(now, n), t.refused.Top(now, n), t.wouldRefuse.Top(now, n), t.backendTime.Top(now, n)
 }
