@@ -1,10 +1,8 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"net/url"
 
 	"github.com/snowshed/snowshed/internal/httpcache"
 )
@@ -29,7 +27,7 @@ func (g *Gateway) Expire(ctx context.Context, tags ...string) error {
 // Purge names cached copies to remove.
 type Purge struct {
 	Tags []string `json:"tags,omitempty"`
-	// URLs are paths or whole URLs. Each stands for its path, with every host and query.
+	// URLs are paths or whole URLs. Each stands for its path, with every host, query and fragment.
 	URLs []string `json:"urls,omitempty"`
 	// Routes are names of routes.
 	Routes []string `json:"routes,omitempty"`
@@ -43,11 +41,11 @@ func (g *Gateway) Purge(ctx context.Context, what Purge) (fleetWide bool, err er
 	}
 	change := httpcache.Change{Tags: what.Tags, Routes: what.Routes}
 	for _, text := range what.URLs {
-		u, err := url.ParseRequestURI(text)
-		if err != nil || u.Opaque != "" {
+		path, ok := httpcache.PathOf(text)
+		if !ok {
 			return false, fmt.Errorf("gateway: %q is neither a URL nor a path that starts with /", text)
 		}
-		change.Paths = append(change.Paths, cmp.Or(u.EscapedPath(), "/"))
+		change.Paths = append(change.Paths, path)
 	}
 	for _, name := range what.Routes {
 		if !g.hasRoute(name) {

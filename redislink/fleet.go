@@ -94,11 +94,13 @@ func (l *Link) join(channel string) Command {
 }
 
 // leaveFleet lets the others count one fewer without waiting for memberFor.
-// It also removes the dashboard's summary of this instance (internal/summaries),
-// which would otherwise show it as silent.
+// A gateway also says that it left on purpose, or the dashboard would show it as silent (internal/summaries).
 func (l *Link) leaveFleet() {
-	l.DoAll(context.Background(),
-		Command{Key: l.fleetKey(), Args: []any{"hdel", l.Key("{fleet}:v1:summaries"), l.id}, Exempt: true},
+	var farewell []Command
+	if l.kind == "g" {
+		farewell = []Command{{Key: l.fleetKey(), Args: []any{"set", l.Key("{fleet}:v1:left:" + l.id), "", "ex", 120}, Exempt: true}}
+	}
+	l.DoAll(context.Background(), append(farewell,
 		Command{Key: l.fleetKey(), Args: []any{"zrem", l.fleetKey(), l.id}, Exempt: true},
-		Command{Key: l.fleetKey(), Args: []any{"zrem", l.processKey(), l.kind + l.id}, Exempt: true})
+		Command{Key: l.fleetKey(), Args: []any{"zrem", l.processKey(), l.kind + l.id}, Exempt: true})...)
 }

@@ -21,6 +21,7 @@ backends:
 
   # A parcel service that is always down, so there is always a breaker to open.
   carrier:
+    rate: 20/s # what its contract allows
     timeout: 1s
     breaker: {min_requests: 3, open_for: 10s}
 

@@ -80,6 +80,9 @@ func New(gw *gateway.Gateway, cfg Config) (*Handler, error) {
 	h := &Handler{gateway: gw, actions: slices.Clone(cfg.Actions), access: newAccess(cfg.Token), collector: NewCollector(gw), mux: http.NewServeMux()}
 	h.history = startHistory(h.collector.tally)
 	h.fleet = joinFleet(gw.Link(), h.summary, h.sharedDetails)
+	if link := gw.Link(); link != nil {
+		gw.Internal().Log.Info("listed on the dashboard", "name", nameOf(member{ID: link.ID(), Summary: &summary{Name: h.fleet.name}}))
+	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(h.collector)
 
@@ -123,6 +126,9 @@ func (h *Handler) Close() {
 // ServeHTTP expects a path from which the mount's prefix has been removed.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	setSecurityHeaders(w.Header())
+	if t := h.collector.tally; t.address.Load() == nil { // until a client's request gives a better one
+		t.noteAddress(r)
+	}
 	// The mux would tidy the path by a redirect, which would lose the prefix.
 	r = r.Clone(r.Context())
 	r.URL.Path, r.URL.RawPath = path.Clean("/"+r.URL.Path), ""

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/queue"
 )
 
 const actionTimeout = 30 * time.Second
@@ -18,6 +20,8 @@ const actionTimeout = 30 * time.Second
 type applied struct {
 	FleetWide bool   `json:"fleet_wide"`
 	Message   string `json:"message"`
+	// Caveat says that it did less than it was meant to, and why. Message ends in it.
+	Caveat string `json:"caveat,omitempty"`
 }
 
 func reach(fleetWide bool, err error) (applied, error) {
@@ -25,6 +29,69 @@ func reach(fleetWide bool, err error) (applied, error) {
 		return applied{FleetWide: true, Message: "Applied to the whole fleet."}, err
 	}
 	return applied{Message: "Applied to this instance only: Redis is away. The others follow when it is back."}, err
+}
+
+// but takes back the word "applied", if there is a caveat.
+func (a applied) but(caveat string) applied {
+	if caveat != "" {
+		a.Caveat, a.Message = caveat, strings.Replace(a.Message, "Applied", "Sent", 1)+" "+caveat
+	}
+	return a
+}
+
+// concerns reports whether a control is meant for a route. One with no kind, which stands for a block, is meant for all.
+func concerns(c gateway.Control, r gateway.RouteStatus) bool {
+	switch c.Kind {
+	case gateway.ControlRouteOff:
+		return r.Name == c.Target
+	case gateway.ControlShedBelow:
+		var below queue.Priority
+		return below.UnmarshalText([]byte(c.Target)) == nil && r.Priority < below
+	case gateway.ControlBreakerOpen, gateway.ControlBackendRate:
+		return r.Backend == c.Target
+	case gateway.ControlLimit, gateway.ControlLimitShut:
+		_, has := r.Limits[c.Target]
+		return has
+	}
+	return true
+}
+
+// caveatOf says where a control changes nothing because its routes are not enforced.
+func caveatOf(c gateway.Control, routes []gateway.RouteStatus, others []member) string {
+	var meant, inert, sentences []string
+	for _, r := range routes {
+		if concerns(c, r) {
+			meant = append(meant, r.Name)
+			if r.Mode != gateway.Enforce {
+				inert = append(inert, r.Name)
+			}
+		}
+	}
+	if len(inert) > 0 {
+		sentences = append(sentences, "Nothing changes for "+list(inert)+" on this instance: in shadow, or with mode off, nothing is refused.")
+	}
+	var sure, maybe int
+	for _, m := range others {
+		switch {
+		case !reporting(m):
+		case slices.ContainsFunc(m.Summary.Shadowed, func(name string) bool { return slices.Contains(meant, name) }):
+			sure++
+		case len(m.Summary.Shadowed) >= maxSummaryNames: // its list was cut
+			maybe++
+		}
+	}
+	if sure > 0 {
+		sentences = append(sentences, "Nothing changes for the routes in shadow on "+plural(sure+maybe, "other instance")+".")
+	} else if maybe > 0 {
+		sentences = append(sentences, "It may change nothing on "+plural(maybe, "other instance")+" with routes in shadow.")
+	}
+	return strings.Join(sentences, " ")
+}
+
+func (h *Handler) caveat(ctx context.Context, c gateway.Control) string {
+	status := h.gateway.Status()
+	members, _ := h.fleet.members(ctx, summary{})
+	return caveatOf(c, status.Routes, members[1:])
 }
 
 type controlRequest struct {
@@ -52,7 +119,8 @@ func (h *Handler) setControl(r *http.Request) (applied, error) {
 		}
 		asked.Until = time.Now().Add(lasting)
 	}
-	return reach(h.gateway.SetControl(r.Context(), asked.Control))
+	result, err := reach(h.gateway.SetControl(r.Context(), asked.Control))
+	return result.but(h.caveat(r.Context(), asked.Control)), err
 }
 
 func (h *Handler) clearControl(r *http.Request) (applied, error) {

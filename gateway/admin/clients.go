@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway"
+	clientname "github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/internal/httpx"
+	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -17,6 +20,7 @@ func (h *Handler) handleClients() {
 	h.mux.Handle("GET /api/usage", endpoint(h.access.mayRead, h.usage))
 	h.mux.Handle("DELETE /api/usage", endpoint(h.access.mayChange, h.resetUsage))
 	h.mux.Handle("GET /api/bans", endpoint(h.access.mayRead, h.listBans))
+	h.mux.Handle("DELETE /api/bans", endpoint(h.access.mayChange, h.liftBan))
 	h.mux.Handle("GET /api/blocks", endpoint(h.access.mayRead, h.listBlocks))
 	h.mux.Handle("POST /api/blocks", endpoint(h.access.mayChange, h.block))
 	h.mux.Handle("DELETE /api/blocks", endpoint(h.access.mayChange, h.unblock))
@@ -60,7 +64,7 @@ func keyInName(text string) (string, error) {
 	case kind == "ip", kind == "identity":
 		return key, nil
 	case kind == "key" && key[0] == '#':
-		return "", errors.New("key: a digest does not give the key away; use the value that the client sends")
+		return "", errors.New("key: a digest does not give the key away; use the value that the client sends, or lift its ban at api/bans")
 	}
 	return text, nil
 }
@@ -83,7 +87,7 @@ func (h *Handler) resetUsage(r *http.Request) (applied, error) {
 		return applied{}, err
 	}
 	if err = h.gateway.ResetUsage(ctx, limit, key); errors.Is(err, redislink.ErrUnavailable) {
-		return applied{}, problemf(http.StatusServiceUnavailable, "a reset needs Redis; try again when it is back: %v", err)
+		return applied{}, problemf(http.StatusServiceUnavailable, "a reset needs Redis; try again when it is back, or lift a ban at api/bans: %v", err)
 	}
 	return reach(true, err)
 }
@@ -98,6 +102,19 @@ type bansView struct {
 func (h *Handler) listBans(*http.Request) (bansView, error) {
 	bans, total := h.gateway.Bans(maxBansListed)
 	return bansView{Bans: orEmpty(bans), Total: total}, nil
+}
+
+func (h *Handler) liftBan(r *http.Request) (applied, error) {
+	name, err := clientInQuery(r)
+	if err != nil {
+		return applied{}, err
+	}
+	limit := r.URL.Query().Get("limit")
+	fleetWide, err := h.gateway.LiftBan(r.Context(), limit, name)
+	if errors.Is(err, limiter.ErrNoBan) {
+		return applied{}, problemf(http.StatusNotFound, "the limit %q has not banned %s; api/bans lists the bans", limit, name)
+	}
+	return reach(fleetWide, err)
 }
 
 func (h *Handler) listBlocks(*http.Request) ([]gateway.Block, error) {
@@ -118,13 +135,30 @@ func (h *Handler) block(r *http.Request) (applied, error) {
 	if err != nil || lasting <= 0 {
 		return applied{}, fmt.Errorf("for: %q is not a positive duration such as 90s, 15m or 2h", asked.For)
 	}
-	return reach(h.gateway.Block(r.Context(), asked.Client, lasting))
+	result, err := reach(h.gateway.Block(r.Context(), asked.Client, lasting))
+	return result.but(h.caveat(r.Context(), gateway.Control{})), err
 }
 
-func (h *Handler) unblock(r *http.Request) (applied, error) {
-	name := r.URL.Query().Get("client")
-	if name == "key:" {
-		return applied{}, errors.New(`client: it ends at "key:"; in a URL, write "#" as %23`)
+// clientInQuery returns the client's name as the lists have it.
+func clientInQuery(r *http.Request) (string, error) {
+	text := r.URL.Query().Get("client")
+	if text == "key:" {
+		return "", errors.New(`client: it ends at "key:"; in a URL, write "#" as %23`)
 	}
-	return reach(h.gateway.Unblock(r.Context(), name))
+	kind, key, err := clientname.ParseName(text)
+	return kind + ":" + key, err
+}
+
+// unblock also sends what this instance finds needless, since it may not have heard of the block yet.
+func (h *Handler) unblock(r *http.Request) (applied, error) {
+	name, err := clientInQuery(r)
+	if err != nil {
+		return applied{}, err
+	}
+	var caveat string
+	if !slices.ContainsFunc(h.gateway.Blocks(), func(b gateway.Block) bool { return b.Client == name }) {
+		caveat = "This instance knew of no block of " + name + "."
+	}
+	result, err := reach(h.gateway.Unblock(r.Context(), name))
+	return result.but(caveat), err
 }

@@ -115,8 +115,18 @@ func (s scrape) gates(backend string, shadow bool, limit int, resting []string, 
 }
 
 func (s scrape) requests(route string, rt *routeTally) {
+	byOutcome, byCode := map[labels]float64{}, map[code]float64{}
 	for _, one := range rt.all() {
-		s.value(requests, float64(one.count.Load()), route, one.backend, string(one.outcome), string(one.reason), one.limit, strconv.FormatBool(one.shadow))
+		l, count := one.labels, float64(one.count.Load())
+		byCode[l.code] += count
+		l.code, l.blocked = "", false
+		byOutcome[l] += count
+	}
+	for l, count := range byOutcome {
+		s.value(requests, count, route, l.backend, string(l.outcome), string(l.reason), l.limit, strconv.FormatBool(l.shadow))
+	}
+	for c, count := range byCode {
+		s.value(responses, count, route, string(c))
 	}
 	count, within := rt.took.Read()
 	s.histogram(requestDuration, count, rt.took.Sum.Seconds(), within, route)

@@ -16,13 +16,14 @@ const (
 	untried    condition = "untried" // its last calls failed, and none has been made lately
 	flaky      condition = "flaky"
 	recovering condition = "recovering"
+	overloaded condition = "overloaded" // its queue or its rate turns requests away
 	slow       condition = "slow"
 	failing    condition = "failing"
 	held       condition = "held" // by an operator
 )
 
 func (c condition) severity() int {
-	return slices.Index([]condition{healthy, untried, flaky, recovering, slow, failing, held}, c)
+	return slices.Index([]condition{healthy, untried, flaky, recovering, overloaded, slow, failing, held}, c)
 }
 
 // troubled reports whether requests are feeling it now.
@@ -36,12 +37,13 @@ const (
 	lastFew = 2
 	// untriedAfter is the number of seconds with no call after which a failure is old news.
 	untriedAfter = 10
-	flakyShare   = 0.05
+	// flakyShare of the calls must fail, or be shed, for that to count.
+	flakyShare = 0.05
 	// A call is slow at this many times the backend's mean since the start, and no less than the floor.
 	slowFactor, slowFloor = 4, 100 * time.Millisecond
 )
 
-type callCounts struct{ all, failed, timedOut, slow float32 }
+type callCounts struct{ all, failed, timedOut, slow, shed float32 }
 
 // latestCalls goes back through load until it has covered both the calls and the seconds.
 func latestCalls(b gateway.BackendStatus, load []backendSample, calls float32, seconds int) (c callCounts) {
@@ -53,6 +55,7 @@ func latestCalls(b gateway.BackendStatus, load []backendSample, calls float32, s
 		c.all += max(s.Calls, s.Failures) // a timeout is counted before its call ends
 		c.failed += s.Failures
 		c.timedOut += s.Timeouts
+		c.shed += s.Shed
 		if s.MeanMS >= slowMS {
 			c.slow += s.Calls
 		}
@@ -64,7 +67,7 @@ func conditionOf(b gateway.BackendStatus, load []backendSample, controls []gatew
 	calls, last := latestCalls(b, load, minCallsJudged, minSecondsJudged), latestCalls(b, load, lastFew, 0)
 	open, halfOpen := b.Breaker == breaker.Open.String(), b.Breaker == breaker.HalfOpen.String()
 	// A half-open breaker stays so until somebody calls.
-	called := open || b.InFlight > 0 || slices.ContainsFunc(lastOf(load, untriedAfter), func(s backendSample) bool { return s.Calls+s.Failures > 0 })
+	called := open || b.InFlight > 0 || slices.ContainsFunc(lastOf(load, untriedAfter), func(s backendSample) bool { return s.Calls+s.Failures+s.Shed > 0 })
 	wasOpen := slices.ContainsFunc(lastOf(load, recentLength+1), func(s backendSample) bool { return s.Breaker == breaker.Open.String() })
 	mostFailed := calls.failed > 0 && calls.failed >= calls.all/2
 	down := open || mostFailed && last.failed > 0
@@ -72,7 +75,7 @@ func conditionOf(b gateway.BackendStatus, load []backendSample, controls []gatew
 	switch {
 	case hasControl(controls, gateway.ControlBreakerOpen, b.Name):
 		return held
-	case !called && latestCalls(b, load, 1, 0).failed > 0 && mostFailed, !called && halfOpen:
+	case !called && (halfOpen || len(load) > 0 && load[len(load)-1].LastFailed):
 		return untried
 	case !called:
 		return healthy
@@ -84,6 +87,8 @@ func conditionOf(b gateway.BackendStatus, load []backendSample, controls []gatew
 		return slow
 	case halfOpen || mostFailed || wasOpen:
 		return recovering
+	case calls.shed > 1 && calls.shed >= flakyShare*(calls.all+calls.shed):
+		return overloaded
 	case calls.failed > 1 && calls.failed >= flakyShare*calls.all:
 		return flaky
 	}

@@ -14,24 +14,24 @@ import (
 const (
 	maxRouteCharts = 96
 	maxUnshared    = 5
-	// maxShared bounds the routes, and the backends, whose details go to another instance.
-	maxShared = 24
-	// hitSeconds is how long a route stays first after a request of its went unanswered.
-	hitSeconds = 30
+	// Another instance gets the charts of maxShared routes and backends, and the latest seconds of maxListed routes.
+	maxShared, maxListed = 24, 1000
 )
 
 // details is what the page shows of one instance. Instances read one another's.
 type details struct {
-	At        time.Time              `json:"at"` // by that instance's clock
-	Routes    []routeDetails         `json:"routes"`
-	AllRoutes int                    `json:"all_routes"` // before the list was cut
-	Backends  []backendDetails       `json:"backends"`
-	Redis     *redislink.Status      `json:"redis"`
-	RedisLoad []redisSample          `json:"redis_load"`
-	Cache     responsecache.Stats    `json:"cache"`
-	Filters   []gateway.FilterStatus `json:"filters"`
-	HotKeys   []hotKey               `json:"hot_keys"`
-	Unshared  []unshared             `json:"unshared"`
+	At        time.Time      `json:"at"` // by that instance's clock
+	Routes    []routeDetails `json:"routes"`
+	AllRoutes int            `json:"all_routes"` // before the list was cut
+	// Unsearched counts the routes that another instance has not shared, and the filter has therefore not seen.
+	Unsearched int                    `json:"unsearched,omitempty"`
+	Backends   []backendDetails       `json:"backends"`
+	Redis      *redislink.Status      `json:"redis"`
+	RedisLoad  []redisSample          `json:"redis_load"`
+	Cache      responsecache.Stats    `json:"cache"`
+	Filters    []gateway.FilterStatus `json:"filters"`
+	HotKeys    []hotKey               `json:"hot_keys"`
+	Unshared   []unshared             `json:"unshared"`
 }
 
 // unshared is a header that keeps a route's requests from sharing a copy.
@@ -54,6 +54,10 @@ func mostUnshared(routes []gateway.RouteStatus) (all []unshared) {
 type routeDetails struct {
 	gateway.RouteStatus
 	Traffic []traffic `json:"traffic"`
+	// Brief says that Traffic holds the recent seconds alone.
+	Brief bool `json:"brief,omitempty"`
+	// Lately says which requests were turned away in the last hitSeconds.
+	Lately []string `json:"lately,omitempty"`
 }
 
 type backendDetails struct {
@@ -62,10 +66,10 @@ type backendDetails struct {
 	Load      []backendSample `json:"load"`
 }
 
-// routeQuery picks the first Count routes that mention Filter.
+// routeQuery picks the first Count routes that mention Filter. The first Charts of them have their whole history.
 type routeQuery struct {
-	Filter string
-	Count  int
+	Filter        string
+	Count, Charts int
 }
 
 func (q routeQuery) matches(r gateway.RouteStatus) bool {
@@ -74,7 +78,7 @@ func (q routeQuery) matches(r gateway.RouteStatus) bool {
 
 func (h *Handler) sharedDetails() details {
 	samples := h.history.all()
-	d := describe(h.statusAfter(samples), samples, routeQuery{Count: maxShared})
+	d := describe(h.statusAfter(samples), samples, routeQuery{Count: maxListed, Charts: maxShared})
 	d.Backends = firstOf(d.Backends, maxShared)
 	return d
 }
@@ -87,12 +91,18 @@ func describe(status statusView, samples []*sample, q routeQuery) details {
 		RedisLoad: project(samples, func(s *sample) redisSample { return s.redis }),
 	}
 	routes := slices.DeleteFunc(slices.Clone(status.Routes), func(r gateway.RouteStatus) bool { return !q.matches(r) })
-	urgency := urgencyOf(routes, status.Controls, samples)
+	hits := countHits(samples)
+	urgency := urgencyOf(routes, status.Controls, hits, troublesOf(samples))
 	slices.SortStableFunc(routes, func(a, b gateway.RouteStatus) int { return cmp.Compare(urgency[b.Name], urgency[a.Name]) })
 	d.AllRoutes = len(routes)
-	d.Routes = project(firstOf(routes, q.Count), func(r gateway.RouteStatus) routeDetails {
-		return routeDetails{r, project(samples, func(s *sample) traffic { return s.routes[r.Name] })}
-	})
+	d.Routes = []routeDetails{}
+	for i, r := range firstOf(routes, q.Count) {
+		shown := samples
+		if i >= q.Charts {
+			shown = lastOf(samples, recentLength)
+		}
+		d.Routes = append(d.Routes, routeDetails{r, project(shown, func(s *sample) traffic { return s.routes[r.Name] }), i >= q.Charts, describeHits(hits[r.Name])})
+	}
 
 	d.Backends = project(status.Backends, func(b gateway.BackendStatus) backendDetails {
 		load := loadOf(b.Name, samples)
@@ -104,30 +114,24 @@ func describe(status statusView, samples []*sample, q routeQuery) details {
 	return d
 }
 
-// urgencyOf is 2 for a route that left requests unanswered lately, and 1 for one that is under a control.
-func urgencyOf(routes []gateway.RouteStatus, controls []gateway.Control, samples []*sample) map[string]int {
-	urgency, limits := map[string]int{}, map[string]bool{}
-	for _, c := range controls {
-		if c.Kind == gateway.ControlLimit || c.Kind == gateway.ControlLimitShut {
-			limits[c.Target] = true
-		}
-	}
+// urgencyOf is 3 for a route in trouble, 2 for one that left requests unanswered
+// lately, and 1 for one that is under a control or would refuse some in shadow.
+func urgencyOf(routes []gateway.RouteStatus, controls []gateway.Control, hits map[string]map[hit]float32, troubles []trouble) map[string]int {
+	urgency := map[string]int{}
 	for _, r := range routes {
-		if r.Off {
+		if slices.ContainsFunc(controls, func(c gateway.Control) bool { return concerns(c, r) }) {
 			urgency[r.Name] = 1
 		}
-		for name := range r.Limits {
-			if limits[name] {
-				urgency[r.Name] = 1
+		for h := range hits[r.Name] {
+			if h.Shadow {
+				urgency[r.Name] = max(urgency[r.Name], 1)
+			} else if slices.Contains(degraded, h.Cause) {
+				urgency[r.Name] = 2
 			}
 		}
 	}
-	for _, s := range lastOf(samples, hitSeconds) {
-		for from, t := range s.degraded {
-			if t.total() > t.of(gateway.OutcomeStale) {
-				urgency[from.route] = 2
-			}
-		}
+	for _, t := range troubles {
+		urgency[t.Route] = 3
 	}
 	return urgency
 }
@@ -135,6 +139,7 @@ func urgencyOf(routes []gateway.RouteStatus, controls []gateway.Control, samples
 // pick applies a query to the routes that another instance has shared.
 func (d details) pick(q routeQuery) details {
 	if q.Filter != "" {
+		d.Unsearched = d.AllRoutes - len(d.Routes)
 		d.Routes = slices.DeleteFunc(d.Routes, func(r routeDetails) bool { return !q.matches(r.RouteStatus) })
 		d.AllRoutes = len(d.Routes)
 	}

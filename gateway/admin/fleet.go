@@ -49,16 +49,22 @@ func (f *fleet) share(ctx context.Context, summarize func() summary, describe fu
 	defer tick.Stop()
 	var wait time.Duration
 	var epoch uint64
+	publish := func(ctx context.Context) {
+		s := summarize()
+		s.Name = f.name
+		wait, _ = f.board.Publish(ctx, s, describe) // the others show a summary's age, and the link logs outages
+	}
 	for {
 		// A new epoch may mean that Redis has come back empty.
 		if now := f.link.Epoch(); wait <= 0 || now != epoch {
-			s := summarize()
-			s.Name, epoch = f.name, now
-			wait, _ = f.board.Publish(ctx, s, describe) // the others show a summary's age, and the link logs outages
+			epoch = now
+			publish(ctx)
 		}
 		select {
 		case <-ctx.Done():
-			f.board.Withdraw(ctx)
+			// Its last seconds stay in the fleet's chart.
+			publish(context.WithoutCancel(ctx))
+			f.board.Leave(context.WithoutCancel(ctx))
 			return
 		case <-tick.C:
 			wait -= time.Second
@@ -103,9 +109,9 @@ func (f *fleet) members(ctx context.Context, own summary) (all []member, whole b
 }
 
 // reporting reports whether m's summary counts in the fleet's figures.
-func reporting(m member) bool { return m.Alive && m.Summary != nil && m.Age <= overdueAfter }
+func reporting(m member) bool { return m.Alive && !m.Left && m.Summary != nil && m.Age <= overdueAfter }
 
-// sum adds up the members that report. Those that fell silent still count for the time before.
+// sum adds up the members that report. Those that have stopped still count for the time before.
 func sum(members []member) summary {
 	total := newSummary()
 	for _, m := range members {

@@ -58,10 +58,10 @@ type origin struct {
 
 // sample is one second. It does not change once it is in the history.
 type sample struct {
-	all      traffic            // what clients really got: a shadowed request counts as served
-	routes   map[string]traffic // only those that had a request
+	all      traffic            // what clients really got, in shadow too
+	routes   map[string]traffic // only those that had a request; in shadow, what they would have got
 	degraded map[origin]traffic
-	limited  map[string]float32 // by limit
+	hits     map[string]map[hit]float32 // by route
 	backends map[string]backendSample
 	redis    redisSample
 }
@@ -70,11 +70,15 @@ type backendSample struct {
 	Calls    float32 `json:"calls"`
 	Failures float32 `json:"failures"`
 	Timeouts float32 `json:"-"`
-	InFlight int     `json:"in_flight"`
-	Waiting  int     `json:"waiting"`
-	MeanMS   float32 `json:"mean_ms"`
-	P99MS    float32 `json:"p99_ms"`
-	Breaker  string  `json:"breaker"`
+	// Shed is the requests that found its queue full or its rate spent.
+	Shed float32 `json:"-"`
+	// LastFailed says that most calls failed in the latest second that had any.
+	LastFailed bool    `json:"-"`
+	InFlight   int     `json:"in_flight"`
+	Waiting    int     `json:"waiting"`
+	MeanMS     float32 `json:"mean_ms"`
+	P99MS      float32 `json:"p99_ms"`
+	Breaker    string  `json:"breaker"`
 }
 
 type redisSample struct {
@@ -105,7 +109,7 @@ func startHistory(t *tally) *history {
 			}
 			now, kept := read(t), h.all()
 			kept = kept[max(0, len(kept)-historyLength+1):]
-			h.samples.Store(new(append(slices.Clip(kept), now.since(last))))
+			h.samples.Store(new(append(slices.Clip(kept), now.since(last, kept))))
 			last = now
 		}
 	})
@@ -151,9 +155,9 @@ func (i interval) rate(now, before uint64) float32 {
 	return float32(math.Round(10*float64(now-before)/max(time.Duration(i).Seconds(), 0.1)) / 10)
 }
 
-func (r reading) since(last reading) *sample {
+func (r reading) since(last reading, earlier []*sample) *sample {
 	over := interval(r.at.Sub(last.at))
-	s := &sample{routes: map[string]traffic{}, degraded: map[origin]traffic{}, limited: map[string]float32{}, backends: map[string]backendSample{}}
+	s := &sample{routes: map[string]traffic{}, degraded: map[origin]traffic{}, hits: map[string]map[hit]float32{}, backends: map[string]backendSample{}}
 	for one, now := range r.counts {
 		if rate := over.rate(now.count, last.counts[one].count); rate > 0 && slices.Contains(outcomes[:], one.outcome) {
 			s.add(now.route, one.labels, rate)
@@ -164,7 +168,14 @@ func (r reading) since(last reading) *sample {
 		before[b.Name] = b
 	}
 	for _, b := range r.status.Backends {
-		s.backends[b.Name] = sampleBackend(b, before[b.Name], over)
+		one := sampleBackend(b, before[b.Name], over)
+		one.Shed = s.backends[b.Name].Shed
+		if one.Calls+one.Failures > 0 {
+			one.LastFailed = one.Failures > one.Calls/2
+		} else if len(earlier) > 0 {
+			one.LastFailed = earlier[len(earlier)-1].backends[b.Name].LastFailed
+		}
+		s.backends[b.Name] = one
 	}
 	if redis := r.status.Redis; redis != nil {
 		s.redis = redisSample{Calls: over.rate(redis.Calls, last.status.Redis.Calls), Down: !redis.Healthy}
@@ -178,16 +189,19 @@ func (s *sample) add(route string, l labels, rate float32) {
 		return t
 	}
 	s.routes[route] = s.routes[route].plus(only(l.outcome), rate)
-	got := l.outcome
-	if l.shadow && got != gateway.OutcomeFailed && got != gateway.OutcomeGone {
-		got = gateway.OutcomeServed
-	}
+	got, from := l.got(), origin{route, l.backend, l.reason}
 	s.all = s.all.plus(only(got), rate)
-	if got == gateway.OutcomeLimited {
-		s.limited[l.limit] += rate
-	} else if slices.Contains(degraded, got) {
-		from := origin{route, l.backend, l.reason}
+	for _, h := range l.hits() {
+		addHit(s.hits, route, h, rate)
+	}
+	if l.shadow { // the reason is that of a prediction
+		from.reason = ""
+	}
+	if slices.Contains(degraded, got) {
 		s.degraded[from] = s.degraded[from].plus(only(got), rate)
+	}
+	if l.backend != "" && (from.reason == gateway.ReasonQueue || from.reason == gateway.ReasonRate) {
+		s.backends[l.backend] = backendSample{Shed: s.backends[l.backend].Shed + rate}
 	}
 }
 

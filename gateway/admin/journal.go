@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/redislink"
@@ -57,8 +58,21 @@ func (h *Handler) journal(name string) (gateway.Journal, error) {
 	return nil, problemf(http.StatusNotFound, "no journal is named %q; api/journals lists them", name)
 }
 
-func (h *Handler) listSetAside(r *http.Request) ([]writebehind.SetAside, error) {
+// setAsideView has the write's body if that was asked for: as text, or else in base64.
+type setAsideView struct {
+	writebehind.SetAside
+	Text  string `json:"body,omitempty"`
+	Bytes []byte `json:"body_base64,omitempty"`
+}
+
+func (h *Handler) listSetAside(r *http.Request) ([]setAsideView, error) {
 	query := r.URL.Query()
+	bodies := query.Get("bodies") == "true"
+	if bodies { // they are sealed in Redis, so being on this machine is not enough
+		if err := h.access.mayChange(r); err != nil {
+			return nil, err
+		}
+	}
 	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), "100"))
 	if err != nil || limit < 1 || limit > maxSetAsidePage {
 		return nil, fmt.Errorf("limit must be a number from 1 to %d", maxSetAsidePage)
@@ -71,7 +85,15 @@ func (h *Handler) listSetAside(r *http.Request) ([]writebehind.SetAside, error) 
 	if errors.Is(err, redislink.ErrUnavailable) {
 		return nil, problemf(http.StatusServiceUnavailable, "%v", err)
 	}
-	return orEmpty(list), err
+	return project(list, func(w writebehind.SetAside) setAsideView {
+		switch {
+		case !bodies:
+			return setAsideView{SetAside: w}
+		case utf8.ValidString(w.Body):
+			return setAsideView{SetAside: w, Text: w.Body}
+		}
+		return setAsideView{SetAside: w, Bytes: []byte(w.Body)}
+	}), err
 }
 
 type setAsideRequest struct {

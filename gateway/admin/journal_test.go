@@ -86,7 +86,7 @@ func TestLostAndRefusedWritesAreNews(t *testing.T) {
 	server.Restart()
 	awaitMetric(`snowshed_journal_lost_total{journal="views"} 3`)
 	awaitMetric(`snowshed_journal_warnings{journal="orders"} 1`)
-	shown := fmt.Sprint(sharedNews(r.gw.Status()))
+	shown := fmt.Sprint(sharedNews(r.gw.Status(), 0))
 	if !strings.Contains(shown, "Redis has lost 3 accepted writes of views") || !strings.Contains(shown, "No write of orders") {
 		t.Errorf("the news is %s", shown)
 	}

@@ -29,8 +29,10 @@ type liveView struct {
 	Alone     string         `json:"alone"`
 	Instances []instanceView `json:"instances"`
 
-	Controls  []gateway.Control     `json:"controls"`
-	Journals  []writebehind.Backlog `json:"journals"`
+	Controls []controlView `json:"controls"`
+	Journals []journalView `json:"journals"`
+	// Unusable are the kinds of control for which the config has no target.
+	Unusable  []gateway.ControlKind `json:"unusable"`
 	Blocks    []gateway.Block       `json:"blocks"`
 	AllBlocks int                   `json:"all_blocks"`
 	Bans      []gateway.Ban         `json:"bans"`
@@ -57,11 +59,24 @@ type overview struct {
 type instanceView struct {
 	ID       string            `json:"id"`
 	Name     string            `json:"name"`
+	Address  string            `json:"address"`
+	Stopped  bool              `json:"stopped"`
+	Shadow   bool              `json:"shadow"`
 	Self     bool              `json:"self"`
 	Reports  bool              `json:"reports"`
 	Health   news              `json:"health"`
 	Rate     float32           `json:"rate"`
 	Breakers map[string]string `json:"breakers"`
+}
+
+type controlView struct {
+	gateway.Control
+	Caveat string `json:"caveat,omitempty"`
+}
+
+type journalView struct {
+	writebehind.Backlog
+	State news `json:"state"`
 }
 
 type clientView struct {
@@ -83,13 +98,15 @@ func (h *Handler) live(r *http.Request) (liveView, error) {
 		return j
 	})
 	bans, allBans := h.gateway.Bans(maxBlocksShown)
-	members, whole := h.fleet.members(r.Context(), summarize(status.Status, samples))
+	members, whole := h.fleet.members(r.Context(), h.summarize(status.Status, samples))
 	v := liveView{
 		Now: time.Now(), Seconds: historyLength, Recent: recentLength, Outcomes: outcomes[:], CanChange: h.access.hasToken,
 		Actions:   project(h.actions, func(a Action) actionView { return actionView{a.Group, a.Label} }),
 		Instances: viewInstances(members, status.Controls),
-		Controls:  status.Controls, Journals: status.Journals,
-		Blocks: orEmpty(firstOf(blocks, maxBlocksShown)), AllBlocks: len(blocks), Bans: orEmpty(bans), AllBans: allBans,
+		Controls:  project(status.Controls, func(c gateway.Control) controlView { return controlView{c, caveatOf(c, status.Routes, members[1:])} }),
+		Journals:  project(status.Journals, func(b writebehind.Backlog) journalView { return journalView{b, backlogNews(b)} }),
+		Unusable:  unusable(status.Status),
+		Blocks:    orEmpty(firstOf(blocks, maxBlocksShown)), AllBlocks: len(blocks), Bans: orEmpty(bans), AllBans: allBans,
 	}
 	if !whole && status.Redis == nil {
 		v.Alone = "no Redis is configured"
@@ -99,25 +116,43 @@ func (h *Handler) live(r *http.Request) (liveView, error) {
 	if i := slices.IndexFunc(members, func(m member) bool { return m.ID != "" && m.ID == query.Get("instance") && reporting(m) }); i >= 0 {
 		v.Chosen, members = members[i].ID, members[i:i+1]
 	}
-	v.overview = viewOverview(members, status.Status)
+	v.overview = viewOverview(members, status.Status, len(blocks))
 	count, _ := strconv.Atoi(query.Get("routes"))
-	h.addDetails(r.Context(), &v, members[0].ID, routeQuery{query.Get("filter"), min(max(count, 0), maxRouteCharts)}, status, samples)
+	count = min(max(count, 0), maxRouteCharts)
+	h.addDetails(r.Context(), &v, members[0].ID, routeQuery{query.Get("filter"), count, count}, status, samples)
 	return v, nil
 }
 
 func (h *Handler) addDetails(ctx context.Context, v *liveView, id string, q routeQuery, status statusView, samples []*sample) {
 	if id != h.fleet.id {
 		if shared, ok := h.fleet.board.Details(ctx, id); ok {
-			v.Instance, v.details, v.MaxRoutes = id, shared.pick(q), maxShared
+			v.Instance, v.details, v.MaxRoutes = id, shared.pick(q), min(len(shared.Routes), maxRouteCharts)
 			return
 		}
 	}
 	v.Instance, v.details, v.MaxRoutes = h.fleet.id, describe(status, samples, q), maxRouteCharts
 }
 
-func viewOverview(members []member, status gateway.Status) overview {
+func unusable(status gateway.Status) []gateway.ControlKind {
+	var rated, limited, limitRated bool
+	for _, b := range status.Backends {
+		rated = rated || b.Rate.Count > 0
+	}
+	for _, r := range status.Routes {
+		for _, rate := range r.Limits {
+			limited, limitRated = true, limitRated || rate.Count > 0
+		}
+	}
+	usable := map[gateway.ControlKind]bool{
+		gateway.ControlRouteOff: len(status.Routes) > 0, gateway.ControlShedBelow: true, gateway.ControlBreakerOpen: len(status.Backends) > 0,
+		gateway.ControlBackendRate: rated, gateway.ControlLimit: limitRated, gateway.ControlLimitShut: limited,
+	}
+	return slices.DeleteFunc(slices.Clone(controlKinds), func(kind gateway.ControlKind) bool { return usable[kind] })
+}
+
+func viewOverview(members []member, status gateway.Status, blocks int) overview {
 	total := sum(members)
-	first, rest := headline(total, slices.Concat(total.news(status.Controls), fleetNews(members), sharedNews(status)))
+	first, rest := headline(total, slices.Concat(total.news(status.Controls), fleetNews(members), sharedNews(status, blocks)))
 	return overview{Headline: first, Findings: orEmpty(rest), Traffic: orEmpty(total.History), Rates: total.Now, Calls: total.Calls, Clients: viewClients(total.Clients)}
 }
 
@@ -127,7 +162,7 @@ func fleetNews(members []member) (all []news) {
 	for _, m := range members {
 		if m.Summary == nil {
 			unknown++
-		} else if !reporting(m) {
+		} else if !reporting(m) && !m.Left {
 			silent++
 		}
 	}
@@ -144,14 +179,18 @@ func fleetNews(members []member) (all []news) {
 func viewInstances(members []member, controls []gateway.Control) []instanceView {
 	views := project(members, func(m member) instanceView {
 		v := instanceView{ID: m.ID, Name: nameOf(m), Self: m.ID == members[0].ID, Reports: reporting(m), Breakers: map[string]string{}}
+		if m.Summary != nil {
+			v.Address = m.Summary.Address
+		}
 		switch {
 		case m.Summary == nil:
 			v.Health = news{Text: "Running, but shares no summary: it has no admin handler", Tone: note}
+		case m.Left:
+			v.Stopped, v.Health = true, news{Text: fmt.Sprintf("Stopped %.0f s ago; the chart keeps its requests", m.Age.Seconds()), Tone: note}
 		case !v.Reports:
 			v.Health = news{Text: fmt.Sprintf("Silent for %.0f s: stopped, or cut off from Redis", m.Age.Seconds()), Tone: bad}
 		default:
-			v.Health, _ = headline(*m.Summary, m.Summary.news(controls))
-			v.Rate = m.Summary.Now.total()
+			v.Health, v.Rate, v.Shadow = m.Summary.health(controls), m.Summary.Now.total(), m.Summary.Shadowing > 0
 			for name, b := range m.Summary.Backends {
 				if b.Condition == held {
 					v.Breakers[name] = "held open"
@@ -168,6 +207,15 @@ func viewInstances(members []member, controls []gateway.Control) []instanceView 
 	return views
 }
 
+// health is good only if requests show that all is well.
+func (s summary) health(controls []gateway.Control) news {
+	first, rest := headline(s, s.news(controls))
+	if i := slices.IndexFunc(rest, func(n news) bool { return n.unknown }); i >= 0 && first.Tone != bad && first.Tone != warn {
+		return news{Text: rest[i].Text}
+	}
+	return first
+}
+
 // viewClients ranks each client by the measure in which it stands out most.
 func viewClients(clients map[string]client) []clientView {
 	var total client
@@ -177,7 +225,7 @@ func viewClients(clients map[string]client) []clientView {
 	weights := map[string]float32{}
 	for name, c := range clients {
 		// Refusals are weighed against requests, or a client that was refused once could come first.
-		weights[name] = max(float32(c.Requests+c.Refused)/float32(max(total.Requests, 1)), float32(c.BackendTime)/float32(max(total.BackendTime, time.Second)))
+		weights[name] = max(float32(c.Requests+c.Refused+c.WouldRefuse)/float32(max(total.Requests, 1)), float32(c.BackendTime)/float32(max(total.BackendTime, time.Second)))
 	}
 	return project(heaviest(weights, maxClientsShown), func(name string) clientView { return clientView{name, clients[name]} })
 }

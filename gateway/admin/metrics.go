@@ -8,6 +8,7 @@ import (
 
 var (
 	requests        = counter("requests_total", "Finished requests, by what the client got.", "route", "backend", "outcome", "reason", "limit", "shadow")
+	responses       = counter("responses_total", "Finished requests, by the status that was really sent, in shadow too.", "route", "code")
 	requestDuration = distribution("request_duration_seconds", "Time from a request's arrival to the end of its response.", "route")
 	requestWait     = counter("request_wait_seconds_total", "Time that requests spent in the lines of limits and backends.", "route")
 	routeOff        = gauge("route_off", "1 while a control keeps the route from its handler.", "route")
@@ -41,7 +42,7 @@ var (
 )
 
 var metrics = []*metric{
-	requests, requestDuration, requestWait, routeOff,
+	requests, responses, requestDuration, requestWait, routeOff,
 	backendDuration, backendFailures, backendInFlight, backendConcurrency, backendWaiting, backendQueueSize, breakerState,
 	backendLimit, callersHeldBack, routeResting,
 	redisUp, redisHearing, redisCalls, redisFailures, fleetSize,

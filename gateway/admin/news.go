@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/writebehind"
 )
 
 // tone is how much a piece of news matters. The page has a colour for each.
@@ -21,7 +22,7 @@ const (
 	note tone = "note" // worth knowing, but never the headline
 )
 
-func (t tone) rank() int { return slices.Index([]tone{bad, warn, good, "", note}, t) }
+func (t tone) rank() int { return slices.Index([]tone{bad, warn, "", good, note}, t) }
 
 // A smaller share of the traffic than these is no news.
 const (
@@ -37,6 +38,10 @@ type news struct {
 	Detail string  `json:"detail,omitempty"`
 	Tone   tone    `json:"tone"`
 	share  float32 // of the requests that it affects
+	// routes and limits are those whose trouble it explains.
+	routes, limits []string
+	// unknown marks a note that leaves an instance's health in doubt.
+	unknown bool
 }
 
 // headline returns the worst news, or else that all is well, and then the rest.
@@ -59,6 +64,10 @@ func (s summary) news(controls []gateway.Control) []news {
 	if s.share(s.Switched.Traffic.total()) > 0 {
 		all = append(all, s.withImpact(news{Text: "An operator has switched routes off", Tone: warn}, s.Switched))
 	}
+	all = slices.Concat(all, s.routeNews(all), s.shadowNews())
+	if s.Detailed < s.Instances {
+		all = append(all, news{Text: "Trouble on single routes and shadow mode are unknown" + s.on(s.Instances-s.Detailed), Detail: "An older version does not report them.", Tone: note, unknown: true})
+	}
 	if share := s.share(s.Now.of(gateway.OutcomeRejected)); share >= largeShare {
 		all = append(all, news{Text: percent(share) + " of requests are rejected: blocked, malformed or for ids that do not exist", Tone: note})
 	}
@@ -76,7 +85,7 @@ func (s summary) news(controls []gateway.Control) []news {
 
 var conditionTexts = map[condition]string{
 	untried: "%s failed when it was last called", flaky: "Some calls to %s fail", recovering: "%s is recovering",
-	slow: "%s is slow", failing: "%s is failing", held: "An operator holds the breaker of %s open",
+	overloaded: "%s is overloaded", slow: "%s is slow", failing: "%s is failing", held: "An operator holds the breaker of %s open",
 }
 
 func (s summary) backendNews() (all []news) {
@@ -103,7 +112,7 @@ func (s summary) backendNews() (all []news) {
 func (s summary) newsOfBackend(name string, i impact) (all []news) {
 	b := s.Backends[name]
 	if text, ok := conditionTexts[b.Condition]; ok {
-		n := news{Text: fmt.Sprintf(text, name) + s.on(b.Affected), Tone: note}
+		n := news{Text: fmt.Sprintf(text, name) + s.on(b.Affected), Tone: note, unknown: true}
 		if b.Condition.troubled() {
 			n = s.withImpact(news{Text: n.Text, Tone: warn}, i)
 		}
@@ -154,7 +163,8 @@ func (s summary) withImpact(n news, i impact) news {
 	}
 	n.Effect = strings.Join(parts, ", ")
 	if len(i.Routes) > 0 {
-		n.Detail = "Routes hit: " + list(heaviest(i.Routes, len(i.Routes))) + "."
+		n.routes = heaviest(i.Routes, len(i.Routes))
+		n.Detail = "Routes hit: " + list(n.routes) + "."
 	}
 	n.share = s.share(i.Traffic.total())
 	if s.share(i.Traffic.of(gateway.OutcomeBusy, gateway.OutcomeFailed)) > notableShare {
@@ -175,10 +185,11 @@ func (s summary) limitNews(controls []gateway.Control) []news {
 	switch {
 	case hasControl(controls, gateway.ControlLimitShut, limits[0]):
 		n.Text += ": an operator has shut the limit " + limits[0]
+		n.limits = limits[:1]
 	case share < limitedShare:
 		return nil
 	default:
-		n.Text += " by limits"
+		n.Text, n.limits = n.Text+" by limits", limits
 		n.Detail = "Limits that refuse: " + list(limits) + "."
 		if most := s.mostRefused(); most != "" {
 			n.Detail += " Most refused: " + most + "."
@@ -216,7 +227,7 @@ func (s summary) on(instances int) string {
 const lossIsNews = 24 * time.Hour
 
 // sharedNews is what holds for the whole fleet, as this instance knows it.
-func sharedNews(status gateway.Status) (all []news) {
+func sharedNews(status gateway.Status, blocks int) (all []news) {
 	for _, j := range status.Journals {
 		if j.Lost > 0 && time.Since(j.LostAt) < lossIsNews {
 			all = append(all, news{Text: "Redis has lost " + plural(int(j.Lost), "accepted write") + " of " + j.Name, Tone: bad})
@@ -224,22 +235,18 @@ func sharedNews(status gateway.Status) (all []news) {
 		if len(j.Warnings) > 0 {
 			all = append(all, news{Text: "No write of " + j.Name + " can be accepted for later", Detail: j.Warnings[0], Tone: warn})
 		}
-		if j.SetAside > 0 {
+		if j.SetAside > 0 && !j.Unknown {
 			all = append(all, news{Text: plural(j.SetAside, "write") + " of " + j.Name + " set aside, to retry or drop", Tone: warn})
 		}
-		if j.Waiting > 0 {
-			n := news{Text: plural(j.Waiting, "write") + " of " + j.Name + " waiting", Detail: j.HeldUp, Tone: note}
-			if j.Age >= time.Minute || j.HeldUp != "" {
-				n.Tone = warn
-			}
-			all = append(all, n)
+		if n := backlogNews(j); n.Tone == warn && (!j.Unknown || j.Waiting+j.SetAside > 0) {
+			all = append(all, news{Text: "Writes of " + j.Name + ": " + n.Text, Detail: cmp.Or(j.HeldUp, n.Detail), Tone: warn})
 		}
+	}
+	if blocks > 0 {
+		all = append(all, news{Text: plural(blocks, "client") + " blocked by an operator", Tone: warn})
 	}
 	if n := len(status.Controls); n > 0 {
 		all = append(all, news{Text: plural(n, "operator’s control") + " in force", Tone: warn})
-	}
-	if slices.ContainsFunc(status.Routes, func(r gateway.RouteStatus) bool { return r.Mode == gateway.Shadow }) {
-		all = append(all, news{Text: "In shadow: see the routes for what would be refused", Tone: note})
 	}
 	for _, f := range status.Filters {
 		if !f.Complete {
@@ -247,6 +254,25 @@ func sharedNews(status gateway.Status) (all []news) {
 		}
 	}
 	return all
+}
+
+// lateAfter is the age from which a backlog is more than writes on their way.
+const lateAfter = time.Minute
+
+func backlogNews(b writebehind.Backlog) news {
+	switch {
+	case b.Unknown && b.Waiting+b.SetAside == 0:
+		return news{Text: "backlog unknown", Detail: "Redis cannot be read.", Tone: warn}
+	case b.Unknown:
+		return news{Text: "backlog unknown", Detail: fmt.Sprintf("Redis cannot be read. Last seen: %d waiting, %d set aside.", b.Waiting, b.SetAside), Tone: warn}
+	case b.Waiting == 0:
+		return news{Text: "none waiting", Tone: good}
+	}
+	n := news{Text: fmt.Sprint(b.Waiting, " waiting"), Detail: fmt.Sprintf("The oldest for %v.", b.Age.Round(time.Second))}
+	if b.Age >= lateAfter || b.HeldUp != "" {
+		n.Tone = warn
+	}
+	return n
 }
 
 // percent never rounds "nearly all" up to 100%, nor "a few" down to 0%.

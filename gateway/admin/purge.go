@@ -14,6 +14,8 @@ import (
 
 type purged struct {
 	applied
+	// Copies counts those that this instance held in memory. What the others and Redis held is unknown.
+	Copies int `json:"copies"`
 	// Unmatched explains the names that no cached copy is likely to have.
 	Unmatched []string `json:"unmatched,omitempty"`
 }
@@ -37,7 +39,7 @@ func decodePurge(r *http.Request) (gateway.Purge, error) {
 }
 
 func (h *Handler) match(what gateway.Purge) purgecheck.Result {
-	return purgecheck.Check(what, h.gateway.Status().Routes, h.gateway.Internal().Cache.HoldsTag)
+	return purgecheck.Check(what, h.gateway.Status().Routes, h.gateway.Internal().Cache.Copies)
 }
 
 // purge sends even what seems to match nothing, since another instance may have another config.
@@ -48,12 +50,19 @@ func (h *Handler) purge(r *http.Request) (purged, error) {
 	}
 	match := h.match(what)
 	result, err := reach(h.gateway.Purge(r.Context(), what))
-	if why := strings.Join(match.Unmatched, " "); why != "" && err == nil {
-		result.Message = why + " The purge was sent all the same."
-	} else if why != "" && len(what.URLs) == 0 && !errors.Is(err, gateway.ErrShutdown) { // a route does not exist
+	why := strings.Join(match.Unmatched, " ")
+	if err != nil && why != "" && len(what.URLs) == 0 && !errors.Is(err, gateway.ErrShutdown) { // a route does not exist
 		err = errors.New(why + " Nothing was purged.")
 	}
-	return purged{result, match.Unmatched}, err
+	if len(match.Absent) > 0 {
+		why = strings.TrimSpace(why + " This instance held no copy of " + list(match.Absent) + ".")
+	}
+	if match.Copies > 0 {
+		result.Message = strings.Replace(fmt.Sprintf("This instance held %d copies. ", match.Copies), " 1 copies", " 1 copy", 1) + result.Message
+	} else if why == "" {
+		why = "This instance held no copy."
+	}
+	return purged{result.but(why), match.Copies, match.Unmatched}, err
 }
 
 type purgeRisk struct {
@@ -89,7 +98,7 @@ func (s summary) cannotRefill(route gateway.RouteStatus) string {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Backends)) {
 		// A route with no backend may call any, through a guard.
-		if c := s.Backends[name].Condition; c.severity() >= slow.severity() && (route.Backend == name || route.Backend == "") || c == untried && route.Backend == name {
+		if c := s.Backends[name].Condition; c.severity() >= overloaded.severity() && (route.Backend == name || route.Backend == "") || c == untried && route.Backend == name {
 			return fmt.Sprintf(conditionTexts[c], name)
 		}
 	}

@@ -85,3 +85,13 @@ func orEmpty[T any](all []T) []T {
 	}
 	return all
 }
+
+func sortedUnion(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
+}
+
+func addRates(to, more map[string]float32) {
+	for name, rate := range more {
+		to[name] += rate
+	}
+}

@@ -18,9 +18,13 @@ const (
 // summary is how an instance, or several added up, is doing. Instances read one
 // another's, so a field keeps its name and meaning. Rates are requests a second.
 type summary struct {
-	Name string `json:"name"`
+	Name    string `json:"name"`
+	Address string `json:"address,omitempty"`
 	// Instances is 1 unless summaries have been added up. The other counts are of instances too.
-	Instances  int `json:"instances"`
+	Instances int `json:"instances"`
+	// Detailed counts those whose version reports Troubles and shadow mode.
+	Detailed   int `json:"detailed,omitempty"`
+	Shadowing  int `json:"shadowing,omitempty"`
 	NotReady   int `json:"not_ready,omitempty"`
 	NotHearing int `json:"not_hearing,omitempty"`
 	NoRedis    int `json:"no_redis,omitempty"`
@@ -36,6 +40,10 @@ type summary struct {
 	Switched impact             `json:"switched,omitzero"`
 	Limited  map[string]float32 `json:"limited,omitempty"` // by limit
 	Clients  map[string]client  `json:"clients,omitempty"`
+	Troubles []trouble          `json:"troubles,omitempty"`
+	// Shadowed names routes in shadow, and Would says what enforcing them would do.
+	Shadowed []string           `json:"shadowed,omitempty"`
+	Would    map[string]float32 `json:"would,omitempty"`
 }
 
 type backendSummary struct {
@@ -62,18 +70,27 @@ type client struct {
 	Requests    int64         `json:"requests,omitempty"`
 	Refused     int64         `json:"refused,omitempty"`
 	BackendTime time.Duration `json:"backend_ns,omitempty"`
+	// WouldRefuse counts what routes in shadow would have refused, and Limit is one that would.
+	WouldRefuse int64  `json:"would_refuse,omitempty"`
+	Limit       string `json:"limit,omitempty"`
 }
 
 func newSummary() summary {
-	return summary{Backends: map[string]backendSummary{}, Impact: map[string]impact{}, Limited: map[string]float32{}, Clients: map[string]client{}}
+	return summary{Backends: map[string]backendSummary{}, Impact: map[string]impact{}, Limited: map[string]float32{}, Clients: map[string]client{}, Would: map[string]float32{}}
 }
 
-func (h *Handler) summary() summary { return summarize(h.gateway.Status(), h.history.all()) }
+func (h *Handler) summary() summary { return h.summarize(h.gateway.Status(), h.history.all()) }
 
-func summarize(status gateway.Status, samples []*sample) summary {
+func (h *Handler) summarize(status gateway.Status, samples []*sample) summary {
 	s := newSummary()
 	s.Instances, s.History = 1, project(samples, func(one *sample) traffic { return one.all })
-	s.NotReady = int(oneIf(!status.Ready))
+	s.Address, s.Detailed = *cmp.Or(h.collector.tally.address.Load(), new("")), 1
+	s.NotReady, s.Troubles = int(oneIf(!status.Ready)), firstOf(troublesOf(samples), maxSummaryNames)
+	for _, r := range status.Routes {
+		if r.Mode == gateway.Shadow {
+			s.Shadowing, s.Shadowed = 1, firstOf(append(s.Shadowed, r.Name), maxSummaryNames)
+		}
+	}
 	if r := status.Redis; r != nil {
 		s.NoRedis, s.NotHearing, s.RedisRefusal = int(oneIf(!r.Healthy)), int(oneIf(r.Healthy && !r.Hearing)), r.Refusal
 	}
@@ -97,6 +114,9 @@ func summarize(status gateway.Status, samples []*sample) summary {
 	for _, c := range status.TopClients.Refused {
 		s.addClient(c.Client, client{Refused: c.Requests})
 	}
+	for _, c := range status.TopClients.WouldRefuse {
+		s.addClient(c.Client, client{WouldRefuse: c.Requests, Limit: c.Limit})
+	}
 	for _, c := range status.TopClients.BackendTime {
 		s.addClient(c.Client, client{BackendTime: c.Time})
 	}
@@ -109,8 +129,14 @@ func (s *summary) addSample(one *sample, weight float32) {
 	for _, b := range one.backends {
 		s.Calls += weight * b.Calls
 	}
-	for limit, rate := range one.limited {
-		s.Limited[limit] += weight * rate
+	for _, hits := range one.hits {
+		for h, rate := range hits {
+			if h.Shadow {
+				s.Would[h.text()] += weight * rate
+			} else if h.Cause == gateway.OutcomeLimited {
+				s.Limited[h.Limit] += weight * rate
+			}
+		}
 	}
 	for from, t := range one.degraded {
 		t = traffic{}.plus(t, weight)
@@ -132,7 +158,7 @@ func (s *summary) addSample(one *sample, weight float32) {
 func (s *summary) addClient(name string, more client) { s.Clients[name] = s.Clients[name].plus(more) }
 
 func (c client) plus(more client) client {
-	return client{c.Requests + more.Requests, c.Refused + more.Refused, c.BackendTime + more.BackendTime}
+	return client{c.Requests + more.Requests, c.Refused + more.Refused, c.BackendTime + more.BackendTime, c.WouldRefuse + more.WouldRefuse, cmp.Or(c.Limit, more.Limit)}
 }
 
 // add changes i.Routes.
@@ -140,15 +166,14 @@ func (i impact) add(more impact) impact {
 	if i.Routes == nil {
 		i.Routes = map[string]float32{}
 	}
-	for route, rate := range more.Routes {
-		i.Routes[route] += rate
-	}
+	addRates(i.Routes, more.Routes)
 	return impact{i.Traffic.plus(more.Traffic, 1), i.Routes, i.Revalidating + more.Revalidating, i.Shed + more.Shed}
 }
 
 // trim keeps the worst of each list.
 func (s *summary) trim() {
 	keepHeaviest(s.Limited, maxSummaryNames, func(rate float32) float32 { return rate })
+	keepHeaviest(s.Would, maxSummaryNames, func(rate float32) float32 { return rate })
 	keepHeaviest(s.Backends, maxSummaryBackends, func(b backendSummary) float32 { return float32(b.Condition.severity() + len(b.Resting)) })
 	keepHeaviest(s.Impact, maxSummaryBackends, func(i impact) float32 { return i.Traffic.total() })
 	for _, i := range append(slices.Collect(maps.Values(s.Impact)), s.Switched) {
@@ -168,6 +193,9 @@ func keepHeaviest[V any](all map[string]V, n int, weigh func(V) float32) {
 // add takes in another instance's summary, but for its history.
 func (s *summary) add(other summary) {
 	s.Instances += other.Instances
+	s.Detailed += other.Detailed
+	s.Shadowing += other.Shadowing
+	s.Shadowed = sortedUnion(s.Shadowed, other.Shadowed)
 	s.NotReady += other.NotReady
 	s.NotHearing += other.NotHearing
 	s.NoRedis += other.NoRedis
@@ -179,8 +207,10 @@ func (s *summary) add(other summary) {
 	for backend, i := range other.Impact {
 		s.Impact[backend] = s.Impact[backend].add(i)
 	}
-	for limit, rate := range other.Limited {
-		s.Limited[limit] += rate
+	addRates(s.Limited, other.Limited)
+	addRates(s.Would, other.Would)
+	for _, t := range other.Troubles {
+		s.addTrouble(t)
 	}
 	for name, c := range other.Clients {
 		s.addClient(name, c)
@@ -195,7 +225,7 @@ func (b backendSummary) worse(other backendSummary) backendSummary {
 		b.Affected += other.Affected
 	}
 	b.LastError = cmp.Or(b.LastError, other.LastError)
-	b.Resting = slices.Compact(slices.Sorted(slices.Values(slices.Concat(b.Resting, other.Resting))))
+	b.Resting = sortedUnion(b.Resting, other.Resting)
 	return b
 }
 

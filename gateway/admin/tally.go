@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"net"
 	"net/http"
 	"slices"
 	"sync"
@@ -20,6 +21,8 @@ type tally struct {
 	gateway *gateway.Gateway
 	routes  *xsync.Map[string, *routeTally]
 	created atomic.Uint64
+	// address is where a request has arrived, which tells operators which instance this is.
+	address atomic.Pointer[string]
 }
 
 type routeTally struct {
@@ -40,19 +43,52 @@ type labels struct {
 	shadow  bool
 	limit   string
 	backend string
+	code    code
+	blocked bool
 }
 
-func (t *tally) record(_ *http.Request, e gateway.Event) {
+// code is the class of the status that a client really got.
+type code string
+
+const (
+	nothingSent  code = "none"
+	unauthorized code = "401"
+	forbidden    code = "403"
+	serverError  code = "5xx"
+)
+
+func codeOf(status int) code {
+	switch status {
+	case http.StatusUnauthorized:
+		return unauthorized
+	case http.StatusForbidden:
+		return forbidden
+	}
+	return [...]code{nothingSent, "1xx", "2xx", "3xx", "4xx", serverError}[min(max(status/100, 0), 5)]
+}
+
+// noteAddress keeps the local address of r's connection, if it has one.
+func (t *tally) noteAddress(r *http.Request) {
+	if r == nil {
+		return
+	}
+	if local, ok := r.Context().Value(http.LocalAddrContextKey).(net.Addr); ok {
+		t.address.Store(new(local.String()))
+	}
+}
+
+func (t *tally) record(r *http.Request, e gateway.Event) {
 	rt, ok := t.routes.Load(e.Route)
 	if !ok {
 		rt = &routeTally{}
 		rt.series.Store(new([]*series))
 		rt, _ = t.routes.LoadOrStore(e.Route, rt)
 	}
-	l := labels{outcome: e.Outcome, reason: e.Reason, shadow: e.Shadow, limit: e.Limit, backend: e.Backend}
+	l := labels{outcome: e.Outcome, reason: e.Reason, shadow: e.Shadow, limit: e.Limit, backend: e.Backend, code: codeOf(e.Status), blocked: e.Blocked}
 	s := rt.find(&l)
 	if s == nil {
 		s = rt.add(l)
+		t.noteAddress(r)
 		if t.created.Add(1)%sweepEvery == 0 {
 			t.sweep()
 		}

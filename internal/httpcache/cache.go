@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -64,19 +65,34 @@ type Change struct {
 // fleet has been told too; if not, it is told when Redis is back.
 func (c *Cache) Invalidate(ctx context.Context, change Change) (shared bool) {
 	inv := store.Invalidation{
-		Hard: namedTags(change.Tags), Soft: namedTags(change.StaleTags), Failed: namedTags(change.FailedTags),
+		Hard: change.hardTags(), Soft: namedTags(change.StaleTags), Failed: namedTags(change.FailedTags),
 		Again: c.repeats(change.AgainAfter),
 	}
 	for _, path := range change.FailedPaths {
 		inv.Failed = append(inv.Failed, pathTag(path))
 	}
-	for _, path := range change.Paths {
-		inv.Hard = append(inv.Hard, pathTag(path))
-	}
-	for _, name := range change.Routes {
-		inv.Hard = append(inv.Hard, store.NewTag(store.Route, name).Everywhere()...)
-	}
 	return c.store.Invalidate(ctx, inv)
+}
+
+func (c Change) hardTags() []store.Tag {
+	tags := namedTags(c.Tags)
+	for _, path := range c.Paths {
+		tags = append(tags, pathTag(path))
+	}
+	for _, name := range c.Routes {
+		tags = append(tags, store.NewTag(store.Route, name).Everywhere()...)
+	}
+	return tags
+}
+
+// PathOf returns the path in a URL or a path as people paste it, for Change.Paths.
+func PathOf(text string) (path string, ok bool) {
+	text, _, _ = strings.Cut(text, "#")
+	u, err := url.ParseRequestURI(text)
+	if err != nil || u.Opaque != "" {
+		return "", false
+	}
+	return cmp.Or(u.EscapedPath(), "/"), true
 }
 
 const firstRepeat = 250 * time.Millisecond
@@ -94,9 +110,9 @@ func (c *Cache) repeats(againAfter time.Duration) []time.Duration {
 	return delays
 }
 
-// HoldsTag reports whether a copy in this process's memory carries tag, even one that
-// has been invalidated. It looks at every copy, so keep it off the path of a request.
-func (c *Cache) HoldsTag(tag string) bool { return c.store.Holds(store.NewTag(store.Named, tag)) }
+// Copies counts those in this process's memory that change would remove. It
+// looks at every copy, so keep it off the path of a request.
+func (c *Cache) Copies(change Change) int { return c.store.Count(change.hardTags()) }
 
 // Stats sizes a Cache at one moment.
 type Stats struct {

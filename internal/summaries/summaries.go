@@ -20,7 +20,7 @@ const (
 	// watchedRate bounds the whole fleet's summaries a second, until MaxInterval does.
 	watchedRate = 40
 
-	keptFor      = 2 * time.Minute // how long an instance that fell silent is still listed
+	keptFor      = 2 * time.Minute // how long an instance that has stopped is still listed
 	demandLasts  = 2*MaxInterval + 2*time.Second
 	maxInstances = 1000
 	// These sizes are after compression.
@@ -30,7 +30,8 @@ const (
 // The keys share a slot with the link's own list of members, so that one script reads both.
 const (
 	membersKey   = "{fleet}"
-	summariesKey = "{fleet}:v1:summaries" // a link that closes removes its own field
+	summariesKey = "{fleet}:v1:summaries"
+	leftKey      = "{fleet}:v1:left:" // a gateway's link sets it too, when it closes
 	timesKey     = "{fleet}:v1:summary-times"
 	watchedKey   = "{fleet}:v1:watched"
 	wantedKey    = "{fleet}:v1:wanted:"
@@ -42,6 +43,7 @@ var publishScript = redislink.NewScript(redislua.Members + `
 local summaries, times, watched, wanted = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local id, summary, life, most = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 redis.call('HSET', summaries, id, summary)
+redis.call('DEL', KEYS[5])
 local gone = renewMember(times, id, clock(), life)
 local extra = redis.call('ZCARD', times) - most
 if extra > 0 then
@@ -52,7 +54,7 @@ for _, instance in ipairs(gone) do redis.call('HDEL', summaries, instance) end
 redis.call('PEXPIRE', summaries, life)
 return {redis.call('EXISTS', watched), redis.call('EXISTS', wanted)}`)
 
-// readScript returns the members, and then the id, age and text of each summary.
+// readScript returns the members, and then the id, age and text of each summary, and whether its instance has left.
 var readScript = redislink.NewScript(redislua.Clock + `
 local members, summaries, times, watched = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 redis.call('SET', watched, '', 'PX', ARGV[1])
@@ -60,7 +62,7 @@ local now = clock()
 local reply, listed = {redis.call('ZRANGE', members, 0, ARGV[2] - 1)}, redis.call('ZRANGE', times, 0, -1, 'WITHSCORES')
 for i = 1, #listed, 2 do
   local summary = redis.call('HGET', summaries, listed[i])
-  if summary then reply[#reply + 1] = {listed[i], now - listed[i + 1], summary} end
+  if summary then reply[#reply + 1] = {listed[i], now - listed[i + 1], summary, redis.call('EXISTS', ARGV[3] .. listed[i])} end
 end
 return reply`)
 
@@ -89,7 +91,7 @@ func (b *Board[S, D]) Publish(ctx context.Context, summary S, details func() D) 
 	if err != nil {
 		return MaxInterval, err
 	}
-	keys := []string{b.link.Key(summariesKey), b.link.Key(timesKey), b.link.Key(watchedKey), b.link.Key(wantedKey + id)}
+	keys := []string{b.link.Key(summariesKey), b.link.Key(timesKey), b.link.Key(watchedKey), b.link.Key(wantedKey + id), b.link.Key(leftKey + id)}
 	demand, err := b.link.Do(ctx, exempt(publishScript.Command(keys, id, packed, keptFor.Milliseconds(), maxInstances))).BoolSlice()
 	if err != nil || len(demand) != 2 {
 		return MaxInterval, err
@@ -113,9 +115,9 @@ func (b *Board[S, D]) publishDetails(ctx context.Context, details D) error {
 	return b.link.Do(ctx, command("set", key, packed, "px", demandLasts.Milliseconds())).Err()
 }
 
-// Withdraw removes this instance's summary, if Redis can be reached.
-func (b *Board[S, D]) Withdraw(ctx context.Context) {
-	b.link.Do(ctx, command("hdel", b.link.Key(summariesKey), b.link.ID()))
+// Leave says that this instance's summary is its last, if Redis can be reached.
+func (b *Board[S, D]) Leave(ctx context.Context) {
+	b.link.Do(ctx, command("set", b.link.Key(leftKey+b.link.ID()), "", "px", keptFor.Milliseconds()))
 }
 
 // Instance is one that has a heartbeat or a recent summary.
@@ -123,6 +125,8 @@ type Instance[S any] struct {
 	ID string
 	// Alive says that its heartbeat reaches Redis.
 	Alive bool
+	// Left says that it stopped publishing on purpose.
+	Left bool
 	// Summary is nil if it publishes none that can be read.
 	Summary *S
 	// Age is that of the summary, by Redis's clock.
@@ -132,7 +136,7 @@ type Instance[S any] struct {
 // Read returns every instance by its id, and makes them publish at Interval for the next seconds.
 func (b *Board[S, D]) Read(ctx context.Context) (map[string]Instance[S], error) {
 	keys := []string{b.link.Key(membersKey), b.link.Key(summariesKey), b.link.Key(timesKey), b.link.Key(watchedKey)}
-	read := exempt(readScript.Command(keys, demandLasts.Milliseconds(), maxInstances))
+	read := exempt(readScript.Command(keys, demandLasts.Milliseconds(), maxInstances, b.link.Key(leftKey)))
 	read.Bulk = true
 	reply, err := b.link.Do(ctx, read).Slice()
 	if err != nil || len(reply) == 0 {
@@ -145,12 +149,12 @@ func (b *Board[S, D]) Read(ctx context.Context) (map[string]Instance[S], error) 
 		all[id] = Instance[S]{ID: id, Alive: true}
 	}
 	for _, entry := range reply[1:] {
-		if fields, _ := entry.([]any); len(fields) == 3 {
+		if fields, _ := entry.([]any); len(fields) == 4 {
 			id, _ := fields[0].(string)
 			age, _ := fields[1].(int64)
 			packed, _ := fields[2].(string)
 			if summary := new(S); b.codec.unpack(packed, summary) == nil {
-				all[id] = Instance[S]{ID: id, Alive: all[id].Alive, Summary: summary, Age: time.Duration(max(age, 0)) * time.Millisecond}
+				all[id] = Instance[S]{ID: id, Alive: all[id].Alive, Left: fields[3] == int64(1), Summary: summary, Age: time.Duration(max(age, 0)) * time.Millisecond}
 			}
 		}
 	}

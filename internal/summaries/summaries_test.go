@@ -18,7 +18,7 @@ type board = Board[string, string]
 
 func newBoard(t *testing.T, client redis.UniversalClient) *board {
 	t.Helper()
-	link, err := redislink.New(client, redislink.Config{Timeout: 5 * time.Second})
+	link, err := redislink.New(client, redislink.Config{Timeout: 5 * time.Second, Gateway: true})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -74,8 +74,8 @@ func TestInstancesPublishMoreOnlyOnDemand(t *testing.T) {
 		redistest.CheckKeys(t, client, "snowshed")
 
 		other.link.Close()
-		if got, listed := read(t, reader)[id]; listed {
-			t.Errorf("an instance that was shut down is still listed: %+v", got)
+		if got := read(t, reader)[id]; got.Alive || !got.Left || got.Summary == nil {
+			t.Errorf("an instance that was shut down is listed as %+v", got)
 		}
 	})
 }

@@ -2,9 +2,11 @@ package browsertest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
@@ -24,6 +26,7 @@ func TestMain(m *testing.M) {
 func TestDashboard(t *testing.T) {
 	runInTabs(t, map[string]func(*tab){
 		"steering": steering, "signing in": signingIn, "outage": outage, "sparse failures": sparseFailures, "fleet": fleet,
+		"shadow": shadow, "phone": phone, "set aside": setAside,
 	})
 }
 
@@ -136,14 +139,43 @@ func (b *tab) click(selector string) {
 	b.waitFor(fmt.Sprintf("(node => node.checkVisibility() && !node.click())(document.querySelector(%q))", selector))
 }
 
-// doubleClick sends its second click, when the first has had its effect, to what then matches the selector.
-func (b *tab) doubleClick(selector string, effect func()) {
+// press clicks the first button with a label inside what matches the selector.
+func (b *tab) press(selector, label string) {
+	b.t.Helper()
+	b.waitFor(fmt.Sprintf("(node => node.checkVisibility() && !node.click())([...document.querySelectorAll(%q)].find(node => node.textContent === %q))", selector+" button", label))
+}
+
+// confirm clicks a button, and says yes to the question that follows.
+func (b *tab) confirm(selector string, question ...string) {
+	b.t.Helper()
+	b.click(selector)
+	b.see("#warning", question...)
+	b.click("#go-on")
+}
+
+// shoot saves the page for a person to look at, if SNOWSHED_SCREENSHOTS names a directory.
+func (b *tab) shoot(name string) {
+	b.t.Helper()
+	if dir := os.Getenv("SNOWSHED_SCREENSHOTS"); dir != "" {
+		png, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+		if err := errors.Join(err, os.WriteFile(filepath.Join(dir, name+".png"), png, 0o600)); err != nil {
+			b.t.Error(err)
+		}
+	}
+}
+
+// clickAt clicks as a pointer at x would, for the nth time in a row.
+func clickAt(selector string, x, nth int) string {
+	return fmt.Sprintf(`(document.querySelector(%q).dispatchEvent(new MouseEvent("click", {bubbles: true, cancelable: true, clientX: %d, detail: %d})), true)`, selector, x, nth)
+}
+
+// doubleClick sends its second click, when the first has had its effect, to the element that has then come under the pointer.
+func (b *tab) doubleClick(first string, effect func(), second string) {
 	b.t.Helper()
 	time.Sleep(afterDoubleClick)
-	const send = `(document.querySelector(%q)?.dispatchEvent(new MouseEvent("click", {bubbles: true, cancelable: true, detail: %d})), true)`
-	b.waitFor(fmt.Sprintf("document.querySelector(%q) && "+send, selector, selector, 1))
+	b.waitFor(clickAt(first, 0, 1))
 	effect()
-	b.waitFor(fmt.Sprintf(send, selector, 2))
+	b.waitFor(clickAt(second, 0, 2))
 }
 
 func (b *tab) choose(selector, value string) {
@@ -180,7 +212,12 @@ func (b *tab) seeNo(selector string, texts ...string) {
 // text is that of the first match, at once.
 func (b *tab) text(selector string) string {
 	b.t.Helper()
-	text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](fmt.Sprintf("document.querySelector(%q).textContent", selector)))
+	return b.value(fmt.Sprintf("document.querySelector(%q).textContent", selector))
+}
+
+func (b *tab) value(expression string) string {
+	b.t.Helper()
+	text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](expression))
 	if err != nil {
 		b.t.Fatal(err)
 	}

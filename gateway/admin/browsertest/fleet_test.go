@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/internal/redistest"
 	"github.com/snowshed/snowshed/writebehind"
 )
@@ -20,20 +21,28 @@ routes:
 
 func fleet(b *tab) {
 	server := redistest.Mini(b.t)
-	instance := func() *site { return newSite(b.t, redistest.Client(b.t, server.Addr()), parse(b.t, fleetYAML)) }
-	here, there := instance(), instance()
+	instance := func(mode gateway.Mode) *site {
+		cfg := parse(b.t, fleetYAML)
+		for i := range 40 {
+			cfg.Routes = append(cfg.Routes, gateway.Route{Match: fmt.Sprint("GET /idle/", i), Mode: mode})
+		}
+		return newSite(b.t, redistest.Client(b.t, server.Addr()), cfg)
+	}
+	here, there := instance(gateway.Enforce), instance(gateway.Shadow)
 	newGateway(b.t, redistest.Client(b.t, server.Addr()), parse(b.t, fleetYAML)) // with no admin handler, it shares nothing
 	there.status.Store(http.StatusBadGateway)
 	here.every(200*time.Millisecond, func() { here.send(shopper, "GET /product") })
-	there.every(100*time.Millisecond, func() { there.send(bot, "GET /product") })
+	stopThere := there.every(100*time.Millisecond, func() { there.send(bot, "GET /product") })
 	b.open(here)
 
 	b.t.Log("trouble on another instance shows here, and so does an instance that says nothing")
 	b.see("#scope", "The fleet: 2 of 3 instances")
 	b.see("#headline", "db is failing on 1 of 2 instances")
 	b.see("#findings", "leave out 1 instance")
-	b.see(".instance:first-child", "db is failing", "db: breaker open")
-	b.see(".instance", "(this one)", "All clear", "breakers closed")
+	b.see(".instance:first-child", "db is failing", "db: breaker open", "in shadow", "id "+there.gw.Link().ID())
+	b.see(".instance", "(this one)", "All clear", "breakers closed", here.Listener.Addr().String())
+	b.see("#fleet-count", "1 in trouble, 1 well, 1 unknown")
+	b.shoot("fleet")
 	b.see(".instance", "shares no summary")
 	b.see(".backend", "healthy")
 
@@ -41,13 +50,18 @@ func fleet(b *tab) {
 	b.click(".instance:first-child a")
 	b.see("#scope", "Instance ")
 	b.see(".backend", "failing", "breaker open", "status 502")
+	b.typeIn("#filter", "idle/39")
+	b.see("#route-count", "1 route,")
+	b.click(".backend button")
+	b.see("#warning", "the whole fleet, of 3 instances")
+	b.click("#warning button")
 	b.click("#to-fleet")
 	b.see("#scope", "The fleet")
 
 	b.t.Log("the heaviest client, on whichever instance, is blocked alone")
 	b.see("#clients li:first-child", bot)
-	b.click("#clients button")
-	b.see("#toast", "Blocked ip:"+bot+" for 15 min")
+	b.confirm("#clients button", bot)
+	b.see("#toast", "Block ip:"+bot+" for 15 min", "Nothing changes for the routes in shadow on 1 other instance")
 	b.see("#blocks li", bot, "15 min left")
 	redistest.Eventually(b.t, "the block reaches the other instance", func() bool { return there.send(bot, "GET /product") == http.StatusForbidden })
 	here.expect(shopper, "GET /product", http.StatusOK)
@@ -61,6 +75,14 @@ func fleet(b *tab) {
 	b.seeNo("#bans li")
 	b.click("#blocks button")
 	b.see("#toast", "Unblocked ip:"+bot)
+
+	b.t.Log("the errors of an instance that has stopped stay in the chart")
+	stopThere()
+	there.admin.Close()
+	_ = there.gw.Shutdown(b.t.Context())
+	b.see(".instance", "Stopped")
+	b.see("#scope", "The fleet: 1 of 2 instances")
+	b.waitFor(`document.querySelector('#traffic path[data-series="busy"]').getAttribute("d")`)
 
 	deferredWrites(b, here)
 
@@ -102,9 +124,9 @@ func deferredWrites(b *tab, s *site) {
 	b.click("#go-on")
 	b.see(".journal summary", "2 writes set aside")
 	mended.Store(true)
-	b.click(".journal details > .row button")
-	b.see("#toast", "Retrying 2 writes of views")
-	b.see(".journal", "2 waiting", "the oldest for")
+	b.press(".journal", "Retry all")
+	b.see("#toast", "another try: 2 writes of views")
+	b.see(".journal", "2 waiting", "The oldest for")
 	close(resume)
 	b.see(".journal", "none waiting")
 	b.seeNo(".journal summary")

@@ -26,6 +26,7 @@ type site struct {
 	*httptest.Server
 	t       *testing.T
 	gw      *gateway.Gateway
+	admin   *admin.Handler
 	app     http.Handler
 	calls   atomic.Int32 // of the application's handler
 	status  atomic.Int32 // of its answers
@@ -59,6 +60,7 @@ func newSite(t *testing.T, rdb redis.UniversalClient, cfg gateway.Config, action
 	if err != nil {
 		t.Fatal(err)
 	}
+	s.admin = h
 	t.Cleanup(h.Close)
 	s.status.Store(http.StatusOK)
 	s.app = s.gw.Middleware(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

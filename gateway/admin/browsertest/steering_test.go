@@ -72,27 +72,33 @@ routes:
 }
 
 func doubleClicks(b *tab, s *site) {
+	b.t.Log("a double click does not answer its own question")
+	b.doubleClick(".route button", func() { b.see("#warning", "Switch off "+hostile+" until cleared?") }, "#go-on")
+	b.see("#warning")
+	s.expect(shopper, "GET /products/2", http.StatusOK)
+	b.click("#go-on")
+	b.see("#toast", "Switched off "+hostile+". Applied")
+	s.expect(shopper, "GET /products/3", http.StatusServiceUnavailable)
+
 	b.t.Log("a double click makes one change, and the message names it")
 	once := func(selector, message, changed, to string) {
 		b.t.Helper()
 		before := s.changes.Load()
-		b.doubleClick(selector, func() { b.see("#toast", message); b.see(changed, to) })
+		b.doubleClick(selector, func() { b.see("#toast", message); b.see(changed, to) }, selector)
 		time.Sleep(200 * time.Millisecond)
 		if n := s.changes.Load() - before; n != 1 {
 			b.t.Errorf("%q took %d requests", message, n)
 		}
 	}
-	once(".route button", "Switched off "+hostile+". Applied", ".route button", "Switch on")
-	s.expect(shopper, "GET /products/2", http.StatusServiceUnavailable)
-	once(".backend button", "Holding the breaker of db", ".backend button", "Release")
-	once(".backend button", "Released the breaker of db", ".backend button", "Hold")
-	b.click(".backend button")
+	b.confirm(".backend button", "Hold open the breaker of db")
 	b.see("#controls li:first-child", "breaker of db")
 	once("#controls button", "Released the breaker of db", "#controls li:first-child", hostile)
-	b.click("#controls button")
-	b.see("#toast", "Switched on "+hostile)
-	s.expect(shopper, "GET /products/2", http.StatusOK)
 	once("#actions button", hostile+": done", "#actions", hostile)
+
+	b.t.Log("a quick click on another button counts")
+	b.waitFor(clickAt("#actions button", 100, 1) + " && " + clickAt("#controls button", 200, 1))
+	b.see(".route:first-child button", "Switch off")
+	s.expect(shopper, "GET /products/3", http.StatusOK)
 }
 
 func durations(b *tab, s *site) {
@@ -100,13 +106,14 @@ func durations(b *tab, s *site) {
 	b.waitFor(`Date.now = (now => () => now() + 120_000)(Date.now)`)
 	b.choose("#control-for", "1m")
 	b.see(".route button", "Switch off for 1 min")
-	b.click(".route button")
+	b.confirm(".route button", "for 1 min?")
 	b.waitFor(`/[1-6]\d s left/.test(document.querySelector("#controls").textContent)`)
 
 	b.t.Log("an override shows on its route, and its target is trimmed")
 	b.choose("#control-kind", "limit")
 	b.typeIn("#control-rate", " 7/s")
 	b.typeIn("#control-target", " browsing \r")
+	b.click("#go-on")
 	b.see("#toast", "Overrode the limit browsing to 7/s.")
 	b.see("#controls li", "browsing", "until cleared")
 	b.see(".route .pill", "browsing: 7/s, configured 5000/s")
@@ -130,7 +137,10 @@ func purges(b *tab, s *site) {
 	purge("tags", "product1", 0, "Nothing can match this", `"product:{id}"`)
 	purge("urls", "/product/1", 0, "Nothing can match this", `"/products/:id"`)
 	purge("routes", "shadowed", 0, "Nothing can match this", "onerror")
-	purge("tags", " product:1", 1, "Purged the tag product:1.")
+	purge("tags", "product:*", 0, "Purge the tag product:*: ", "not as a pattern")
+	purge("urls", "/products/1o", 0, "held no copy")
+	purge("urls", "/products/1#reviews", 1, "Purged the URL")
+	purge("tags", " product:1", 1, "Purged the tag product:1. This instance held 1 copy.")
 }
 
 // lowestContrast is that of the tones' pills, on the page itself, by WCAG's formula.
@@ -161,10 +171,12 @@ func signingIn(b *tab) {
 
 	b.t.Log("errors are in an operator's words")
 	b.typeIn("#control-target", "nope\r")
+	b.click("#go-on")
 	b.waitFor(`document.querySelector("#toast").textContent === 'no route is named "nope"'`)
 	b.choose("#control-kind", "limit")
 	b.typeIn("#control-rate", "fast")
 	b.typeIn("#control-target", "n\r")
+	b.click("#go-on")
 	b.see("#toast", `"fast"`)
 	if text := b.text("#toast"); strings.Contains(text, "body") || strings.Contains(text, "limiter:") {
 		b.t.Errorf("a wrong rate gets %q", text)

@@ -11,6 +11,7 @@ const CONDITIONS = {
   untried: ["failed when last called", ""],
   flaky: ["some calls fail", "warn"],
   recovering: ["recovering", "warn"],
+  overloaded: ["overloaded", "warn"],
   slow: ["slow", "bad"],
   failing: ["failing", "bad"],
   held: ["held open by an operator", "note"],

@@ -2,18 +2,19 @@
 import { call, refreshSoon } from "./api.js";
 import { byId, el, setText } from "./dom.js";
 
-const DOUBLE_CLICK = 500, TOAST_TIME = 6000, WARNING_TIME = 20000;
-let lastClick = -Infinity, toastTimer;
+const DOUBLE_CLICK = 500, SAME_PLACE = 24, TOAST_TIME = 6000, WARNING_TIME = 20000;
+let last = { timeStamp: -Infinity }, toastTimer;
 
 // By the second click of a pair, its button may mean the opposite, or another may have taken its place.
 // A key press has a detail of 0, and some touch screens never count past 1.
 addEventListener("click", (event) => {
   if (!event.detail || !event.target.closest("[data-changes], dialog button")) return;
-  if (event.detail > 1 || event.timeStamp - lastClick < DOUBLE_CLICK) {
+  const samePlace = Math.hypot(event.clientX - last.clientX, event.clientY - last.clientY) < SAME_PLACE;
+  if (samePlace && (event.detail > 1 || event.timeStamp - last.timeStamp < DOUBLE_CLICK)) {
     event.preventDefault();
     event.stopPropagation();
   } else {
-    lastClick = event.timeStamp;
+    last = event;
   }
 }, { capture: true });
 
@@ -35,7 +36,7 @@ export function changeButton(label, act, className = "small") {
   return button;
 }
 
-function toast(text, tone) {
+export function toast(text, tone) {
   setText(byId("toast"), text, tone).hidden = false;
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => (byId("toast").hidden = true), tone === "good" ? TOAST_TIME : WARNING_TIME);
@@ -51,7 +52,7 @@ export function showFailure(error) {
 export async function change(describe, method, path, body) {
   try {
     const result = await call(method, path, body);
-    toast(describe(result), result.fleet_wide === false || result.unmatched ? "warn" : "good");
+    toast(describe(result), result.fleet_wide === false || result.caveat ? "warn" : "good");
     return true;
   } catch (error) {
     showFailure(error);
@@ -61,10 +62,10 @@ export async function change(describe, method, path, body) {
   }
 }
 
-// saying names a change, before the server's word on how far it has reached.
-export const saying = (what) => (result) => `${what}. ${result.message}`;
+// saying names a change, before the server's word on how far it has reached. After a caveat it does not say that it was made.
+export const saying = (done, asked = done) => (result) => `${result.caveat ? `${asked}:` : `${done}.`} ${result.message}`;
 
-// confirmed asks before a change that cannot be taken back.
+// confirmed asks before a change that takes something from clients.
 export function confirmed(title, text, verb) {
   const dialog = byId("warning");
   setText(byId("warning-title"), title);

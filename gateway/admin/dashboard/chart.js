@@ -72,7 +72,7 @@ export function stackedChart({ title, series, seconds, describe, format = (n) =>
 
 const MEANINGS = {
   fresh: "A fresh copy from the cache",
-  served: "The handler's own answer",
+  served: "The application's own answer, below 500",
   stale: "A stale copy from the cache",
   fallback: "The route's fallback",
   deferred: "202: a write that is stored, and will be replayed",

@@ -1,15 +1,11 @@
-import { change, changeButton, confirmed, saying } from "./changes.js";
+import { change, changeButton, saying } from "./changes.js";
 import { block, blockLasting } from "./controls.js";
 import { byId, el, fold, keyedList, name, setText } from "./dom.js";
 import { count, millis, plural, timeLeft } from "./numbers.js";
 
-const unblock = (client) => change(saying(`Unblocked ${client}`), "DELETE", `blocks?${new URLSearchParams({ client })}`);
+const unblock = (client) => change(saying(`Unblocked ${client}`, `Unblock ${client}`), "DELETE", `blocks?${new URLSearchParams({ client })}`);
 
-// A reset ends a ban. It needs the key itself, which the name of a credential hides.
-function liftButton({ client, limit }) {
-  const lift = () => change(saying(`Lifted the ban of ${client} under ${limit}`), "DELETE", `usage?${new URLSearchParams({ limit, key: client })}`);
-  return client.startsWith("key:") ? "" : changeButton("Lift", lift);
-}
+const lift = ({ client, limit }) => change(saying(`Lifted the ban of ${client} under ${limit}`), "DELETE", `bans?${new URLSearchParams({ limit, client })}`);
 
 const ONLY_CLIENT = "It is the only client in sight. If it is your load balancer, this refuses everybody; list it in trusted_proxies instead.";
 
@@ -23,16 +19,19 @@ function row(client, button, describe) {
 }
 
 function clientRow({ client: { name: client } }) {
-  let blocked, only;
-  const button = changeButton("", async () => {
-    if (blocked) await unblock(client);
-    else if (!only || (await confirmed(`Block ${client}?`, ONLY_CLIENT, "Block"))) await block(client);
-  });
+  let blocked, warning;
+  const button = changeButton("", () => (blocked ? unblock(client) : block(client, warning)));
   return row(client, button, ({ client: c, live }) => {
+    const facts = [
+      c.requests && plural(c.requests, "request"),
+      c.refused && `${count(c.refused)} refused`,
+      c.would_refuse && `${count(c.would_refuse)} would be refused${c.limit ? ` by the limit ${c.limit}` : ""}`,
+      c.backend_ns && `${millis(c.backend_ns / 1e6)} of backend time`,
+    ].filter(Boolean);
     blocked = live.blocks.some((b) => b.client === client);
-    only = live.clients.length === 1 && client.startsWith("ip:");
+    warning = `Lately: ${facts.join(", ")}. ${live.clients.length === 1 && client.startsWith("ip:") ? ONLY_CLIENT : ""}`;
     setText(button, blocked ? "Unblock" : `Block${blockLasting().words}`);
-    return [c.requests && `${count(c.requests)} requests`, c.refused && `${count(c.refused)} refused`, c.backend_ns && `${millis(c.backend_ns / 1e6)} of backend time`];
+    return facts;
   });
 }
 
@@ -40,7 +39,7 @@ const blockRow = ({ block: { client } }) =>
   row(client, changeButton("Unblock", () => unblock(client)), ({ block: b, live }) => ["blocked", timeLeft(b.until, live)]);
 
 const banRow = ({ ban }) =>
-  row(ban.client, liftButton(ban), ({ ban: b, live }) => [`${b.shadow ? "would be banned" : "banned"} by ${b.limit}`, timeLeft(b.until, live)]);
+  row(ban.client, changeButton("Lift", () => lift(ban)), ({ ban: b, live }) => [`${b.shadow ? "would be banned" : "banned"} by ${b.limit}`, timeLeft(b.until, live)]);
 
 const showTop = keyedList(byId("clients"), ({ client }) => client.name, clientRow);
 const showBlocks = keyedList(byId("blocks"), ({ block: b }) => b.client, blockRow);

@@ -1,20 +1,43 @@
 import { call, refreshSoon } from "./api.js";
-import { change, changeButton, oneAtATime, saying } from "./changes.js";
+import { change, changeButton, confirmed, oneAtATime, saying } from "./changes.js";
 import { byId, el, keyedList, name, setText } from "./dom.js";
-import { timeLeft } from "./numbers.js";
+import { plural, timeLeft } from "./numbers.js";
 
 const names = (all) => all.map((one) => one.name);
-const limits = (status) => [...new Set(status.routes.flatMap((route) => Object.keys(route.limits)))];
+const limits = (status, rated) => [...new Set(status.routes.flatMap((route) => Object.keys(route.limits).filter((limit) => !rated || route.limits[limit])))];
 
-// set and cleared stand before the target's name.
+const LADDER = "get a cached copy, the fallback or “busy”";
+
+// ask, set and cleared stand before the target's name.
 const KINDS = {
-  "route-off": { label: "Switch off a route", hint: "Route", set: "Switched off", cleared: "Switched on", targets: (s) => names(s.routes) },
-  "shed-below": { label: "Shed below a priority", hint: "Priority", set: "Shedding below", cleared: "No longer shedding below", targets: () => ["normal", "high", "critical"] },
-  "breaker-open": { label: "Hold a breaker open", hint: "Backend", set: "Holding the breaker of", cleared: "Released the breaker of", targets: (s) => names(s.backends) },
-  "backend-rate": { label: "Set a backend’s rate", hint: "Backend", set: "Set the rate of", cleared: "Restored the rate of", rate: true, targets: (s) => names(s.backends.filter((b) => b.rate)) },
-  limit: { label: "Override a limit", hint: "Limit", set: "Overrode the limit", cleared: "Restored the limit", rate: true, targets: limits },
-  "limit-shut": { label: "Shut a limit", hint: "Limit", set: "Shut the limit", cleared: "Reopened the limit", targets: limits },
-  block: { label: "Block a client", hint: "ip:203.0.113.7", targets: (s) => s.top_clients.requests.map((c) => c.client) },
+  "route-off": {
+    label: "Switch off a route", hint: "Route", ask: "Switch off", set: "Switched off", cleared: "Switched on",
+    effect: `Its handler is no longer called, and its clients ${LADDER}.`, targets: (s) => names(s.routes),
+  },
+  "shed-below": {
+    label: "Shed below a priority", hint: "Priority", ask: "Shed below", set: "Shedding below", cleared: "No longer shedding below",
+    effect: `Requests of a lower priority ${LADDER}.`, targets: () => ["normal", "high", "critical"],
+  },
+  "breaker-open": {
+    label: "Hold a breaker open", hint: "Backend", ask: "Hold open the breaker of", set: "Holding the breaker of", cleared: "Released the breaker of",
+    effect: `The backend is no longer called, and the clients of all its routes ${LADDER}.`, targets: (s) => names(s.backends),
+  },
+  "backend-rate": {
+    label: "Set a backend’s rate", hint: "Backend with a rate", ask: "Set the rate of", set: "Set the rate of", cleared: "Restored the rate of", rate: true,
+    effect: `Requests beyond it wait, or ${LADDER}.`, targets: (s) => names(s.backends.filter((b) => b.rate)),
+  },
+  limit: {
+    label: "Override a limit", hint: "Limit", ask: "Override the limit", set: "Overrode the limit", cleared: "Restored the limit", rate: true,
+    effect: "That is then its rate on every plan.", targets: (s) => limits(s, true),
+  },
+  "limit-shut": {
+    label: "Shut a limit", hint: "Limit", ask: "Shut the limit", set: "Shut the limit", cleared: "Reopened the limit",
+    effect: "Every request under it gets 429.", targets: limits,
+  },
+  block: {
+    label: "Block a client", hint: "ip:203.0.113.7", ask: "Block", set: "Blocked",
+    effect: "It gets 403 on every route.", targets: (s) => s.top_clients.requests.map((c) => c.client),
+  },
 };
 
 const kind = byId("control-kind"), target = byId("control-target"), rate = byId("control-rate"), duration = byId("control-for");
@@ -28,15 +51,24 @@ export function lasting(otherwise = "") {
 // A block must end.
 export const blockLasting = () => lasting("15m");
 
-async function changeFor({ value, words }, what, path, body) {
-  const accepted = await change(saying(what + words), "POST", path, { ...body, for: value });
+let reach = "";
+
+function reachOf({ alone, redis, instances }) {
+  if (!alone) return `This applies to the whole fleet, of ${plural(instances.filter((one) => !one.stopped).length, "instance")}.`;
+  return redis ? "This applies to this instance now, and to the whole fleet once Redis is back." : "This applies to this instance, which has no Redis.";
+}
+
+// impose asks first: the page moves as the news does, so the button that was pressed may not be the one that was meant.
+async function impose({ ask, set, effect }, subject, { value, words }, path, body, warning = "") {
+  if (!(await confirmed(`${ask} ${subject}${words || " until cleared"}?`, `${warning} ${effect} ${reach}`, ask.replace(/ (the|below).*/, "")))) return false;
+  const accepted = await change(saying(`${set} ${subject}${words}`, `${ask} ${subject}${words}`), "POST", path, { ...body, for: value });
   if (accepted) duration.value = "";
   return accepted;
 }
 
-export const setControl = (c) => changeFor(lasting(), `${KINDS[c.kind].set} ${c.target}${c.rate ? ` to ${c.rate}` : ""}`, "controls", c);
+export const setControl = (c) => impose(KINDS[c.kind], c.target + (c.rate ? ` to ${c.rate}` : ""), lasting(), "controls", c);
 
-export const block = (client) => changeFor(blockLasting(), `Blocked ${client}`, "blocks", { client });
+export const block = (client, warning) => impose(KINDS.block, client, blockLasting(), "blocks", { client }, warning);
 
 export function clearControl({ kind, target }) {
   return change(saying(`${KINDS[kind]?.cleared ?? `Cleared ${kind} of`} ${target}`), "DELETE", `controls?${new URLSearchParams({ kind, target })}`);
@@ -73,7 +105,7 @@ function controlRow({ control }) {
   const what = el("div", "grow", el("div", "", `${KINDS[control.kind]?.set ?? control.kind} `, name(control.target)), detail);
   return {
     node: el("li", "row", what, changeButton("Clear", () => clearControl(control))),
-    update: ({ control: c, live }) => setText(detail, [c.rate, c.reason, c.until ? timeLeft(c.until, live) : "until cleared"].filter(Boolean).join(" · ")),
+    update: ({ control: c, live }) => setText(detail, [c.rate, c.reason, c.until ? timeLeft(c.until, live) : "until cleared", c.caveat].filter(Boolean).join(" · ")),
   };
 }
 
@@ -92,6 +124,8 @@ function showActions(actions) {
 }
 
 export function showControls(live) {
+  reach = reachOf(live);
+  for (const option of kind.options) option.disabled = live.unusable.includes(option.value);
   showRows(live.controls.map((control) => ({ control, live })));
   showActions(live.actions);
 }

@@ -31,6 +31,11 @@ export function fold(details) {
   };
 }
 
+// A finger does not hover, so a touch holds the lists still for a while.
+const HELD_BY_TOUCH = 8000;
+let touchedAt = -Infinity;
+addEventListener("touchstart", () => (touchedAt = performance.now()), { passive: true });
+
 // keyedList keeps one view for each key, so that a refresh never replaces a
 // button between press and release. Nothing is reordered under the pointer.
 export function keyedList(parent, keyOf, create) {
@@ -39,7 +44,7 @@ export function keyedList(parent, keyOf, create) {
     const next = new Map(items.map((item) => [keyOf(item), views.get(keyOf(item)) ?? create(item)]));
     for (const [key, view] of views) if (!next.has(key)) view.node.remove();
     views = next;
-    const still = parent.matches(":hover, :has(:focus-visible)");
+    const still = performance.now() - touchedAt < HELD_BY_TOUCH || parent.matches(":hover, :has(:focus-visible)");
     items.forEach((item, i) => {
       const view = views.get(keyOf(item));
       view.update(item);

@@ -15,7 +15,8 @@ byId("all-instances").addEventListener("click", () => {
   refreshSoon();
 });
 
-const inTrouble = ({ health }) => health.tone === "bad" || health.tone === "warn";
+const GROUPS = { bad: "in trouble", warn: "in trouble", good: "well" };
+const groupOf = ({ stopped, health }) => (stopped ? "stopped" : GROUPS[health.tone] ?? "unknown");
 
 function breakerPills({ breakers }) {
   const states = Object.entries(breakers), notClosed = states.filter(([, state]) => state !== "closed");
@@ -24,14 +25,15 @@ function breakerPills({ breakers }) {
 }
 
 function instanceRow() {
-  const link = el("a", "clip"), health = el("span", "health"), breakers = el("span", "row breakers"), rate = el("b");
-  const node = el("li", "instance", link, health, breakers, rate);
+  const link = el("a"), where = el("span", "muted where"), health = el("span", "health"), breakers = el("span", "row breakers"), rate = el("b");
+  const node = el("li", "instance", link, health, breakers, rate, where);
   function update({ instance, live }) {
     setText(link, instance.name + (instance.self ? " (this one)" : ""));
     if (instance.reports) link.href = `#${new URLSearchParams({ instance: instance.id })}`;
     else link.removeAttribute("href");
     setText(health, inOneLine(instance.health), instance.health.tone);
-    breakers.replaceChildren(...breakerPills(instance));
+    setText(where, `${instance.address || "address unknown"} · id ${instance.id}`);
+    breakers.replaceChildren(instance.shadow ? pill("in shadow", "note") : "", ...breakerPills(instance));
     setText(rate, instance.reports ? `${count(instance.rate)}/s` : "");
     node.classList.toggle("chosen", instance.id === live.chosen);
   }
@@ -43,17 +45,16 @@ const showRows = keyedList(byId("instances"), ({ instance }) => instance.id, ins
 function scope({ alone, chosen, instances }) {
   if (alone) return [`This instance alone: ${alone}`];
   if (chosen) return ["Instance ", name(instances.find((one) => one.id === chosen).name)];
-  const reporting = instances.filter((one) => one.reports).length;
+  const reporting = instances.filter((one) => one.reports).length, running = instances.filter((one) => !one.stopped).length;
   const lost = chosenInstance() ? ". The one that you chose no longer reports." : "";
-  return [`The fleet: ${reporting < instances.length ? `${reporting} of ` : ""}${plural(instances.length, "instance")}${lost}`];
+  return [`The fleet: ${reporting < running ? `${reporting} of ` : ""}${plural(running, "instance")}${lost}`];
 }
 
 function showInstances(live) {
-  const all = live.instances, troubled = all.filter(inTrouble), unknown = all.filter((one) => !one.reports && !inTrouble(one));
-  const groups = [[troubled.length, "in trouble"], [all.length - troubled.length - unknown.length, "well"], [unknown.length, "unknown"]];
-  setText(byId("fleet-count"), groups.filter(([n]) => n).map((group) => group.join(" ")).join(", "));
+  const all = live.instances, groups = Map.groupBy(all, groupOf);
+  setText(byId("fleet-count"), [...groups].map(([group, members]) => `${members.length} ${group}`).join(", "));
   setText(byId("all-instances"), unfolded ? "Show fewer" : `Show all ${all.length}`).hidden = all.length <= FEW;
-  const shown = unfolded || all.length <= FEW ? all : troubled.slice(0, FEW);
+  const shown = unfolded || all.length <= FEW ? all : all.filter((one) => groupOf(one) !== "well").slice(0, FEW);
   showRows(shown.map((instance) => ({ instance, live })));
 }
 
@@ -64,7 +65,7 @@ export function showFleet(live) {
   showInstances(live);
 
   const shown = live.instances.find((one) => one.id === live.instance), waiting = Boolean(live.chosen) && live.chosen !== live.instance;
-  const source = live.instances.length > 1 ? `on ${shown.name} alone, as is all that follows` : "";
+  const source = live.instances.length > 1 ? `The figures from here on are of ${shown.name}. The buttons act on the whole fleet.` : "";
   setText(byId("details-scope"), waiting ? "Waiting for that instance’s details…" : source);
   byId("board").classList.toggle("waiting", waiting);
 }

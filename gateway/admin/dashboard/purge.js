@@ -9,7 +9,7 @@ async function purge() {
   const body = { [kind.value]: [name.value.trim()] }, what = `the ${NOUNS[kind.value]} ${name.value.trim()}`;
   const { warning } = await call("POST", "purge/check", body);
   if (warning && !(await confirmed(`Purge ${what} now?`, warning, "Purge anyway"))) return;
-  await change((result) => (result.unmatched ? result.message : saying(`Purged ${what}`)(result)), "POST", "purge", body);
+  await change(saying(`Purged ${what}`, `Purge ${what}`), "POST", "purge", body);
 }
 
 kind.addEventListener("change", () => (name.placeholder = kind.selectedOptions[0].dataset.hint));

@@ -34,10 +34,10 @@ function routeCard({ route: { name }, live: first }) {
   const control = { kind: "route-off", target: name };
   let switchedOff;
   const toggle = changeButton("", () => (switchedOff ? clearControl(control) : setControl(control)));
-  const state = pill(""), rate = el("b"), about = el("span", "muted clip grow"), legend = el("div", "legend"), limits = el("div", "row muted limits");
+  const state = pill(""), rate = el("b"), about = el("span", "muted grow"), legend = el("div", "legend"), limits = el("div", "row muted limits");
   const chart = outcomeChart(`Requests to ${name} by outcome`, first);
-  const heading = Object.assign(el("h3", "", name), { title: name });
-  const node = el("article", "card stack route", el("div", "row", heading, state, el("span", "grow"), toggle), el("div", "row", about, rate), limits, chart.node, legend);
+  const heading = el("h3", "", name), lately = el("p", "remarks");
+  const node = el("article", "card stack route", el("div", "row", heading, state, el("span", "grow"), toggle), el("div", "row", about, rate), limits, chart.node, legend, lately);
 
   function update({ route, live }) {
     const now = byOutcome(route.traffic.slice(-live.recent), live), shadow = route.mode === "shadow";
@@ -46,10 +46,12 @@ function routeCard({ route: { name }, live: first }) {
     setText(state, ...stateOf(route, switchedOff, live));
     setText(rate, `${count(sum(Object.values(now)))}/s`);
     const notes = [route.match !== name && route.match, route.priority !== "normal" && route.priority, route.backend];
-    about.title = setText(about, notes.filter(Boolean).join(" · ")).textContent;
+    setText(about, notes.filter(Boolean).join(" · "));
+    setText(lately, route.lately ? `Last 30 s: ${route.lately.join(" · ")}` : "");
     limits.replaceChildren(...Object.entries(route.limits).map((limit) => limitNote(limit, live)));
     node.classList.toggle("shadow", shadow);
     node.classList.toggle("idle", route.traffic.every((row) => sum(row) === 0));
+    chart.node.hidden = Boolean(route.brief);
     chart.draw(route.traffic);
     legend.replaceChildren(...(shadow ? [el("span", "", "would be:")] : []), ...outcomeLegend(now));
   }
@@ -61,6 +63,7 @@ const showCards = keyedList(byId("routes"), ({ route }) => route.name, routeCard
 export function showRoutes(live) {
   const shown = live.routes.length, all = live.all_routes;
   showCards(live.routes.map((route) => ({ route, live })));
-  setText(byId("route-count"), `${shown < all ? `${shown} of ${all.toLocaleString("en")}` : plural(all, "route")}, troubled and busiest first`);
+  const order = live.unsearched ? `; unknown for ${live.unsearched} more, which that instance does not share` : ", troubled and busiest first";
+  setText(byId("route-count"), (shown < all ? `${shown} of ${all.toLocaleString("en")}` : plural(all, "route")) + order);
   byId("more").hidden = shown >= Math.min(all, live.max_routes);
 }

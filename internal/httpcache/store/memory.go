@@ -47,14 +47,18 @@ func (s *Store) Peek(ctx context.Context, key string) Copy {
 	return c
 }
 
-// Holds reports whether an entry in memory carries tag. It looks at every entry.
-func (s *Store) Holds(tag Tag) bool {
+// Count returns how many valid entries in memory carry one of tags. It looks at every entry.
+func (s *Store) Count(tags []Tag) (n int) {
+	wanted := map[Tag]bool{}
+	for _, t := range tags {
+		wanted[t] = true
+	}
 	for e := range s.memory.Values() {
-		if slices.Contains(e.tags, tag) {
-			return true
+		if slices.ContainsFunc(e.tags, func(t Tag) bool { return wanted[t] }) && s.local.apply(e) {
+			n++
 		}
 	}
-	return false
+	return n
 }
 
 // peekAny returns the entry in memory under q's key, or else under one of its

@@ -1,4 +1,4 @@
-// Package purgecheck works out which routes a purge reaches, and explains the
+// Package purgecheck works out which copies and routes a purge reaches, and explains the
 // names in it that reach none.
 package purgecheck
 
@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"github.com/agnivade/levenshtein"
 
 	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/internal/httpcache"
 	"github.com/snowshed/snowshed/internal/pattern"
 	"github.com/snowshed/snowshed/internal/yamlconfig"
 )
@@ -25,33 +25,52 @@ const maxExamined = 8
 type Result struct {
 	// Routes are the cached routes that may lose copies.
 	Routes []gateway.RouteStatus
-	// Unmatched has a message for each name that reaches none.
-	Unmatched []string
+	// Copies counts those that this instance will lose.
+	Copies int
+	// Unmatched has a message for each name that reaches no route, and Absent quotes the others that reach no copy.
+	Unmatched, Absent []string
 }
 
 type checker struct {
-	routes   []gateway.RouteStatus
-	holdsTag func(string) bool
-	reached  map[string]bool
+	routes  []gateway.RouteStatus
+	reached map[string]bool
 }
 
-// Check takes the routes of a status, and a way to ask the cache about a tag that no route names.
-func Check(what gateway.Purge, routes []gateway.RouteStatus, holdsTag func(string) bool) (result Result) {
-	c := checker{routes: routes, holdsTag: holdsTag, reached: map[string]bool{}}
-	examine := func(names []string, whyNot func(string) string) {
+// looksLikePattern finds a wildcard or a template's parameter, in a tag or an escaped path.
+var looksLikePattern = regexp.MustCompile(`\*|\{.*\}|%7B.*%7D|/:`)
+
+// Check takes the routes of a status, and a way to count the copies that a change would remove.
+func Check(what gateway.Purge, routes []gateway.RouteStatus, copies func(httpcache.Change) int) (result Result) {
+	c := checker{routes: routes, reached: map[string]bool{}}
+	all := httpcache.Change{Tags: what.Tags, Routes: what.Routes}
+	for _, text := range what.URLs {
+		if path, ok := httpcache.PathOf(text); ok { // or else the purge itself fails
+			all.Paths = append(all.Paths, path)
+		}
+	}
+	result.Copies = copies(all)
+	examine := func(names []string, whyNot func(name string, held bool) string, alone func([]string) httpcache.Change) {
 		for i, name := range names {
 			if i == maxExamined {
 				c.reach(func(gateway.RouteStatus) bool { return true })
 				break
 			}
-			if why := whyNot(name); why != "" {
+			held, quoted := result.Copies > 0 && copies(alone([]string{name})) > 0, fmt.Sprintf("%q", yamlconfig.Clip(name))
+			switch why := whyNot(name, held); {
+			case held:
+			case why != "":
 				result.Unmatched = append(result.Unmatched, "Nothing can match this: "+why)
+			case looksLikePattern.MatchString(name) && alone(names).Routes == nil:
+				result.Unmatched = append(result.Unmatched, quoted+" is taken letter by letter, not as a pattern, and no copy on this instance has it. To remove them all, purge their route.")
+			default:
+				result.Absent = append(result.Absent, quoted)
 			}
 		}
 	}
-	examine(slices.DeleteFunc(slices.Clone(what.Tags), func(tag string) bool { return tag != strings.TrimSpace(tag) }), c.tag)
-	examine(what.URLs, c.url)
-	examine(what.Routes, c.route)
+	trimmed := slices.DeleteFunc(slices.Clone(all.Tags), func(tag string) bool { return tag != strings.TrimSpace(tag) })
+	examine(trimmed, c.tag, func(one []string) httpcache.Change { return httpcache.Change{Tags: one} })
+	examine(all.Paths, c.path, func(one []string) httpcache.Change { return httpcache.Change{Paths: one} })
+	examine(all.Routes, c.route, func(one []string) httpcache.Change { return httpcache.Change{Routes: one} })
 	result.Routes = slices.DeleteFunc(slices.Clone(routes), func(r gateway.RouteStatus) bool { return !c.reached[r.Name] })
 	return result
 }
@@ -66,7 +85,7 @@ func (c checker) reach(test func(gateway.RouteStatus) bool) (found bool) {
 	return found
 }
 
-func (c checker) tag(name string) (whyNot string) {
+func (c checker) tag(name string, held bool) (whyNot string) {
 	var templates []string
 	for _, r := range c.routes {
 		templates = append(templates, r.Tags...)
@@ -79,7 +98,7 @@ func (c checker) tag(name string) (whyNot string) {
 	}) {
 		return ""
 	}
-	if len(fitting) > 0 || c.holdsTag(name) { // a handler adds it, on whichever route
+	if len(fitting) > 0 || held { // a handler adds it, on whichever route
 		c.reach(func(gateway.RouteStatus) bool { return true })
 		return ""
 	}
@@ -98,12 +117,7 @@ func fits(template, tag string) bool {
 	return matched
 }
 
-func (c checker) url(text string) (whyNot string) {
-	u, err := url.ParseRequestURI(text)
-	if err != nil {
-		return "" // the purge itself fails
-	}
-	path := cmp.Or(u.EscapedPath(), "/")
+func (c checker) path(path string, _ bool) (whyNot string) {
 	var cachedPaths []string
 	// A route that is not the best match counts too, since mounts can be nested.
 	if c.reach(func(r gateway.RouteStatus) bool {
@@ -122,7 +136,7 @@ func (c checker) url(text string) (whyNot string) {
 	return fmt.Sprintf("no route with a cache serves %q.%s", yamlconfig.Clip(path), nearest("route with one", path, cachedPaths))
 }
 
-func (c checker) route(name string) (whyNot string) {
+func (c checker) route(name string, _ bool) (whyNot string) {
 	if c.reach(func(r gateway.RouteStatus) bool { return r.Name == name }) {
 		return ""
 	}
