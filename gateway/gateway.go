@@ -183,8 +183,7 @@ func (g *Gateway) Link() *redislink.Link { return g.link }
 
 // Observe calls hook once for each request that has a policy, on that
 // request's goroutine, after its response is written, until stop is called.
-// A warm-up or a replay has no event. Nor has a request that passes Limits and
-// is then refused by authentication, unless that is with a 5xx.
+// A warm-up or a replay has no event.
 func (g *Gateway) Observe(hook func(*http.Request, Event)) (stop func()) {
 	return g.engine.Observe(func(r *http.Request, res chain.Result) { hook(r, eventOf(&res)) })
 }
