@@ -36,12 +36,13 @@ func (b builder) limits(rt *route) (err error) {
 	}
 	charge.Sort(rt.limits)
 	rt.run.Limits.All = rt.limits
-	rt.run.Limits.ByAddress = slices.DeleteFunc(slices.Clone(rt.limits), func(l *charge.Limit) bool { return l.Key.Kind != "ip" || l.NeedsIdentity() })
-	rt.run.Limits.Early = slices.DeleteFunc(slices.Clone(rt.limits), (*charge.Limit).NeedsIdentity)
+	// In front of a room there are only limits by address, so that waiters spend no others.
+	late := func(l *charge.Limit) bool { return l.NeedsIdentity() || rt.Room != "" && l.Key.Kind != "ip" }
+	rt.run.Limits.Early = slices.DeleteFunc(slices.Clone(rt.limits), late)
 	rt.run.Limits.Before = rt.limits
-	if b.policy.cfg.Identity != nil {
+	if b.policy.cfg.Identity != nil || rt.Room != "" {
 		rt.run.Limits.Before = rt.run.Limits.Early
-		rt.run.Limits.After = slices.DeleteFunc(slices.Clone(rt.limits), func(l *charge.Limit) bool { return !l.NeedsIdentity() })
+		rt.run.Limits.After = slices.DeleteFunc(slices.Clone(rt.limits), func(l *charge.Limit) bool { return !late(l) })
 	}
 	if rt.run.Match.Method == "" || rt.run.Match.Method == http.MethodOptions {
 		rt.run.Limits.Preflights, err = charge.Preflights(buckets, rt.Name, rt.limits)

@@ -19,7 +19,7 @@ import "github.com/snowshed/snowshed/internal/httpcache"
 func (q *run) walk() {
 	defer q.finish()
 
-	if q.refuses(q.checkParams()) || q.refuses(q.chargeAddress()) || q.refuses(q.enterRoom()) || q.refuses(q.charge(q.route.Limits.Before)) {
+	if q.refuses(q.checkParams()) || q.refuses(q.charge(q.route.Limits.Before)) || q.refuses(q.enterRoom()) {
 		return
 	}
 	q.identify()

@@ -61,7 +61,7 @@ func (e *Engine) serveLimits(own target, alikes []target, w http.ResponseWriter,
 
 // chargeEarly returns the request to go on with, or nil if it was refused.
 func (q *run) chargeEarly() *http.Request {
-	if q.refuses(q.chargeAddress()) || q.refuses(q.enterRoom()) || q.refuses(q.charge(q.route.Limits.Early)) {
+	if q.refuses(q.charge(q.route.Limits.Early)) || q.refuses(q.enterRoom()) {
 		q.report()
 		return nil
 	}

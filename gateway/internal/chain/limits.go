@@ -17,14 +17,6 @@ import (
 // metered reports whether blocks and limits apply to the run from here on.
 func (q *run) metered() bool { return q.route.Mode != Off && q.origin == Client && !q.predicted() }
 
-// chargeAddress takes the blocks and the limits by address ahead of a room, so that waiters spend no others.
-func (q *run) chargeAddress() refusal {
-	if q.route.Room == nil {
-		return refusal{}
-	}
-	return q.charge(q.route.Limits.ByAddress)
-}
-
 // charge refuses a blocked client, and takes tokens from each limit or from none.
 func (q *run) charge(limits []*charge.Limit) refusal {
 	rt, r := q.route, q.client.HTTP

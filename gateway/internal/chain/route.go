@@ -96,11 +96,9 @@ type ParamRule struct {
 // Limits are a route's, each list in the order in which they are asked.
 type Limits struct {
 	All []*charge.Limit
-	// ByAddress are those that stand before a room.
-	ByAddress []*charge.Limit
-	// Early are those that can stand before authentication.
+	// Early are those that can stand before authentication, and before a room.
 	Early []*charge.Limit
-	// Before are asked before the caller is identified, and After then. Together they are All.
+	// Before are asked before the room and the caller's identity, and After then. Together they are All.
 	Before, After []*charge.Limit
 	// Preflights are charged to a CORS preflight in their place.
 	Preflights []*charge.Limit
