@@ -27,6 +27,16 @@ groups:
         annotations:
           summary: "{{ $labels.route }} keeps failing while {{ $labels.backend }} answers other routes."
 
+      # While copies answer every request, this may be the only sign that the database is down.
+      - alert: SnowshedIdentityLookupsFailing
+        expr: |
+          sum by (job) (rate(snowshed_identities_total{result=~"stale|failed"}[5m]))
+            / sum by (job) (rate(snowshed_identities_total{result=~"asked|stale|failed"}[5m])) > 0.5
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of identity lookups get no answer."
+
       - alert: SnowshedCallersHeldBack
         expr: max by (job, backend) (avg_over_time(snowshed_backend_callers_held_back{shadow="false"}[5m])) > 0.5
         for: 15m

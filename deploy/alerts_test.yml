@@ -17,6 +17,19 @@ tests:
           - exp_labels: {severity: critical, route: cart}
             exp_annotations: {summary: 20% of requests to cart get an error or a busy answer.}
 
+  - name: lookups that fail warn, however many tokens are refused
+    interval: 1m
+    input_series:
+      - {series: 'snowshed_identities_total{result="asked"}', values: 0+10x20}
+      - {series: 'snowshed_identities_total{result="stale"}', values: 0+30x20}
+      - {series: 'snowshed_identities_total{result="refused"}', values: 0+9000x20}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SnowshedIdentityLookupsFailing
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: 75% of identity lookups get no answer.}
+
   - name: a backend in trouble on one instance
     interval: 1m
     input_series:

@@ -106,7 +106,9 @@ func TestControlsReachTheFleet(t *testing.T) {
 		fleet[0].set(gateway.Control{Kind: gateway.ControlBreakerOpen, Target: "db"})
 		allAnswer(t, fleet, "/a", 503)
 		fleet[0].set(gateway.Control{Kind: gateway.ControlBreakerOpen, Target: "db", Until: time.Now().Add(500 * time.Millisecond)})
-		redistest.Eventually(t, "the control lapses everywhere", func() bool { return fleet[2].logged(`"control ended" instance=` + fleet[2].Link().ID() + ` kind=breaker-open`) })
+		redistest.Eventually(t, "the control lapses everywhere", func() bool {
+			return fleet[2].logged(`"control ended" instance=` + fleet[2].Link().ID() + ` kind=breaker-open`)
+		})
 		equal(t, "logged", fleet[2].logged(`"control set" instance=`+fleet[2].Link().ID()+` kind=breaker-open target=db`), true)
 		allAnswer(t, fleet, "/a", 200)
 

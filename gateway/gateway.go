@@ -24,6 +24,7 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
+	"github.com/snowshed/snowshed/gateway/internal/identify"
 	"github.com/snowshed/snowshed/internal/blocks"
 	"github.com/snowshed/snowshed/internal/changes"
 	"github.com/snowshed/snowshed/internal/controls"
@@ -45,6 +46,7 @@ type Gateway struct {
 	limiter   *limiter.Limiter
 	blocks    *blocks.List
 	top       *charge.Top
+	lookups   identify.Counts
 	cache     *httpcache.Cache
 	controls  *controls.Set
 	changes   *changes.Consumer
@@ -72,7 +74,7 @@ func New(rdb redis.UniversalClient, cfg Config) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{log: cmp.Or(cfg.Logger, slog.Default()), top: charge.NewTop()}
+	g := &Gateway{log: cmp.Or(cfg.Logger, slog.Default()), top: charge.NewTop(), lookups: identify.NewCounts()}
 	g.engine = &chain.Engine{Log: g.log, Top: g.top, AccessLog: accesslog.Start(g.log)}
 	if err := start(g, rdb, cfg); err != nil {
 		return nil, errors.Join(err, g.Shutdown(context.Background()))

@@ -64,6 +64,29 @@ func (g *Gateway) Forget(ctx context.Context, id string) (fleetWide bool, err er
 	return g.Purge(ctx, Purge{Tags: []string{identify.UserTag(id)}})
 }
 
+// IdentityStatus counts the requests that showed credentials, from the gateway's start.
+type IdentityStatus struct {
+	// Asked were identified by a lookup or by checking a token, and Remembered by a recent one.
+	Asked      uint64 `json:"asked"`
+	Remembered uint64 `json:"remembered"`
+	// Refused showed credentials that name nobody.
+	Refused uint64 `json:"refused"`
+	// For the others the lookup failed or was too slow. Stale were identified by an older answer, and Failed were not.
+	Stale  uint64 `json:"stale"`
+	Failed uint64 `json:"failed"`
+}
+
+func (p *policy) identityStatus() *IdentityStatus {
+	if s := p.cfg.Identity; s == nil || s.Header != "" {
+		return nil
+	}
+	c := p.gateway.lookups
+	return &IdentityStatus{
+		Asked: uint64(c.Asked.Value()), Remembered: uint64(c.Remembered.Value()), Refused: uint64(c.Refused.Value()),
+		Stale: uint64(c.Stale.Value()), Failed: uint64(c.Failed.Value()),
+	}
+}
+
 func (p *policy) buildIdentity() (err error) {
 	s, g, run := p.cfg.Identity, p.gateway, p.run
 	credentials := run.Credentials
@@ -76,7 +99,7 @@ func (p *policy) buildIdentity() (err error) {
 	}
 	cfg := identify.Config{
 		Fields: identify.Fields{ID: cmp.Or(s.Header, s.ID), Plan: s.Plan, Priority: s.Priority}, TTL: s.TTL, StaleIfError: s.StaleIfError,
-		Credentials: run.Reader, Cache: g.cache, Go: g.engine.Background, Log: g.log,
+		Credentials: run.Reader, Cache: g.cache, Counts: g.lookups, Go: g.engine.Background, Log: g.log,
 	}
 	switch {
 	case s.Header != "":

@@ -29,6 +29,8 @@ type Status struct {
 	Controls []Control           `json:"controls"`
 	// Journals are those of the routes that defer, and those given to AddJournal.
 	Journals []writebehind.Backlog `json:"journals,omitempty"`
+	// Identity is nil unless the gateway looks up users or checks their tokens.
+	Identity *IdentityStatus `json:"identity,omitempty"`
 	// TopClients holds clients' own text.
 	TopClients TopClients `json:"top_clients"`
 }
@@ -116,6 +118,7 @@ func (g *Gateway) Status() Status {
 	s := Status{Ready: g.warming.Load() == 0 && !g.draining.Load() && !g.closed.Load(), Cache: g.cache.Stats(), Controls: g.switches.Load().list(), Journals: g.backlogs()}
 	s.ReloadFailed = g.reloadFailed.Load()
 	s.TopClients, s.Rooms = g.topClients(), p.roomStatus()
+	s.Identity = p.identityStatus()
 	if g.link != nil {
 		s.Redis = new(g.link.Status())
 	}

@@ -97,6 +97,7 @@ func New(gw *gateway.Gateway, cfg Config) (*Handler, error) {
 	h.mux.Handle("POST /api/controls", endpoint(h.access.mayChange, h.setControl))
 	h.mux.Handle("DELETE /api/controls", endpoint(h.access.mayChange, h.clearControl))
 	h.handleClients()
+	h.mux.Handle("POST /api/forget", endpoint(h.access.mayChange, h.forget))
 	h.mux.Handle("POST /api/purge", endpoint(h.access.mayChange, h.purge))
 	h.mux.Handle("POST /api/purge/check", endpoint(h.access.mayChange, h.checkPurge))
 	h.mux.Handle("POST /api/actions/{index}", endpoint(h.access.mayChange, h.runAction))

@@ -39,6 +39,7 @@ func (c *Collector) Describe(out chan<- *prometheus.Desc) {
 func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	s, status := scrape{out}, c.tally.sweep()
 	s.instance(status)
+	s.identities(status.Identity)
 	s.journals(status.Journals)
 	for _, b := range status.Backends {
 		s.backend(b, status.Routes)

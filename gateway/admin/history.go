@@ -58,12 +58,14 @@ type origin struct {
 
 // sample is one second. It does not change once it is in the history.
 type sample struct {
-	all      traffic            // what clients really got, in shadow too
-	routes   map[string]traffic // only those that had a request; in shadow, what they would have got
-	degraded map[origin]traffic
-	hits     map[string]map[hit]float32 // by route
-	backends map[string]backendSample
-	redis    redisSample
+	all         traffic            // what clients really got, in shadow too
+	routes      map[string]traffic // only those that had a request; in shadow, what they would have got
+	degraded    map[origin]traffic
+	hits        map[string]map[hit]float32 // by route
+	backends    map[string]backendSample
+	redis       redisSample
+	lookups     lookups
+	lookupsFail bool
 }
 
 type backendSample struct {
@@ -177,6 +179,8 @@ func (r reading) since(last reading, earlier []*sample) *sample {
 		}
 		s.backends[b.Name] = one
 	}
+	s.lookups = sampleLookups(r.status.Identity, last.status.Identity, over)
+	s.lookupsFail = lookupsFail(s.lookups, earlier)
 	if redis := r.status.Redis; redis != nil {
 		s.redis = redisSample{Calls: over.rate(redis.Calls, last.status.Redis.Calls), Down: !redis.Healthy}
 	}

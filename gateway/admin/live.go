@@ -54,6 +54,8 @@ type overview struct {
 	Rates    traffic      `json:"rates"`
 	Calls    float32      `json:"calls"`
 	Clients  []clientView `json:"clients"`
+	// Lookups is nil if the gateway makes none.
+	Lookups *lookups `json:"lookups"`
 }
 
 type instanceView struct {
@@ -153,7 +155,11 @@ func unusable(status gateway.Status) []gateway.ControlKind {
 func viewOverview(members []member, status gateway.Status, blocks int) overview {
 	total := sum(members)
 	first, rest := headline(total, slices.Concat(total.news(status.Controls), fleetNews(members), sharedNews(status, blocks)))
-	return overview{Headline: first, Findings: orEmpty(rest), Traffic: orEmpty(total.History), Rates: total.Now, Calls: total.Calls, Clients: viewClients(total.Clients)}
+	v := overview{Headline: first, Findings: orEmpty(rest), Traffic: orEmpty(total.History), Rates: total.Now, Calls: total.Calls, Clients: viewClients(total.Clients)}
+	if status.Identity != nil {
+		v.Lookups = &total.Lookups
+	}
+	return v
 }
 
 // fleetNews is of the instances that the figures leave out.

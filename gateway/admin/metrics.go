@@ -46,7 +46,7 @@ var metrics = []*metric{
 	backendDuration, backendFailures, backendInFlight, backendConcurrency, backendWaiting, backendQueueSize, breakerState,
 	backendLimit, callersHeldBack, routeResting,
 	redisUp, redisHearing, redisCalls, redisFailures, fleetSize,
-	cacheEntries, cacheBytes, invalidationsOwed, filterComplete, filterIDs,
+	cacheEntries, cacheBytes, invalidationsOwed, filterComplete, filterIDs, identities,
 	controlsInForce, ready, reloadFailed,
 	journalWaiting, journalOldest, journalSetAside, journalMax, journalWarnings, journalLost, journalWrites,
 }

@@ -64,7 +64,7 @@ func (s summary) news(controls []gateway.Control) []news {
 	if s.share(s.Switched.Traffic.total()) > 0 {
 		all = append(all, s.withImpact(news{Text: "An operator has switched routes off", Tone: warn}, s.Switched))
 	}
-	all = slices.Concat(all, s.routeNews(all), s.shadowNews())
+	all = slices.Concat(all, s.routeNews(all), s.identityNews(), s.shadowNews())
 	if s.Detailed < s.Instances {
 		all = append(all, news{Text: "Trouble on single routes and shadow mode are unknown" + s.on(s.Instances-s.Detailed), Detail: "An older version does not report them.", Tone: note, unknown: true})
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -35,6 +36,7 @@ func fullRig(t *testing.T) *rig {
 	policy.Filters = map[string]gateway.Filter{"products": {Capacity: 100, IDs: func(context.Context) iter.Seq2[string, error] {
 		return maps.All(map[string]error{"1": nil})
 	}}}
+	policy.Identify = func(*http.Request) (gateway.Identity, error) { return gateway.Identity{}, nil }
 	policy.Secret = []string{strings.Repeat("s", 32)}
 	policy.Routes = append(policy.Routes, gateway.Route{Match: "POST /reviews", Defer: &gateway.Defer{}})
 	r := newRig(t, redistest.Client(t, redistest.Mini(t).Addr()), policy, Config{})

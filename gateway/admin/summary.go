@@ -28,6 +28,9 @@ type summary struct {
 	NotReady   int `json:"not_ready,omitempty"`
 	NotHearing int `json:"not_hearing,omitempty"`
 	NoRedis    int `json:"no_redis,omitempty"`
+	// LookupsFail counts those whose identity lookups fail. Lookups are of the last hitSeconds.
+	LookupsFail int     `json:"lookups_fail,omitempty"`
+	Lookups     lookups `json:"lookups,omitzero"`
 	// RedisRefusal is Redis's own words, if it refuses commands.
 	RedisRefusal string `json:"redis_refusal,omitempty"`
 
@@ -94,6 +97,7 @@ func (h *Handler) summarize(status gateway.Status, samples []*sample) summary {
 	if r := status.Redis; r != nil {
 		s.NoRedis, s.NotHearing, s.RedisRefusal = int(oneIf(!r.Healthy)), int(oneIf(r.Healthy && !r.Hearing)), r.Refusal
 	}
+	s.LookupsFail, s.Lookups = int(oneIf(len(samples) > 0 && samples[len(samples)-1].lookupsFail)), sumLookups(lastOf(samples, hitSeconds))
 	recent := lastOf(samples, recentLength)
 	for _, one := range recent {
 		s.addSample(one, 1/float32(len(recent)))
@@ -199,6 +203,7 @@ func (s *summary) add(other summary) {
 	s.NotReady += other.NotReady
 	s.NotHearing += other.NotHearing
 	s.NoRedis += other.NoRedis
+	s.LookupsFail, s.Lookups = s.LookupsFail+other.LookupsFail, s.Lookups.plus(other.Lookups)
 	s.RedisRefusal = cmp.Or(s.RedisRefusal, other.RedisRefusal)
 	s.Now, s.Calls, s.Switched = s.Now.plus(other.Now, 1), s.Calls+other.Calls, s.Switched.add(other.Switched)
 	for name, b := range other.Backends {

@@ -5,6 +5,7 @@ import { showClients } from "./clients.js";
 import { showControls } from "./controls.js";
 import { byId, setText } from "./dom.js";
 import { chosenInstance, showFleet } from "./fleet.js";
+import { showIdentity } from "./identity.js";
 import { showOverview } from "./overview.js";
 import "./purge.js";
 import { routeQuery, showRoutes } from "./routes.js";
@@ -19,7 +20,7 @@ function show(live) {
   byId("board").hidden = false;
   byId("board").classList.remove("lost");
   setText(byId("connection"), live.can_change ? "Live" : "Live, read-only: no token is configured", "good");
-  for (const part of [showOverview, showFleet, showWrites, showBackends, showRoutes, showControls, showClients, showCache]) part(live);
+  for (const part of [showOverview, showFleet, showWrites, showBackends, showRoutes, showControls, showClients, showIdentity, showCache]) part(live);
   for (const button of document.querySelectorAll("[data-changes]")) button.disabled = !live.can_change;
 }
 

@@ -36,6 +36,7 @@ type Config struct {
 	TTL, StaleIfError time.Duration
 	Credentials       *message.CredentialReader
 	Cache             *httpcache.Cache
+	Counts            Counts
 	// Go runs work in the background until the gateway stops, and reports false if too much is running.
 	Go  func(work func(context.Context)) bool
 	Log *slog.Logger

@@ -72,6 +72,7 @@ func (s *JWT) token(r *http.Request) string {
 func (s *JWT) Identify(req Request) *client.Vouched {
 	shown := s.Credentials.Read(req.From.HTTP)
 	if known, ok := s.verified.GetIfPresent(shown.Digest); ok && time.Now().Before(known.until) {
+		s.Counts.Remembered.Inc()
 		return known.who
 	}
 	token := s.token(req.From.HTTP)
@@ -85,6 +86,11 @@ func (s *JWT) Identify(req Request) *client.Vouched {
 	who := s.Fields.inJSON(claims)
 	if err != nil || who.ID == "" {
 		s.Log.Debug("a token identifies nobody", "error", err)
+		if errors.Is(err, ErrUnknownKey) && s.cannotFetch() {
+			s.Counts.Failed.Inc()
+		} else {
+			s.Counts.Refused.Inc()
+		}
 		return nil
 	}
 	known := verifiedToken{who: client.Vouch(who, shown.Digest), until: time.Now().Add(s.TTL)}
@@ -92,8 +98,10 @@ func (s *JWT) Identify(req Request) *client.Vouched {
 		known.until = time.Unix(int64(expires), 0)
 	}
 	if !time.Now().Before(known.until) {
+		s.Counts.Refused.Inc()
 		return nil
 	}
+	s.Counts.Asked.Inc()
 	s.verified.Set(shown.Digest, known)
 	return known.who
 }
@@ -102,6 +110,12 @@ func (s *JWT) Identify(req Request) *client.Vouched {
 func (s *JWT) IsGuest(req Request) bool {
 	shown := s.Credentials.Read(req.From.HTTP)
 	return !shown.Personal() && s.token(req.From.HTTP) == ""
+}
+
+func (s *JWT) cannotFetch() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.failing
 }
 
 // keys returns the key set, which may be empty. Only a caller that lacks a key waits for a fetch.

@@ -2,6 +2,7 @@ package identify
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/gob"
@@ -43,8 +44,9 @@ type flight struct {
 	began time.Time
 	done  chan struct{}
 	// These are set before done is closed.
-	who     *client.Vouched
-	refused bool
+	who *client.Vouched
+	// err is why the application has named nobody. If who is set too, that is an older answer.
+	err error
 }
 
 // NewRemembered shares its answers with the sources of the same name.
@@ -68,11 +70,24 @@ func (s *Remembered) Identify(req Request) *client.Vouched {
 	switch {
 	case req.Anew:
 	case held.Entry != nil && held.Fresh():
+		s.Counts.Remembered.Inc()
 		return vouchedIn(held.Entry, &shown.Digest)
 	case held.Entry == nil && !req.Writes && s.refusals.has(shown.Digest): // a write may be the first since a login
+		s.Counts.Refused.Inc()
 		return nil
 	}
-	who, _ := s.await(req, shown.Digest, held.Entry != nil)
+	who, err := s.await(req, shown.Digest, held.Entry != nil)
+	switch {
+	case req.Context.Err() != nil: // a client that leaves says nothing of the application
+	case err == nil:
+		s.Counts.Asked.Inc()
+	case who != nil:
+		s.Counts.Stale.Inc()
+	case errors.Is(err, errRefused), errors.Is(err, errTooMany):
+		s.Counts.Refused.Inc()
+	default:
+		s.Counts.Failed.Inc()
+	}
 	return who
 }
 
@@ -84,11 +99,12 @@ func (s *Remembered) IsGuest(req Request) bool {
 		return !shown.Any()
 	}
 	req.Anew = true
-	_, refused := s.await(req, shown.Digest, false)
-	return refused
+	who, err := s.await(req, shown.Digest, false)
+	return who == nil && errors.Is(err, errRefused)
 }
 
-func (s *Remembered) await(req Request, of digest, known bool) (who *client.Vouched, refused bool) {
+// await returns who and err as a flight has them.
+func (s *Remembered) await(req Request, of digest, known bool) (who *client.Vouched, err error) {
 	lookup := req.Backend.Lookup()
 	f := s.join(req, lookup, of, known)
 	wait := lookup.Timeout
@@ -97,24 +113,27 @@ func (s *Remembered) await(req Request, of digest, known bool) (who *client.Vouc
 	}
 	overdue := time.NewTimer(wait - time.Since(f.began))
 	defer overdue.Stop()
+	err = context.DeadlineExceeded
 	select {
 	case <-f.done:
-		if f.who != nil || f.refused {
-			return f.who, f.refused
+		if f.who != nil || errors.Is(f.err, errRefused) {
+			return f.who, f.err
 		}
+		err = cmp.Or(f.err, errUnreadable)
 	case <-overdue.C:
 	case <-req.Context.Done():
 	}
 	if held := s.peek(req.Context, &of); held.Entry != nil && !req.Anew {
-		return vouchedIn(held.Entry, &of), false
+		return vouchedIn(held.Entry, &of), err
 	}
-	return nil, false
+	return nil, err
 }
 
 var (
-	errRefused   = errors.New("the application does not know these credentials")
-	errTooMany   = errors.New("too many credentials from this address have been refused")
-	errNoWorkers = errors.New("too many lookups are running")
+	errRefused    = errors.New("the application does not know these credentials")
+	errTooMany    = errors.New("too many credentials from this address have been refused")
+	errUnreadable = errors.New("the remembered answer cannot be read")
+	errNoWorkers  = errors.New("too many lookups are running")
 )
 
 // join starts a flight, unless one is under way.
@@ -161,7 +180,7 @@ func (l *lookupRun) run(life context.Context, anew bool) {
 		if err != nil {
 			l.end(nil, err)
 		} else {
-			l.end(vouchedIn(found.Entry, &l.of), nil)
+			l.end(vouchedIn(found.Entry, &l.of), found.Despite)
 		}
 		return
 	}
@@ -212,7 +231,7 @@ func (l *lookupRun) end(who *client.Vouched, err error) {
 	l.mu.Lock()
 	delete(l.flights, l.of)
 	l.mu.Unlock()
-	l.who, l.refused = who, errors.Is(err, errRefused)
+	l.who, l.err = who, err
 	close(l.done)
 }
 
