@@ -79,7 +79,7 @@ func (b builder) rooms(old *policy) error {
 		if err != nil {
 			return fmt.Errorf("rooms.%s: %w", name, err)
 		}
-		p.rooms[name] = built
+		p.rooms[name], p.run.RoomCookies = built, append(p.run.RoomCookies, built.Cookie)
 		b.later(commit)
 	}
 	return nil

@@ -3,6 +3,7 @@ package gateway_test
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -93,6 +94,62 @@ func TestRoom(t *testing.T) {
 			s.handle(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header["Cookie"]) })
 			s.do("/echo", "Cookie: a=1; "+in.cookie+"; b=2").says("[a=1; b=2]")
 			in.do("/echo").says("[]")
+			s.do("/echo", "Cookie: snowshed_room_inner=1; "+in.cookie).says("[snowshed_room_inner=1]")
+		},
+	}, {
+		name:   "its cookie is no credential for identity",
+		config: saleRoom + `routes: [{match: "/sale/*", room: sale, limits: [{key: identity, rate: 9/s}]}]`,
+		adjust: func(c *gateway.Config) {
+			c.Identify = func(r *http.Request) (gateway.Identity, error) {
+				return gateway.Identity{ID: r.Header.Get("Cookie")}, nil
+			}
+		},
+		inProcess: true,
+		run: func(s *site) {
+			in, _ := s.oneInOneWaiting()
+			s.handle(func(w http.ResponseWriter, r *http.Request) {
+				fmt.Fprintf(w, "%q", gateway.IdentityFrom(r.Context()).ID)
+			})
+			in.do("/sale/skis").says(`""`)
+			s.do("/sale/skis", "Cookie: session=ann; "+in.cookie).says(`"session=ann"`)
+		},
+	}, {
+		name: "a pass is given whatever answers, and is not stored",
+		config: saleRoom + `routes: [{match: "GET /sale/:id", backend: db, room: sale, cache: {ttl: 1s, stale_if_error: 1h}},
+			{match: "GET /sale/:id/more", backend: db, room: sale, timeout: 1s, fallback: {body: later}},
+			{match: "POST /sale/:id", backend: db, room: sale, idempotency: {}}]`,
+		run: func(s *site) {
+			passes := map[string]bool{}
+			walkIn := func(line string, headers ...string) reply {
+				s.Helper()
+				time.Sleep(10 * time.Second)
+				got := s.do(line, headers...)
+				if pass := got.header["Set-Cookie"]; len(pass) != 1 || passes[pass[0]] {
+					s.Errorf("%s %s: got the cookies %q, want one new pass", line, headers, pass)
+				}
+				passes[got.header.Get("Set-Cookie")] = true
+				return got
+			}
+			walkIn("/sale/skis").is(200)
+			walkIn("/sale/skis", "Do: 500").is(200).degraded("backend-error")
+			walkIn("/sale/boots", "Do: 500")
+			walkIn("/sale/skis/more", "Take: 2s").says("later")
+			write := []string{"Authorization: Bearer ann", "Idempotency-Key: 6f1c0e52-8d0b-4a55-9a57-0c1d2e3f4a5b"}
+			walkIn("POST /sale/order", write...).is(200)
+			walkIn("POST /sale/order", write...).has("Idempotent-Replayed", "true")
+		},
+	}, {
+		name:   "a line that a failing backend has halted moves again with nobody inside to probe",
+		config: strings.Replace(plain, "breaker: {}", "breaker: {min_requests: 2, open_for: 1m}", 1),
+		run: func(s *site) {
+			in, waiting := s.oneInOneWaiting()
+			for n := 0; s.backend().Breaker != "open" && n < 100; n++ {
+				in.do(fmt.Sprint("/sale/", n), "Do: 500", fmt.Sprintf("Peer: 192.0.2.%d:1", n))
+			}
+			time.Sleep(30 * time.Second)
+			waiting.do("/sale/skis").mentions(`"kind":"stopped"`)
+			time.Sleep(time.Minute)
+			waiting.do("/sale/skis").is(200)
 		},
 	}, {
 		name: "a handler's own cookie does not replace the pass", config: plain,
@@ -200,5 +257,35 @@ func TestRoomConfigMistakes(t *testing.T) {
 		if _, err := gateway.ParseConfig([]byte(yaml)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", yaml, err, want)
 		}
+	}
+}
+
+func TestRoomAcrossMounts(t *testing.T) {
+	t.Parallel()
+	gw, err := gateway.New(nil, parse(t, saleRoom+`routes: [{match: "/sale/*", room: sale, limits: [{key: visitor, rate: 2/h}]}, {match: "/code/*"}]`))
+	must(t, err)
+	defer gw.Shutdown(t.Context())
+	app := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header["Cookie"]) })
+	mux := http.NewServeMux()
+	mux.Handle("/sale/", app)
+	mux.Handle("/code/", gw.Route(gateway.Route{Name: "in code", Match: "/code/*", Room: "sale"})(app))
+	server := gw.Limits(gw.Middleware(mux))
+	get := func(path, cookie string) (answer string, cookies []string) {
+		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil)
+		r.Header.Set("Cookie", cookie)
+		server.ServeHTTP(w, r)
+		return fmt.Sprintf("%d %.2s", w.Code, w.Body), w.Header()["Set-Cookie"]
+	}
+
+	_, cookies := get("/sale/skis", "")
+	if len(cookies) != 1 || gw.Status().Rooms[0].Admitted != 1 {
+		t.Fatalf("one visitor got %q, and the room has %+v", cookies, gw.Status().Rooms[0])
+	}
+	pass, _, _ := strings.Cut(cookies[0], ";")
+	for _, c := range [][3]string{
+		{"/sale/skis", pass, "200 []"}, {"/sale/skis", pass, `429 {"`}, {"/code/a", pass, "200 []"}, {"/code/a", "", `503 {"`}, {"/sale/skis", "", `503 {"`},
+	} {
+		got, _ := get(c[0], c[1])
+		equal(t, c[0], got, c[2])
 	}
 }

@@ -14,14 +14,13 @@ import (
 // which next does not see. The address is the request's RemoteAddr, so behind a proxy
 // mount it after middleware that sets that to the client's.
 func (r *Room) Middleware(next http.Handler) http.Handler {
-	texts := pages.Default()
+	texts, cookie := pages.Default(), roomhttp.CookiePrefix+r.line.name
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if httpx.IsPreflight(req) { // a browser sends those without cookies
 			next.ServeHTTP(w, req)
 			return
 		}
-		cookie := roomhttp.CookiePrefix + r.line.name
-		shown, rest := roomhttp.Split(req.Header["Cookie"], cookie+"=")
+		shown, rest := roomhttp.Split(req.Header["Cookie"], []string{cookie})
 		d := roomhttp.Decision(r.Admit(req.Context(), roomhttp.Value(shown, cookie), addressOf(req)))
 		d.SetHeaders(w.Header(), req, cookie)
 		if !d.Admitted {

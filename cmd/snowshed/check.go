@@ -30,6 +30,9 @@ func (c checkCommand) Run() error {
 	for _, name := range slices.Sorted(maps.Keys(cfg.Backends)) {
 		out.backend(name, cfg.Backends[name])
 	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Rooms)) {
+		out.room(name, cfg.Rooms[name])
+	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Filters)) {
 		out.filter(name, cfg.Filters[name])
 	}
@@ -159,6 +162,13 @@ func (r *report) backend(name string, b gateway.Backend) {
 	r.row("replica_lag", span(b.ReplicaLag))
 }
 
+func (r *report) room(name string, w gateway.Room) {
+	r.heading("room " + name)
+	r.row("rate", w.Rate.String(), part("burst", w.Burst))
+	r.row("session", span(w.Session))
+	r.row("per_address", fmt.Sprint(w.PerAddress))
+}
+
 func (r *report) filter(name string, f gateway.Filter) {
 	r.heading("filter " + name)
 	r.row("ids from", origin(f.URL))
@@ -174,6 +184,7 @@ func (r *report) route(route gateway.Route) {
 	for _, name := range slices.Sorted(maps.Keys(route.Params)) {
 		r.row("param", name+" matches "+route.Params[name])
 	}
+	r.row("room", route.Room)
 	for _, limit := range route.Limits {
 		r.limit(limit)
 	}

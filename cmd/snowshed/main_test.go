@@ -51,6 +51,8 @@ admin: {token: "${SECRET}"}
 redis: {url: "redis://u:hunter2@127.0.0.1:1", password: hunter2}
 filters: {f: {url: "http://u:hunter2@127.0.0.1:1/hunter2?key=hunter2"}}`)}, false, []string{"token set", "redis://127.0.0.1:1"}},
 		{[]string{"check", "--config", file("mode: of\nlisten: 80\n")}, true, []string{"g.yaml:1: mode:", "g.yaml:2: listen:"}},
+		{[]string{"check", "--config", file("secret: 0123456789abcdef0123456789abcdef\nrooms: {sale: {rate: 20/s}}\nroutes: [{match: /a, room: sale}]")},
+			false, []string{"room sale\n  rate            20/s, burst 20\n  session         10m", "room            sale"}},
 		{[]string{"check", "--config", libraryOnly}, false, []string{"Note:", "g.yaml:3: routes[0].backend:"}},
 		{[]string{"check", "--config", file("backends: {db: {url: 'http://127.0.0.1:1'}}\nroutes: [{match: /a, limits: [{key: identity, rate: 1/s, plans: {pro: 9/s}}]}]")},
 			false, []string{"counts by address", `"plans" does nothing`}},

@@ -70,28 +70,33 @@ func (d *Decision) Page(r *http.Request) pages.Page {
 	return p
 }
 
-// Split parts a request's Cookie lines into the pairs that start with prefix, and lines with all others.
-func Split(lines []string, prefix string) (own string, rest []string) {
-	if !slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, prefix) }) {
+// Split parts a request's Cookie lines into the pairs that have one of names, and lines with all others.
+// The cookies of other rooms stay, since those may be further in.
+func Split(lines, names []string) (own string, rest []string) {
+	if len(names) == 0 || !slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, CookiePrefix) }) {
 		return "", lines
 	}
-	var owned, others []string
-	if len(lines) == 1 && strings.HasPrefix(lines[0], prefix) && !strings.Contains(lines[0], ";") {
-		return lines[0], nil
-	}
+	const maxOwn = 8 << 10 // far more than a browser sends, and it bounds the copying
+	var others []string
 	for _, line := range lines {
 		for pair := range strings.SplitSeq(line, ";") {
-			if pair = strings.TrimSpace(pair); strings.HasPrefix(pair, prefix) {
-				owned = append(owned, pair)
-			} else if pair != "" {
+			pair = strings.TrimSpace(pair)
+			switch name, _, _ := strings.Cut(pair, "="); {
+			case pair == "":
+			case !slices.Contains(names, name):
 				others = append(others, pair)
+			case len(own) > maxOwn:
+			case own == "":
+				own = pair
+			default:
+				own += ";" + pair
 			}
 		}
 	}
 	if others != nil {
 		rest = []string{strings.Join(others, "; ")}
 	}
-	return strings.Join(owned, ";"), rest
+	return own, rest
 }
 
 // SetCookies replaces a request's Cookie lines.

@@ -33,6 +33,9 @@ func (q *run) logAccess() {
 	if !logging.wants(res) || q.origin != Client {
 		return
 	}
+	if shown, _ := res.Shown(); shown == Waiting && q.reads() && !logging.All { // polls would crowd out real problems
+		return
+	}
 	if res.Who.ID == "" { // a mount further in stands behind authentication, and may have known more
 		res.Who.ID = client.IdentityOf(q.client.HTTP.Context()).ID
 	}
@@ -45,7 +48,7 @@ func (q *run) logAccess() {
 	outcome, reason := res.Shown()
 	line := accesslog.Line{
 		Who: res.Who, Method: q.method, Route: res.Route, Outcome: string(outcome), Reason: string(reason), Limit: res.Limit,
-		Status: res.Status, Shadow: res.Shadow, Refused: outcome == Limited || outcome == Rejected, Waited: res.Waited,
+		Status: res.Status, Shadow: res.Shadow, Refused: outcome == Limited || outcome == Rejected || outcome == Waiting, Waited: res.Waited,
 	}
 	if logging.All {
 		line.Duration = time.Since(q.began)

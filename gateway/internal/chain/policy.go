@@ -30,6 +30,8 @@ type Policy struct {
 	Lookups  Lookups
 	Filters  map[string]*bloom.Filter
 	Backends map[string]*Backend
+	// RoomCookies are the names of all rooms' cookies.
+	RoomCookies []string
 
 	Pages          *respond.Pages
 	ReceiptPath    string

@@ -17,7 +17,8 @@ import (
 // Room is a waiting room under one config. The room.Room in it outlives a reload.
 type Room struct {
 	*room.Room
-	cookie string
+	// Cookie is the name of its cookie.
+	Cookie string
 	// backends holds each *admit.Backend behind the room. Routes that are given in code add theirs while it runs.
 	backends sync.Map
 }
@@ -30,7 +31,7 @@ func CheckRoom(cfg room.Config) error {
 
 // NewRoom takes over the line of old, which may be nil. old keeps its config until commit is called.
 func (e *Engine) NewRoom(cfg room.Config, old *Room) (r *Room, commit func(), err error) {
-	r = &Room{cookie: roomhttp.CookiePrefix + cfg.Name}
+	r = &Room{Cookie: roomhttp.CookiePrefix + cfg.Name}
 	name := cfg.Name
 	cfg.Control = func() (c room.Control) {
 		if s := e.Switches.Load(); s != nil {
@@ -60,14 +61,14 @@ func (r *Room) hasBackendDown(switches *admit.Switches) (down bool) {
 
 // visit is what a request has had to do with waiting rooms.
 type visit struct {
-	// cookies are those of all rooms, which have been taken out of the request.
+	// cookies are those of the config's rooms, which have been taken out of the request.
 	cookies string
 	// passed is the room that has let it through, and pass the Set-Cookie line that it has to deliver, if any.
 	passed *room.Room
 	pass   string
 }
 
-// enterRoom refuses a visitor who has to wait. On any route, it hides the rooms'
+// enterRoom refuses a visitor who has to wait. On any route, it hides the config's rooms'
 // cookies from the later steps, which would take them for credentials, and from the handler.
 func (q *run) enterRoom() refusal {
 	rt, r := q.route, q.client.HTTP
@@ -79,7 +80,7 @@ func (q *run) enterRoom() refusal {
 			q.visit, q.client.Visitor = visit{cookies: outer.visit.cookies, passed: outer.visit.passed}, outer.client.Visitor
 		}
 	}
-	if own, rest := roomhttp.Split(r.Header["Cookie"], roomhttp.CookiePrefix); own != "" {
+	if own, rest := roomhttp.Split(r.Header["Cookie"], rt.Policy.RoomCookies); own != "" {
 		q.visit.cookies = own
 		roomhttp.SetCookies(r.Header, rest)
 	}
@@ -90,8 +91,8 @@ func (q *run) enterRoom() refusal {
 		return q.observeRoom()
 	}
 
-	d := roomhttp.Decision(rt.Room.Admit(&q.ctx, roomhttp.Value(q.visit.cookies, rt.Room.cookie), q.client.Address()))
-	pass := d.SetHeaders(q.w.Header(), r, rt.Room.cookie)
+	d := roomhttp.Decision(rt.Room.Admit(&q.ctx, roomhttp.Value(q.visit.cookies, rt.Room.Cookie), q.client.Address()))
+	pass := d.SetHeaders(q.w.Header(), r, rt.Room.Cookie)
 	switch {
 	case d.Crowded:
 		return refusal{outcome: Limited, page: d.Page(r)}

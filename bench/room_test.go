@@ -1,0 +1,88 @@
+package bench
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/snowshed/snowshed/gateway/echov4"
+	"github.com/snowshed/snowshed/internal/redistest"
+)
+
+// BenchmarkRoom has 100,000 visitors wait, and compares their polls with a cached GET. It leaves
+// out the network, which would hide the difference. Both routes have the same limit and cache.
+func BenchmarkRoom(b *testing.B) {
+	const waiters, rounds = 100_000, 3
+	yaml := setup{route: cachedRoute + ", room: sale"}.yaml(redistest.Real(b).Addr(), "127.0.0.1") +
+		`  - {match: "GET /other0/:id", ` + cachedRoute + "}\nsecret: 0123456789abcdef0123456789abcdef\nrooms: {sale: {rate: 2/s, per_address: 1000000}}\n"
+	gw, e, w := startGateway(b, yaml), newEcho(1), sink{}
+	e.Use(echov4.Middleware(gw))
+	get := func(path, accept string) *http.Request {
+		r := httptest.NewRequestWithContext(b.Context(), http.MethodGet, path, nil)
+		r.Header.Set("Accept", accept)
+		return r
+	}
+	heap := func() float64 {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.GC() // the second empties the pools
+		runtime.ReadMemStats(&m)
+		return float64(m.HeapAlloc)
+	}
+
+	// The tickets are the visitors' memory, so there is room for them before the heap is measured.
+	const ticketSize = len("snowshed_room_sale=") + 80
+	jar, newcomer, before := make([]byte, 0, waiters*ticketSize), get("/items/1", "*/*"), 0.0
+	for n := -1000; n < waiters; n++ {
+		if n == 0 {
+			before = heap()
+		}
+		clear(w)
+		e.ServeHTTP(w, newcomer)
+		if n >= 0 {
+			jar = append(jar, w["Set-Cookie"][0][:ticketSize]...)
+		}
+	}
+	grown, tickets := heap()-before, string(jar)
+
+	round := func(r *http.Request, polls bool) float64 {
+		cookie, began := make([]string, 1), time.Now()
+		for n := range waiters {
+			if polls {
+				cookie[0], r.Header["Cookie"] = tickets[n*ticketSize:][:ticketSize], cookie
+			}
+			clear(w)
+			e.ServeHTTP(w, r)
+		}
+		if answer := fmt.Sprint(w); polls != strings.Contains(answer, "waiting-room") || !polls && !strings.Contains(answer, "hit") {
+			b.Fatalf("%s got %s", r.URL, answer)
+		}
+		return float64(time.Since(began)) / waiters
+	}
+	var hit, json, page []float64
+	status, began := gw.Status(), time.Now()
+	for b.Loop() {
+		for range rounds {
+			hit = append(hit, round(get("/other0/1", "*/*"), false))
+			json = append(json, round(get("/items/1", "*/*"), true))
+			page = append(page, round(get("/items/1", "text/html"), true))
+		}
+	}
+	after := gw.Status()
+	if queued := after.Rooms[0].Queued - status.Rooms[0].Queued; queued > 0 {
+		b.Fatalf("%d tickets were not known", queued)
+	}
+	b.ReportMetric(float64(after.Rooms[0].Waiting), "waiting")
+	b.ReportMetric(grown/waiters, "B/waiter")
+	b.ReportMetric(float64(after.Redis.Calls-status.Redis.Calls)/time.Since(began).Seconds(), "redis-calls/s")
+	b.ReportMetric(float64(after.Redis.Calls-status.Redis.Calls)/float64(2*len(json)*waiters), "redis-calls/poll")
+	b.ReportMetric(slices.Min(hit), "ns/hit")
+	b.ReportMetric(slices.Min(json)/slices.Min(hit), "json-poll/hit")
+	b.ReportMetric(slices.Min(page)/slices.Min(hit), "page-poll/hit")
+	b.ReportMetric(0, "ns/op")
+}
