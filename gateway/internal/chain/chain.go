@@ -69,8 +69,8 @@ func (q *run) walk() {
 // finish runs last, even after a panic.
 func (q *run) finish() {
 	q.abandonFill()
-	if q.call == nil { // a logout holds even if it was refused
-		q.forgetSession(0)
+	if q.call == nil { // a logout holds even if the backend could not be called
+		q.forgetSession(q.result.Status)
 	}
 	q.mergeInner()
 	q.finishWrite()

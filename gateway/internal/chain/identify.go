@@ -13,9 +13,9 @@ import (
 func (q *run) identify() {
 	rt, r := q.route, q.client.HTTP
 	switch {
-	case rt.Policy.Identity == nil, q.origin != Client && q.origin != WarmUp, q.predicted():
+	case rt.Policy.Identity == nil, q.origin != Client && q.origin != WarmUp:
 		return
-	case rt.Mode == Off && !rt.outdates(q.meaning()): // its tags may name the caller, and other routes may be enforced
+	case (rt.Mode == Off || q.predicted()) && !rt.outdates(q.meaning()): // its tags may name the caller, and other routes may be enforced
 		return
 	case q.outer != nil && q.outer.part == wholeChain && q.outer.route.Mode != Off:
 		return
@@ -72,9 +72,21 @@ func (q *run) forgetSession(status int) {
 	if !q.endsSession(status) {
 		return
 	}
-	if session := q.route.Policy.Reader.Session(q.client.HTTP); session != "" {
-		q.engine.Cache.Invalidate(&q.ctx, httpcache.Change{Tags: []string{identify.SessionTag(session)}})
+	reader, r := q.route.Policy.Reader, q.client.HTTP
+	session := reader.Session(r)
+	if session == "" {
+		return
 	}
+	change := httpcache.Change{Tags: []string{identify.SessionTag(session)}}
+	if q.route.Logout {
+		for _, shorter := range reader.Shorter(r) {
+			change.Tags = append(change.Tags, identify.SessionTag(shorter))
+		}
+		if who := client.VouchedIn(r.Context()); who != nil { // it may have ended more, such as a cookie's earlier values
+			change.StaleTags = []string{identify.UserTag(who.ID)}
+		}
+	}
+	q.engine.Cache.Invalidate(&q.ctx, change)
 }
 
 // stillKnows reports whether the source, asked now, takes a replay's credentials for those of id.

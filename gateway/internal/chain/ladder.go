@@ -8,7 +8,6 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/respond"
 	"github.com/snowshed/snowshed/internal/httpcache"
-	"github.com/snowshed/snowshed/internal/httpx"
 )
 
 // The ladder is what a client gets when the backend gives no answer: the first rung that can answer.
@@ -151,7 +150,7 @@ func (q *run) sendFallback(d descent) sent {
 
 func (q *run) sendBusy(d descent) sent {
 	failure := q.markDegraded(d)
-	failure.MaybeApplied = !httpx.IsSafe(q.method) && q.call != nil && q.call.began && q.result.Call != NotSent
+	failure.MaybeApplied = !q.reads() && q.call != nil && q.call.began && q.result.Call != NotSent
 	q.route.Pages.Busy(d.w, d.r, failure)
 	return sent{status: http.StatusServiceUnavailable}
 }

@@ -72,8 +72,9 @@ func (e *Engine) ask(how *Lookups, server http.Handler, r *http.Request) (who cl
 	defer func() { err = cmp.Or(e.logPanic(recover(), r), err) }()
 	if how.Func != nil {
 		who, err = how.Func(r)
-		if errors.Is(err, sql.ErrNoRows) || errors.Is(err, httpcache.ErrNotFound) { // a no must not pass for an outage
-			return client.Identity{}, nil
+		// A no must not pass for an outage, nor a timeout for a no.
+		if err == nil && who.ID == "" || errors.Is(err, sql.ErrNoRows) || errors.Is(err, httpcache.ErrNotFound) {
+			return client.Identity{}, r.Context().Err()
 		}
 		return who, err
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
@@ -63,6 +64,9 @@ const MaxAnswer = 1 << 20
 // ErrNoIdentity marks an answer that names nobody though it is no refusal, as a wrong path or field would give.
 var ErrNoIdentity = errors.New("the answer names no user")
 
+// guestIDs are what applications answer for a caller who has not logged in.
+var guestIDs = []string{"", "0", "-1"}
+
 // InAnswer reads the application's answer to a lookup, as Lookup.Run returns it.
 func (f Fields) InAnswer(a message.Answer) (client.Identity, error) {
 	switch status := a.Status; {
@@ -71,7 +75,7 @@ func (f Fields) InAnswer(a message.Answer) (client.Identity, error) {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden, status/100 == 3: // a redirect leads to a login page
 		return client.Identity{}, nil
 	}
-	if who := f.inJSON(a.Body); a.Status/100 == 2 && who.ID != "" {
+	if who := f.inJSON(a.Body); a.Status/100 == 2 && !slices.Contains(guestIDs, who.ID) {
 		return who, nil
 	}
 	return client.Identity{}, fmt.Errorf("%w: status %d, and no JSON field %q", ErrNoIdentity, a.Status, f.ID)

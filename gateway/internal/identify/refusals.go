@@ -47,17 +47,26 @@ func (r *refusals) has(of digest) bool {
 
 func (r *refusals) remove(of digest) { r.until.Invalidate(of) }
 
-func (r *refusals) bucket(address string) *rate.Limiter {
-	return r.byAddress[maphash.String(r.seed, address)%refusalBuckets]
+// A budget is how many more refusals an address may cause.
+type budget struct{ *rate.Limiter }
+
+// budget is another for credentials that have been refused before, as guests' cookies
+// are again and again. So a crowd of guests does not keep out a user at their address.
+func (r *refusals) budget(of digest, address string) budget {
+	hash := maphash.String(r.seed, address)
+	if _, again := r.until.GetIfPresent(of); again {
+		hash++
+	}
+	return budget{r.byAddress[hash%refusalBuckets]}
 }
 
-// allowLookup takes nothing from the bucket, so any number of real users can arrive from one address at once.
-func (r *refusals) allowLookup(address string) bool { return r.bucket(address).Tokens() >= 1 }
+// allowsLookup takes nothing, so any number of real users can arrive from one address at once.
+func (b budget) allowsLookup() bool { return b.Tokens() >= 1 }
 
 // add charges the address. Lookups that ran together can put it in debt, by one burst at most.
-func (r *refusals) add(of digest, address string) {
+func (r *refusals) add(of digest, b budget) {
 	r.until.Set(of, time.Now().Add(r.lasts))
-	if b := r.bucket(address); b.Tokens() > -refusalBurst {
+	if b.Tokens() > -refusalBurst {
 		b.Reserve()
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
@@ -32,6 +33,8 @@ type Remembered struct {
 	prefix   string
 	refusals *refusals
 	warned   sync.Once
+	// works says that some caller has been identified. A wrong path or field refuses everybody.
+	works atomic.Bool
 
 	mu      sync.Mutex
 	flights map[digest]*flight
@@ -62,6 +65,14 @@ func (s *Remembered) peek(ctx context.Context, of *digest) store.Copy {
 
 // Identify implements Source.
 func (s *Remembered) Identify(req Request) *client.Vouched {
+	who := s.find(req)
+	if who != nil && !s.works.Load() {
+		s.works.Store(true)
+	}
+	return who
+}
+
+func (s *Remembered) find(req Request) *client.Vouched {
 	shown := s.Credentials.Read(req.From.HTTP)
 	if !shown.Any() {
 		return nil
@@ -77,6 +88,9 @@ func (s *Remembered) Identify(req Request) *client.Vouched {
 		return nil
 	}
 	who, err := s.await(req, shown.Digest, held.Entry != nil)
+	if req.Writes && errors.Is(err, errRefused) { // it may be the login, and keep its cookie
+		s.refusals.remove(shown.Digest)
+	}
 	switch {
 	case req.Context.Err() != nil: // a client that leaves says nothing of the application
 	case err == nil:
@@ -95,7 +109,7 @@ func (s *Remembered) Identify(req Request) *client.Vouched {
 // A header that the source refuses may be one that only another part of the application takes.
 func (s *Remembered) IsGuest(req Request) bool {
 	shown := s.Credentials.Read(req.From.HTTP)
-	if !shown.Any() || shown.Header {
+	if !shown.Any() || shown.Header || shown.Session && !s.works.Load() {
 		return !shown.Any()
 	}
 	req.Anew = true
@@ -107,26 +121,31 @@ func (s *Remembered) IsGuest(req Request) bool {
 func (s *Remembered) await(req Request, of digest, known bool) (who *client.Vouched, err error) {
 	lookup := req.Backend.Lookup()
 	f := s.join(req, lookup, of, known)
-	wait := lookup.Timeout
-	if known && !req.Anew {
-		wait = min(wait, staleWait)
-	}
-	overdue := time.NewTimer(wait - time.Since(f.began))
-	defer overdue.Stop()
 	err = context.DeadlineExceeded
-	select {
-	case <-f.done:
-		if f.who != nil || errors.Is(f.err, errRefused) {
-			return f.who, f.err
+	// Even if memory had no older answer, the flight may have brought one from Redis.
+	for _, wait := range [...]time.Duration{min(staleWait, lookup.Timeout), lookup.Timeout} {
+		if f.endsWithin(req.Context, wait) {
+			if f.who != nil || errors.Is(f.err, errRefused) {
+				return f.who, f.err
+			}
+			err = cmp.Or(f.err, errUnreadable)
 		}
-		err = cmp.Or(f.err, errUnreadable)
-	case <-overdue.C:
-	case <-req.Context.Done():
-	}
-	if held := s.peek(req.Context, &of); held.Entry != nil && !req.Anew {
-		return vouchedIn(held.Entry, &of), err
+		if held := s.peek(req.Context, &of); held.Entry != nil && !req.Anew {
+			return vouchedIn(held.Entry, &of), err
+		}
 	}
 	return nil, err
+}
+
+// endsWithin counts from the flight's start.
+func (f *flight) endsWithin(ctx context.Context, wait time.Duration) bool {
+	select {
+	case <-f.done:
+		return true
+	case <-time.After(wait - time.Since(f.began)):
+	case <-ctx.Done():
+	}
+	return false
 }
 
 var (
@@ -149,8 +168,8 @@ func (s *Remembered) join(req Request, lookup Lookup, of digest, known bool) *fl
 		return f
 	}
 
-	l := &lookupRun{Remembered: s, flight: f, Lookup: lookup, of: of, address: req.From.Address(), request: s.Credentials.Only(req.From.HTTP)}
-	if !known && !req.Anew && !s.refusals.allowLookup(l.address) {
+	l := &lookupRun{Remembered: s, flight: f, Lookup: lookup, of: of, budget: s.refusals.budget(of, req.From.Address()), request: s.Credentials.Only(req.From.HTTP)}
+	if !known && !req.Anew && !l.budget.allowsLookup() {
 		l.Refusal = errTooMany
 	}
 	anew := req.Anew
@@ -166,7 +185,7 @@ type lookupRun struct {
 	*flight
 	Lookup
 	of      digest
-	address string
+	budget  budget
 	request *http.Request
 }
 
@@ -212,7 +231,7 @@ func (l *lookupRun) keep(ctx context.Context, load *store.Load, who client.Ident
 		load.Fail(ctx, err)
 		return nil, err
 	case who.ID == "":
-		l.refusals.add(l.of, l.address)
+		l.refusals.add(l.of, l.budget)
 		if load.Previous != nil {
 			l.Cache.Store().Invalidate(ctx, store.Invalidation{Hard: []store.Tag{session}})
 		}

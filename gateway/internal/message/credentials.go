@@ -19,8 +19,8 @@ import (
 //
 // They are its credential headers, its cookies but for those of analytics, and
 // its TLS client certificate. The host and a header that names a tenant go with
-// them, since one token may stand for another user at another site. What is
-// made anew for each request, such as a signature or a CSRF header, does not.
+// them, since one token may stand for another user at another site. What is made anew
+// for each request does not: a signature, a CSRF header, or a user's XSRF-TOKEN cookie.
 type CredentialReader struct {
 	listed Credentials
 	roles  *xsync.Map[string, role]
@@ -74,30 +74,66 @@ func (c *CredentialReader) roleOf(name string) role {
 // Read sums up r's credentials.
 func (c *CredentialReader) Read(r *http.Request) (p Presented) {
 	var room [512]byte
-	all := c.appendHeaders(room[:0], r, &p, true)
-	all = c.appendCookies(all, r, &p, false)
+	all := c.appendHeaders(room[:0], r, &p)
+	all = c.appendCookies(all, r, &p)
 	if p.Any() {
 		p.Digest = sha256.Sum256(appendSized(all, strings.ToLower(r.Host)))
 	}
 	return p
 }
 
-// Session names what a logout ends: all requests with the same credential
-// headers and session cookies, whatever other cookies they have. It is empty if r has no credentials.
+// Session names what a logout ends: all requests with the same credential headers and session
+// cookies. Other cookies count only if one of them may be the session. It is empty if r has no credentials.
 func (c *CredentialReader) Session(r *http.Request) string {
-	p := c.Read(r)
-	if !p.Any() {
+	return sessionOf(c.sessionParts(r))
+}
+
+// Shorter returns the Session that r would have without each one of its credentials.
+// A logout often carries one more than other requests do, such as a refresh token.
+func (c *CredentialReader) Shorter(r *http.Request) (sessions []string) {
+	const most = 8
+	if parts := c.sessionParts(r); len(parts) > 1 && len(parts) <= most {
+		for i := range parts {
+			sessions = append(sessions, sessionOf(slices.Concat(parts[:i], parts[i+1:])))
+		}
+	}
+	return sessions
+}
+
+func sessionOf(parts []string) string {
+	if len(parts) == 0 {
 		return ""
 	}
-	sum := sha256.Sum256(c.appendCookies(c.appendHeaders(nil, r, &p, false), r, &p, p.Personal()))
+	sum := sha256.Sum256(Fields{}.Add(parts...))
 	return string(sum[:])
 }
 
-func (c *CredentialReader) appendHeaders(to []byte, r *http.Request, p *Presented, withTenant bool) []byte {
+// sessionParts are in sorted order.
+func (c *CredentialReader) sessionParts(r *http.Request) (parts []string) {
+	// Another header may be one that all users share, such as a service mesh's, beside a session cookie of any name.
+	isKnown := c.Read(r).Session || strings.HasPrefix(r.Header.Get("Authorization"), "Bearer ")
+	for name, values := range r.Header {
+		if c.roleOf(name) == credential && len(values) > 0 {
+			parts = append(parts, string(Fields{}.Add(name).Add(values...)))
+		}
+	}
+	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
+		parts = append(parts, string(Fields{}.Add(":tls", string(r.TLS.PeerCertificates[0].Raw))))
+	}
+	for _, pair := range c.listed.cookies(r) {
+		if role := c.roleOfCookie(pair); role == credential || role == unknown && !isKnown {
+			parts = append(parts, string(Fields{}.Add("Cookie", pair)))
+		}
+	}
+	slices.Sort(parts)
+	return parts
+}
+
+func (c *CredentialReader) appendHeaders(to []byte, r *http.Request, p *Presented) []byte {
 	var room [8]string
 	names := room[:0]
 	for name, values := range r.Header {
-		if role := c.roleOf(name); (role == credential || role == tenant && withTenant) && len(values) > 0 {
+		if role := c.roleOf(name); (role == credential || role == tenant) && len(values) > 0 {
 			names, p.Header = append(names, name), p.Header || role == credential
 		}
 	}
@@ -113,16 +149,25 @@ func (c *CredentialReader) appendHeaders(to []byte, r *http.Request, p *Presente
 	return to
 }
 
-func (c *CredentialReader) appendCookies(to []byte, r *http.Request, p *Presented, sessionsOnly bool) []byte {
+func (c *CredentialReader) appendCookies(to []byte, r *http.Request, p *Presented) []byte {
+	var room [128]byte
+	proofs := room[:0]
 	for _, line := range r.Header["Cookie"] {
 		for pair := range strings.SplitSeq(line, ";") {
 			pair = strings.TrimSpace(pair)
-			if role := c.roleOfCookie(pair); role == credential || role == unknown && !sessionsOnly {
+			switch role := c.roleOfCookie(pair); role {
+			case incidental:
+			case proof:
+				proofs, p.Cookies = appendSized(appendSized(proofs, "Cookie"), pair), true
+			default:
 				to, p.Cookies, p.Session = appendSized(appendSized(to, "Cookie"), pair), true, p.Session || role == credential
 			}
 		}
 	}
-	return to
+	if p.Personal() {
+		return to
+	}
+	return append(to, proofs...)
 }
 
 func (c *CredentialReader) roleOfCookie(pair string) role {
@@ -143,12 +188,14 @@ func (c *CredentialReader) roleOfCookie(pair string) role {
 			found = credential
 		case analytics.MatchString(name):
 			found = incidental
+		case strings.EqualFold(name, "XSRF-TOKEN"): // for scripts, and often new on each page. A page repeats other CSRF cookies in its forms.
+			found = proof
 		}
 		if end <= longestKnownName && c.roles.Size() < maxKnownNames {
 			c.roles.Store(strings.Clone(pair[:end]), found)
 		}
 	}
-	if found == incidental && strings.Contains(pair, ",") { // some parsers begin another cookie there
+	if (found == incidental || found == proof) && strings.Contains(pair, ",") { // some parsers begin another cookie there
 		return unknown
 	}
 	return found

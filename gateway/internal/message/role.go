@@ -28,7 +28,8 @@ var (
 	idWords = strings.Fields("id uuid name slug code number")
 
 	// analytics matches the cookies that scripts, CDNs and load balancers set and change by themselves.
-	analytics = regexp.MustCompile(`^(_ga|_gat|_gid|_gcl|_fbp|_fbc|_clck|_clsk|_uet[sv]id|_pk|_ttp|__utm[a-z]|__cf_bm|AWSALB[A-Z]*)(_|$)`)
+	analytics = regexp.MustCompile(`^(_ga|_gat|_gid|_gcl|_fbp|_fbc|_clck|_clsk|_uet[sv]id|_pk|_ttp|__utm[a-z]|__cf_bm|AWSALB[A-Z]*)(_|$)|` +
+		`^(_dd_s|__hssc|__hstc|mp_\w+_mixpanel|ph_\w+_posthog|AMP_[0-9a-f]{10})$`)
 )
 
 func roleOf(name string) role {
