@@ -171,21 +171,14 @@ func TestOverloadOfUnknownCapacity(t *testing.T) {
 	})
 }
 
-// There is no limit until the overload shows. The slow queries that began before then take five seconds to drain,
-// and the limit a few more to settle.
 func TestOverloadByOneHeavyClient(t *testing.T) {
-	for name, c := range map[string]struct {
-		heavy   crowd
-		settled time.Duration
-	}{
-		"flood":        {crowd{name: "heavy", path: "/items", size: 1, perSecond: 400}, 2 * second},
-		"slow queries": {crowd{name: "heavy", path: "/reports", size: 1, perSecond: 60}, 10 * second},
-	} {
+	for name, heavy := range map[string]crowd{"flood": {path: "/items", perSecond: 400}, "slow queries": {path: "/reports", perSecond: 60}} {
 		t.Run(name, func(t *testing.T) {
 			playOverload(t, tuned, func(o *overload) {
-				o.offer(c.heavy, c.settled+6*second)
-				o.offer(crowd{name: "shoppers", path: "/items", size: 40, perSecond: 60}, c.settled+6*second)
-				o.wantServed("shoppers", c.settled, c.settled+6*second, 0.99)
+				heavy.name, heavy.size = "heavy", 1
+				o.offer(heavy, 8*second)
+				o.offer(crowd{name: "shoppers", path: "/items", size: 40, perSecond: 60}, 8*second)
+				o.wantServed("shoppers", 2*second, 8*second, 0.99)
 			})
 		})
 	}

@@ -44,6 +44,14 @@ type caller struct {
 	name        string  // set once it is held back
 }
 
+// id is 0 for a call that has no caller.
+func (c *caller) id() uint64 {
+	if c == nil {
+		return 0
+	}
+	return c.hash
+}
+
 // callers knows how much each caller has used lately. Instead of shrinking
 // every old figure as time passes, it scales new ones up.
 type callers struct {

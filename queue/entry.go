@@ -75,7 +75,13 @@ func (q *Queue) hasFreeSlot() bool { return q.active < q.limit() && (!q.isTuned(
 
 // isDelayed reports whether c should wait for the tuner's start, which it does only while it safely can.
 func (q *Queue) isDelayed(c call) bool {
-	return q.isStarting() && !q.tuner.Allows() && q.waiting < q.cfg.Size && q.fair.now.Before(c.due)
+	if !q.isStarting() || q.waiting >= q.cfg.Size || !q.fair.now.Before(c.due) {
+		return false
+	}
+	if hog := q.fair.newHog(); hog != 0 { // the others' calls are to show what it does to the backend
+		return c.caller.id() == hog
+	}
+	return !q.tuner.Allows()
 }
 
 func (q *Queue) fits(c call) bool {
@@ -87,6 +93,9 @@ func (q *Queue) fits(c call) bool {
 	}
 	limit := q.limit()
 	if q.isTuned() {
+		if q.active < q.ceiling() && !q.isOutranked(c) && q.tuner.Spares(c.caller.hash) {
+			return true
+		}
 		tuned, inForce := q.tuner.Limit()
 		if tuned >= 0.5 && q.active < q.ceiling() && !q.isOutranked(c) && q.fair.isOwed(c, q.active, limit, q.cfg.Size > 0) {
 			return true // it is for the heavy caller to bear a cut or a dip
@@ -137,7 +146,12 @@ func (q *Queue) arrive(ctx context.Context, r Request, now time.Time) (c call, f
 
 func (q *Queue) noteDemand(c call, fits bool, now time.Time) {
 	q.fair.noteArrival(c, now)
-	if q.tuner != nil && !fits {
+	if q.tuner == nil {
+		return
+	}
+	q.fair.noteShare(c, q.active+q.waiting)
+	q.tuner.NoteHog(q.fair.newHog())
+	if !fits {
 		q.tuner.NoteFull()
 	}
 }
@@ -148,7 +162,7 @@ func (q *Queue) begin(c call, now time.Time) call {
 	q.fair.charge(c)
 	q.occupy(&c)
 	if q.tuner != nil && c.route != nil {
-		c.tuner, c.ticket = q.tuner, q.tuner.Begin(&c.route.latency)
+		c.tuner, c.ticket = q.tuner, q.tuner.Begin(&c.route.latency, c.caller.id())
 	}
 	return c
 }

@@ -11,6 +11,8 @@ const (
 	weightClasses = 32
 	// activeFor is how long a caller counts as active after it has asked for a slot.
 	activeFor = 5 * time.Second
+	// hogCalls is the least number of calls under way that makes a caller a hog.
+	hogCalls = 3
 )
 
 // fairness orders callers by what they have used, and keeps slots free for the
@@ -20,11 +22,18 @@ type fairness struct {
 	callers
 	now       time.Time
 	anyone    activity
+	hog       hog
 	heavyHeld int // slots held by heavy callers
 	light     [len(priorityNames)]struct {
 		activity
 		used float64 // times callers.scale
 	}
+}
+
+// hog is the last caller that had most of the calls under way, while light ones of its priority or above called too.
+type hog struct {
+	hash        uint64
+	since, seen time.Time
 }
 
 // activity remembers the last two different callers, which is enough to tell
@@ -76,6 +85,25 @@ func (f *fairness) noteArrival(c call, now time.Time) {
 	} else {
 		f.light[c.priority-Low].forget(c.caller)
 	}
+}
+
+// noteShare takes the number of calls that wait or run as c arrives.
+func (f *fairness) noteShare(c call, calls int) {
+	if c.caller == nil || c.caller.calls < hogCalls || 2*int(c.caller.calls+1) <= calls || f.reserve(c, calls, true) == 0 {
+		return
+	}
+	if c.caller.hash != f.hog.hash || f.now.Sub(f.hog.seen) > activeFor {
+		f.hog = hog{hash: c.caller.hash, since: f.now}
+	}
+	f.hog.seen = f.now
+}
+
+// newHog returns the hog's hash while it is new enough to be the likely cause of a slowdown, or else 0.
+func (f *fairness) newHog() uint64 {
+	if f.hog.hash == 0 || f.now.Sub(f.hog.since) > 2*activeFor || f.now.Sub(f.hog.seen) > activeFor {
+		return 0
+	}
+	return f.hog.hash
 }
 
 // class is 0 for up to two average calls lately, and grows by two as the weight doubles.

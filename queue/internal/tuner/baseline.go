@@ -30,13 +30,6 @@ type hold struct {
 	timedOut    bool
 }
 
-func (h *hold) add(level, now float64) {
-	if h.levels.n == 0 {
-		h.since = now
-	}
-	h.levels.add(level, 1)
-}
-
 // noteGoodLimit takes the slots in use in a window that was within the margin.
 func (t *Tuner) noteGoodLimit(used float64) {
 	c := &t.control

@@ -62,7 +62,10 @@ type record struct {
 	began, crowd float64 // see slots.crowd
 	took         float64 // +Inf while it runs, and 0 if its time tells nothing
 	lasted       float64 // the latency that it had reached when it was picked
+	caller       uint64
 }
+
+func (r *record) isNotBy(hog uint64) bool { return hog == 0 || r.caller != hog }
 
 func took(r *record) float64  { return r.took }
 func crowd(r *record) float64 { return r.crowd }
@@ -82,12 +85,12 @@ type history struct {
 }
 
 // add returns the call's number, or 0 if it is left out.
-func (h *history) add(r *Route, now float64, running int) int64 {
+func (h *history) add(r *Route, caller uint64, now float64, running int) int64 {
 	if h.last > 0 && now-h.ring[h.last%historySize].began < recordEvery {
 		return 0
 	}
 	h.last++
-	h.ring[h.last%historySize] = record{route: r, began: now, took: math.Inf(1), crowd: math.Sqrt(float64(running))}
+	h.ring[h.last%historySize] = record{route: r, caller: caller, began: now, took: math.Inf(1), crowd: math.Sqrt(float64(running))}
 	return h.last
 }
 

@@ -26,6 +26,10 @@
 //     load equals a margin. There the backend does nearly its most, and is still quick.
 //     Timeouts cut it to a quarter. The tuner opens a few seconds after the last wait.
 //
+// Two signs make a short run of slow calls enough for a trial: nothing has completed
+// since the first calls, or one caller, a hog, has begun to make most of the calls. A hog's
+// calls may be slow by nature, so its trial holds back only the hog and judges only the others.
+//
 // A higher level may be an overload, or calls that have become slower whatever the
 // load. Only fewer calls at once can tell which (baseline.go). So all instances lower
 // their limits at the same moment of the wall clock, and measure the baseline in that

@@ -1,6 +1,9 @@
 package tuner
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 const (
 	minLimit  = 1.0 / 8 // below 1, since there may be more instances than the backend has use for
@@ -27,6 +30,7 @@ type control struct {
 	latencies, squares   float64 // fading sums, whose ratio is the idle latency of the call in a typical slot
 	lastQuick, lastUsual float64 // when a call last ended within the margin, and as no outlier
 	outliers             int     // in a row
+	blind                bool    // it began without having seen the backend idle
 	window               window
 	hold                 hold
 	dip                  dip
@@ -48,7 +52,10 @@ func (t *Tuner) beginLimit() {
 	}
 	if t.hangs() {
 		t.cutForTimeouts()
-		t.control.regrowTo = t.limit // the trial's limit was only a guess
+		t.control.regrowTo = t.limit               // the trial's limit was only a guess
+		if t.isSilentSinceStart() && t.limit < 1 { // so small an instance is one of many, which all began at once
+			t.limit, t.control.regrowTo, t.control.blind = minLimit, 0, true
+		}
 	}
 }
 
@@ -88,7 +95,8 @@ func (t *Tuner) measure(tk Ticket, r *Route, latency float64, timedOut bool) {
 		c.lastQuick = t.now
 	}
 	if tk.limit <= holdNear*max(c.hold.least, minLimit) {
-		c.hold.add(level, t.now)
+		c.hold.levels.add(level, 1)
+		c.hold.since = cmp.Or(c.hold.since, t.now)
 	}
 	if early := c.dip.ends - tk.began; early <= 0 || early > c.dip.length {
 		w.levels.add(level, 1)
@@ -137,6 +145,9 @@ func (t *Tuner) adjust() {
 	c.level = w.levels.value
 	if c.level+2*stdErrs*stdErr < c.baseline.value-levelMove/2 {
 		c.baseline, c.dip.sure = mean{c.level + stdErr, w.levels.n}, false
+	}
+	if c.blind && c.baseline.n <= 2*many { // any quicker window is a better guess
+		c.baseline.value = min(c.baseline.value, c.level+min(stdErr, levelMove))
 	}
 	room := c.baseline.value + margin - c.level
 	c.idle++

@@ -221,7 +221,7 @@ func (m *model) serve(in *instance) {
 }
 
 func (m *model) begin(r *request) {
-	r.began, r.ticket = m.now, r.at.tuner.Begin(&r.at.routes[r.route])
+	r.began, r.ticket = m.now, r.at.tuner.Begin(&r.at.routes[r.route], 0)
 	m.running = append(m.running, r)
 	m.count(r, func(t *tally) { t.begun++ })
 	if r.db > 0 {

@@ -267,8 +267,7 @@ var hardScenarios = []scenario{
 	database("a slight overload, 10 instances", 10, steps(330), steps(24), q80, holds(10, 60, 0.85)),
 	database("cores are lost while open", 3, steps(200), steps(24, 10, 6), q80, holds(20, 50, 0.85)),
 	database("a start on 4 cores", 3, steps(300), steps(4), q80, holds(15, 30, 0.85)),
-	// Only measured: no call sees an idle database, and by the first timeouts it has collapsed.
-	database("30 instances start on 8 cores", 30, steps(300), steps(8), q80, span{from: 30, to: 90}, span{from: 180, to: 240}),
+	database("30 instances start on 8 cores", 30, steps(300), steps(8), q80, holds(30, 90, 0.73).slowdown(8), holds(180, 240, 0.86)),
 	database("one route of 5 and 500 ms", 3, steps(600), steps(16), oneRoute(query(0.005), 0.1, query(0.5)), holds(10, 60, 0.85)),
 	database("a cached route", 3, steps(3000), steps(24), twoRoutes(sleep(0.005), 0.2, q80), holds(10, 40, 0.85)),
 	database("80% cached, 6 cores", 3, steps(750), steps(6), cached, holds(10, 60, 0.85)),

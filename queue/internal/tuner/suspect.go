@@ -8,6 +8,7 @@ const (
 	surgeRatio  = 2     // so many times the usual traffic is a surge
 	many, few   = 10, 5 // so many calls that agree are not chance; fewer will do where other signs are strong
 	exceptEvery = 16    // a run of slow calls may have one quick call among so many
+	runPerNoise = 8     // a short run needs so many more calls for each unit of noise
 	rise        = 1.5   // the ratio of latencies that is one step up
 	steepRise   = 4     // a single step that is suspect even in steady traffic
 	crowdStep   = 0.75  // the rise of the crowd that goes with one step
@@ -23,6 +24,7 @@ type watch struct {
 	timeouts               float64 // in about the last longSpan
 	timeoutsInARow         int
 	lastCompleted, retryAt float64
+	hog                    uint64 // see NoteHog
 }
 
 func (w *watch) fade(elapsed float64, running int) {
@@ -33,28 +35,25 @@ func (w *watch) fade(elapsed float64, running int) {
 	w.begun, w.timeouts = 0, w.timeouts*long
 }
 
-func (w *watch) count(timedOut bool, now float64) {
-	if timedOut {
-		w.timeouts, w.timeoutsInARow = w.timeouts+1, w.timeoutsInARow+1
-	} else {
-		w.timeoutsInARow, w.lastCompleted = 0, now
-	}
-}
-
 func (t *Tuner) hangs() bool {
 	return t.watch.timeoutsInARow >= few && t.now-t.watch.lastCompleted > hangAfter
+}
+
+// isSilentSinceStart reports whether no call has completed lately, nor any but the first ones.
+func (t *Tuner) isSilentSinceStart() bool {
+	return t.watch.lastCompleted < min(t.firstCall+longSpan, t.now-hangAfter)
 }
 
 // look begins a trial if the history suggests an overload.
 func (t *Tuner) look() {
 	w, h := &t.watch, &t.history
 	if t.hangs() {
-		t.beginTrial(mean{t.levels.last, 1}, t.now, 0, false)
+		t.beginTrial(mean{t.levels.last, 1}, t.now, 0, false, 0)
 		return
 	}
 	surge, timingOut := w.lately > surgeRatio*w.usually, w.timeouts > many
 	if timingOut && t.trial.failed > 0 && t.now < t.trial.failed+retryEvery { // that trial was wrong
-		t.beginTrial(t.trial.calm, t.now-shortSpan, 0, false)
+		t.beginTrial(t.trial.calm, t.now-shortSpan, 0, false, 0)
 		return
 	}
 	if !timingOut {
@@ -63,7 +62,14 @@ func (t *Tuner) look() {
 			return
 		}
 	}
-	for floor := 0.0; ; {
+	hog := w.hog
+	if hog != 0 && (timingOut || len(h.pick(t.now, 0, func(r *record) bool { return r.caller != hog && r.began > t.now-longSpan })) <= few) {
+		hog = 0 // the others' calls cannot tell what it does
+	}
+	if t.lookForStep(hog) {
+		return
+	}
+	for floor := 0.0; floor == 0 || hog == 0; { // above a floor, a hog's slow calls would look like a climb
 		// A surge on a slow route must not be compared with calls to a quick one.
 		calls := h.pick(t.now, floor, func(r *record) bool { return !surge || r.route.running > 0 })
 		if len(calls) <= many {
@@ -72,11 +78,28 @@ func (t *Tuner) look() {
 		bar := outlasted(calls, many)
 		calm := t.beforeClimb(calls, bar, surge, floor == 0, timingOut && (floor == 0 || t.now > w.retryAt))
 		if calm != nil && h.median(calm, took) > 2*floor {
-			t.beginTrial(h.levelOf(calm, level), calls[max(len(calls)-3*many, len(calm))].began, floor, surge)
+			t.beginTrial(h.levelOf(calm, level), calls[max(len(calls)-3*many, len(calm))].began, floor, surge, hog)
 			return
 		}
 		floor = 2 * max(bar, floor, slack)
 	}
+}
+
+// lookForStep makes do with a short run of slow calls, after a hog's arrival or a stall at the start.
+func (t *Tuner) lookForStep(hog uint64) bool {
+	run, leastLead, busy := min(roundCalls+int(runPerNoise*t.levels.noise.value), many), roundCalls, int32(0)
+	if t.isSilentSinceStart() {
+		run, leastLead, busy = roundCalls, 1, few
+	} else if hog == 0 {
+		return false
+	}
+	// Only routes with more than busy calls running can show a stall.
+	calls := t.history.pick(t.now, 0, func(r *record) bool { return r.isNotBy(hog) && r.route.running > busy })
+	calm, lead := beforeStep(calls, outlasted(calls, run)/(rise*rise))
+	if lead >= leastLead {
+		t.beginTrial(t.history.levelOf(calm, level), calls[max(len(calls)-3*many, len(calm))].began, 0, true, hog)
+	}
+	return lead >= leastLead
 }
 
 // outlasted returns the highest latency that a run of the latest n calls has

@@ -9,9 +9,11 @@ import (
 const (
 	tick          = 1.0 / 32 // how often the tuner does the work that no single call needs
 	slack         = 0.001    // added to each latency, so that scheduling delays do not look like overload
-	startFor      = 1.5      // how long the start lasts
-	startDoubling = 0.2      // how often its limit doubles, from 1
+	startFor      = 1.9      // how long the start lasts
+	startAlone    = 0.4      // for how long of that one call runs at a time
+	startDoubling = 0.2      // how often its limit doubles after that
 	longestRest   = 2.0      // of a partial slot
+	coldRest      = 10.0     // the same after a stall at the start, which a fleet's probes could keep from draining
 )
 
 // State is what a tuner is doing. The package doc describes each.
@@ -68,7 +70,7 @@ func (t *Tuner) Limit() (limit, inForce float64) {
 // Allows reports whether one more call may begin.
 func (t *Tuner) Allows() bool {
 	if t.state == Starting {
-		return float64(t.slots.running+1) <= math.Exp2((t.now-t.firstCall)/startDoubling)
+		return float64(t.slots.running+1) <= math.Exp2(max(t.now-t.firstCall-startAlone, 0)/startDoubling)
 	}
 	whole := int(t.dipped())
 	return t.state == Open || t.slots.counted < whole || t.slots.counted == whole && t.credit > 0
@@ -79,6 +81,14 @@ func (t *Tuner) NoteFull() {
 	if t.now >= t.control.dip.ends {
 		t.lastFull = t.now
 	}
+}
+
+// NoteHog names the caller that has lately begun to make most of the calls, or 0.
+func (t *Tuner) NoteHog(caller uint64) { t.watch.hog = caller }
+
+// Spares reports whether the limit is for a hog to bear, and not for this caller.
+func (t *Tuner) Spares(caller uint64) bool {
+	return t.trial.hog != 0 && t.trial.hog == t.watch.hog && caller != t.trial.hog && t.slots.running < t.trial.running
 }
 
 // NoteShadow records that a call will run whatever the limit is, so that nothing can be tried.
@@ -121,15 +131,19 @@ func (t *Tuner) rest(elapsed float64) {
 	if t.slots.counted > int(whole) {
 		t.credit -= elapsed
 	}
-	t.credit = min(max(t.credit, -part*longestRest), part*tick)
+	longest := longestRest
+	if t.isSilentSinceStart() {
+		longest = coldRest
+	}
+	t.credit = min(max(t.credit, -part*longest), part*tick)
 }
 
-// Begin records that a call has taken a slot. It need not have been allowed.
-func (t *Tuner) Begin(r *Route) Ticket {
+// Begin records that a call has taken a slot. It need not have been allowed. An unknown caller is 0.
+func (t *Tuner) Begin(r *Route, caller uint64) Ticket {
 	t.watch.begun++
 	tk := Ticket{began: t.now, limit: t.limit}
 	t.Resume(&tk, r)
-	tk.record = t.history.add(r, t.now, t.slots.running)
+	tk.record = t.history.add(r, caller, t.now, t.slots.running)
 	return tk
 }
 
@@ -149,7 +163,11 @@ func (t *Tuner) Resume(tk *Ticket, r *Route) {
 // End records, after Leave, how long the backend worked on a call that completed or timed out.
 func (t *Tuner) End(tk Ticket, r *Route, took time.Duration, timedOut bool) {
 	latency := float64(took)/float64(time.Second) + slack
-	t.watch.count(timedOut, t.now)
+	if w := &t.watch; timedOut {
+		w.timeouts, w.timeoutsInARow = w.timeouts+1, w.timeoutsInARow+1
+	} else {
+		w.timeoutsInARow, w.lastCompleted = 0, t.now
+	}
 	t.history.end(tk.record, latency)
 	switch {
 	case latency <= t.floor:
