@@ -31,7 +31,8 @@ type Defer struct {
 	// Repeatable says that the handler stores the Idempotency-Key in its transaction, and so can
 	// take a write twice. Writes that fail or time out are then deferred too, and failed replays are tried again.
 	Repeatable bool `yaml:"repeatable"`
-	// Anonymous also defers the writes of callers whom the config's identity does not know, as on a contact form.
+	// Anonymous says that the route needs no login, as a contact form does not. Writes of callers whom the
+	// config's identity does not know are then deferred too, and a 302 or 303 to their replay counts as applied.
 	Anonymous bool `yaml:"anonymous"`
 	// OrderBy is what writes keep their order within: path, identity, ip, global,
 	// none, param:NAME, header:NAME, cookie:NAME or query:NAME. Default: path if

@@ -158,7 +158,9 @@ func TestOnlyKnownCallersWritesAreDeferred(t *testing.T) {
 	})
 	c.awaitState(stayed, "applied")
 	c.awaitState(left, "set-aside")
-	c.whileOff("note", func() { c.expect("POST /notes guest", "202") })
+	var note http.Header
+	c.whileOff("note", func() { note = c.expect("POST /notes guest", "202") })
+	c.awaitState(note, "applied")
 }
 
 func TestOnlyAReplaySaysWhenItWasAccepted(t *testing.T) {

@@ -62,8 +62,9 @@ func (e *Engine) Replay(rt *Route, w http.ResponseWriter, r *http.Request, store
 		report.Unsent, report.Unsettled = res.Call.unsent(), rt.Unsettled(res.Call)
 		report.Passed = res.Passed && !report.Unsent
 		if redirected := res.Status == http.StatusFound || res.Status == http.StatusSeeOther; redirected && !report.Authenticated {
-			// Authentication behind the gateway has accepted the stored identity, or the session has outlasted the handler.
-			report.Authenticated = rp.who.ID != "" && rp.believed.Load() || e.stillKnows(r.Context(), r, rp.who.ID)
+			// The write needs no login, or authentication behind the gateway has accepted the stored identity, or the session has outlasted the handler.
+			fromGuest := rp.who.ID == "" && rt.Defer != nil && rt.Defer.Anonymous
+			report.Authenticated = fromGuest || rp.who.ID != "" && rp.believed.Load() || e.stillKnows(r.Context(), r, rp.who.ID)
 		}
 		report.Unreachable = res.Call == TimedOut || errors.Is(res.Err, errUnreachable)
 		if res.Reason == admit.Failed || res.Reason == admit.TimedOut {
