@@ -21,8 +21,6 @@ import (
 const (
 	bestSellers  = 200
 	everydayRate = 100
-	saleRate     = 500
-	saleLength   = time.Minute // long enough to find the bot and block it
 )
 
 // runDemo serves the shop and its dashboard until ctx ends.
@@ -44,13 +42,12 @@ func runDemo(ctx context.Context, opts options, out io.Writer, log *slog.Logger)
 	}
 	defer dashboard.Close()
 	s.echo.Any("/admin/*", echo.WrapHandler(http.StripPrefix("/admin", dashboard)))
-	s.echo.GET("/admin", redirectTo("/admin/"))
-	s.echo.GET("/", redirectTo("/products"))
+	s.echo.GET("/admin", func(c echo.Context) error { return c.Redirect(http.StatusFound, "/admin/") })
 	if err := s.start(); err != nil {
 		return err
 	}
 
-	pages := crowd.Pages(min(bestSellers, opts.products))
+	pages := append(storefrontPaths(), crowd.Pages(min(bestSellers, opts.products))...)
 	if _, err := s.warm(ctx, pages, func(p gateway.WarmProgress) {
 		if p.Done%75 == 0 || p.Done == len(pages) {
 			fmt.Fprintf(out, "Warming the cache: %d of %d pages, %d failed\n", p.Done, len(pages), p.Failed)
@@ -68,17 +65,11 @@ func runDemo(ctx context.Context, opts options, out io.Writer, log *slog.Logger)
 	for {
 		select {
 		case <-sales:
-			sale, end := context.WithTimeout(ctx, saleLength)
-			visit(sale, s.url(), opts.products, saleRate, (*crowd.Crowd).Rush)
-			end()
+			holdSale(ctx, s.url(), opts.products)
 		case <-ctx.Done():
 			return nil
 		}
 	}
-}
-
-func redirectTo(path string) echo.HandlerFunc {
-	return func(c echo.Context) error { return c.Redirect(http.StatusFound, path) }
 }
 
 func visit(ctx context.Context, shopURL string, products, perSecond int, choose func(*crowd.Crowd) crowd.Visit) {

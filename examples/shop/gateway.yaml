@@ -5,11 +5,14 @@ redis:
   timeout: 250ms # more than the usual 50ms, since the embedded Redis shares this process's CPU
   max_rate: 1000/s # about what the embedded Redis can take; past it, the gateway does without
 
-# Seals the reviews that wait in Redis. A real service has no default for it.
+# Seals the reviews that wait in Redis, and signs the places in line. A real service has no default for it.
 secret: ${SNOWSHED_SECRET:-this-is-only-a-demo-and-no-secret}
 
 # Apply the changes that PostgreSQL's outbox reports, such as an UPDATE typed in psql.
 changes: {}
+
+# The built-in customers are refused often, and their lines would push the shop's links out of your terminal.
+access_log: {requests: none}
 
 backends:
   # Nobody has told the gateway how much the database can take, so it finds out.
@@ -28,6 +31,10 @@ backends:
 filters:
   # Ids that do not exist get their 404 without a query. Go code lists the ones that do.
   products: {capacity: 100000, false_positives: 0.01}
+
+rooms:
+  # The session is short so that you can soon wait in line again.
+  sale: {rate: 10/s, session: 30s}
 
 routes:
   - name: product
@@ -155,3 +162,46 @@ routes:
 
   - name: shipping
     match: GET /shipping # it needs no backend: the carrier's HTTP client is guarded
+
+  # The storefront, for a browser.
+  - name: front
+    match: GET /
+    backend: db
+    limits:
+      - {name: browsing, key: ip, rate: 50/s, burst: 100}
+    cache: {ttl: 10s, stale_if_error: 1h, ignore_query: ["*"], public: true, tags: [list]}
+
+  - name: store
+    match: GET /store/:id
+    backend: db
+    params: {id: "[1-9][0-9]{0,8}"}
+    exists: {filter: products, param: id}
+    limits:
+      - {name: browsing, key: ip, rate: 50/s, burst: 100}
+    cache: {ttl: 10s, stale_if_error: 1h, ignore_query: ["*"], public: true, tags: ["product:{id}", "reviews:{id}"]}
+
+  - name: review-form
+    match: POST /store/:id
+    backend: db
+    params: {id: "[1-9][0-9]{0,8}"}
+    exists: {filter: products, param: id}
+    limits:
+      - {name: guest-reviews, key: ip, rate: 10/m}
+    defer: {anonymous: true, repeatable: true, volatile: true, order_by: none, max_body: 4KiB}
+    invalidates: ["reviews:{id}"]
+
+  - name: sale
+    match: GET /sale
+    backend: db
+    priority: high
+    room: sale
+    cache: {ttl: 1s, stale_if_error: 1h, ignore_query: ["*"], public: true}
+
+  - name: buy
+    match: POST /sale
+    backend: db
+    priority: critical
+    room: sale
+    limits:
+      - {name: buying, key: visitor, rate: 3/m} # for one pass, however often it is copied
+    expires: ["product:7"]

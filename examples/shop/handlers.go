@@ -138,13 +138,17 @@ func (h catalogue) create(c echo.Context) error {
 }
 
 func reply[T any](c echo.Context, value T, err error) error {
-	switch {
-	case errors.Is(err, sql.ErrNoRows):
-		return echo.ErrNotFound
-	case err != nil:
-		return err
+	if err != nil {
+		return orNotFound(err)
 	}
 	return c.JSON(http.StatusOK, value)
+}
+
+func orNotFound(err error) error {
+	if errors.Is(err, sql.ErrNoRows) {
+		return echo.ErrNotFound
+	}
+	return err
 }
 
 // productID is 0, which no product has, if the path holds no number.

@@ -82,7 +82,7 @@ func (r *running) send(method, path, body string, header http.Header) answer {
 		r.t.Fatal(err)
 	}
 	req.Header, req.Close = header, true
-	res, err := http.DefaultClient.Do(req)
+	res, err := http.DefaultTransport.RoundTrip(req)
 	if err != nil {
 		r.t.Fatal(err)
 	}

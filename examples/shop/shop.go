@@ -57,6 +57,7 @@ func openShop(ctx context.Context, opts options, log *slog.Logger) (*shop, error
 
 	site.echo.Use(echov4.Middleware(gw)) // once, in front of authentication
 	catalogue{site.db, carrier}.mount(site.echo, authenticate(site.db.Account))
+	storefront{site.db}.mount(site.echo)
 	receiptPath, receipts := gw.Receipts()
 	site.echo.GET(receiptPath+":token", echo.WrapHandler(receipts))
 
@@ -71,7 +72,7 @@ func openShop(ctx context.Context, opts options, log *slog.Logger) (*shop, error
 		s.jobs.Go(func() { relay(ctx, site.db, site.redis.Client, cfg.Redis.Prefix+":changes", log) })
 	}
 	// A real Redis may still hold pages that an earlier run made from another database.
-	_, err = gw.Purge(ctx, gateway.Purge{Routes: []string{"product", "list", "search", "reviews"}})
+	_, err = gw.Purge(ctx, gateway.Purge{Routes: []string{"product", "list", "search", "reviews", "front", "store", "sale"}})
 	if err = errors.Join(err, gw.AddJournal(s.views)); err != nil {
 		return nil, errors.Join(err, s.shutdown())
 	}

@@ -7,7 +7,7 @@ import (
 
 // In these lines curl repeats a request for each number in the brackets.
 const tour = `
-The shop is open at SHOP/products
+The shop is open at SHOP/ for a browser, and at SHOP/products as JSON.
 
 A cache hit:
   curl -si 'SHOP/products/30?try=[1-2]' | grep -E '^(HTTP|Cache-Status)'
@@ -32,7 +32,8 @@ const postgresTour = `A change behind the shop's back. Type this in psql, then f
 `
 
 const closing = `
-Dashboard, with buttons that break Redis and the database. Start a flash sale there, find its bot, and block it:
+Dashboard, with buttons that break Redis and the database. Start a flash sale there, and wait in line at SHOP/sale
+or find its bot and block it:
   SHOP/admin/#token=TOKEN
 
 Ctrl-C stops the shop.

@@ -174,7 +174,7 @@ func (c *Crowd) request(ctx context.Context, v Visit) Result {
 	if err != nil {
 		return Result{}
 	}
-	req.Header.Set("X-Forwarded-For", fmt.Sprint("203.0.113.", v.Customer+1))
+	req.Header.Set("X-Forwarded-For", address(v.Customer))
 	if v.Method != http.MethodGet {
 		req.Header.Set("X-Api-Key", apiKey)
 	}

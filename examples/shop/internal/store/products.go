@@ -17,8 +17,10 @@ type Product struct {
 }
 
 const (
-	columns  = "id, name, cents, stock"
-	pageSize = 20
+	columns = "id, name, cents, stock"
+
+	// PageSize is the length of a list.
+	PageSize = 20
 
 	// DeepPage is the first page of the catalogue that is slow, as a large OFFSET is.
 	DeepPage = 10
@@ -34,7 +36,7 @@ func (s *Store) Page(ctx context.Context, page int) ([]Product, error) {
 	if page >= DeepPage {
 		ctx = withCost(ctx, deepPageTime)
 	}
-	return s.many(ctx, `SELECT `+columns+` FROM snowshed_products ORDER BY id LIMIT $1 OFFSET $2`, pageSize, (page-1)*pageSize)
+	return s.many(ctx, `SELECT `+columns+` FROM snowshed_products ORDER BY id LIMIT $1 OFFSET $2`, PageSize, (page-1)*PageSize)
 }
 
 // Export returns the first products, and is as slow as a deep page.
@@ -47,7 +49,7 @@ var escapeLike = strings.NewReplacer("!", "!!", "%", "!%", "_", "!_")
 // Search returns the first products whose names contain text.
 func (s *Store) Search(ctx context.Context, text string) ([]Product, error) {
 	return s.many(ctx, `SELECT `+columns+` FROM snowshed_products WHERE lower(name) LIKE lower($1) ESCAPE '!' ORDER BY id LIMIT $2`,
-		"%"+escapeLike.Replace(text)+"%", pageSize)
+		"%"+escapeLike.Replace(text)+"%", PageSize)
 }
 
 // Create ignores p's ID, and returns p with its own.

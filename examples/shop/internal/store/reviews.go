@@ -28,7 +28,7 @@ func (s *Store) AddReview(ctx context.Context, key string, product int, r Review
 // Reviews returns a product's latest reviews, newest first.
 func (s *Store) Reviews(ctx context.Context, product int) ([]Review, error) {
 	return collect(ctx, s.db, func(r *Review) []any { return []any{&r.Author, &r.Text} },
-		`SELECT author, body FROM snowshed_reviews WHERE product_id = $1 ORDER BY id DESC LIMIT $2`, product, pageSize)
+		`SELECT author, body FROM snowshed_reviews WHERE product_id = $1 ORDER BY id DESC LIMIT $2`, product, PageSize)
 }
 
 // ReviewTexts returns the text of every review, whatever the model's health.

@@ -32,5 +32,5 @@ type Popularity struct {
 // Popular returns the products that were viewed most.
 func (s *Store) Popular(ctx context.Context) ([]Popularity, error) {
 	return collect(ctx, s.db, func(p *Popularity) []any { return []any{&p.ID, &p.Views} },
-		`SELECT product_id, views FROM snowshed_views ORDER BY views DESC, product_id LIMIT $1`, pageSize)
+		`SELECT product_id, views FROM snowshed_views ORDER BY views DESC, product_id LIMIT $1`, PageSize)
 }
