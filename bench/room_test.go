@@ -16,8 +16,9 @@ import (
 
 // BenchmarkRoom has 100,000 visitors wait, and compares their polls with a cached GET. It leaves
 // out the network, which would hide the difference. Both routes have the same limit and cache.
+// The calls to Redis are the limit's token leases, and four merges of the line a second.
 func BenchmarkRoom(b *testing.B) {
-	const waiters, rounds = 100_000, 3
+	const waiters, batch = 100_000, 200
 	yaml := setup{route: cachedRoute + ", room: sale"}.yaml(redistest.Real(b).Addr(), "127.0.0.1") +
 		`  - {match: "GET /other0/:id", ` + cachedRoute + "}\nsecret: 0123456789abcdef0123456789abcdef\nrooms: {sale: {rate: 2/s, per_address: 1000000}}\n"
 	gw, e, w := startGateway(b, yaml), newEcho(1), sink{}
@@ -50,29 +51,32 @@ func BenchmarkRoom(b *testing.B) {
 	}
 	grown, tickets := heap()-before, string(jar)
 
-	round := func(r *http.Request, polls bool) float64 {
+	// The three take turns in short batches, so that a busy machine slows them alike.
+	run := func(r *http.Request, from int, polls bool) float64 {
 		cookie, began := make([]string, 1), time.Now()
-		for n := range waiters {
+		for n := from; n < from+batch; n++ {
 			if polls {
 				cookie[0], r.Header["Cookie"] = tickets[n*ticketSize:][:ticketSize], cookie
 			}
 			clear(w)
 			e.ServeHTTP(w, r)
 		}
+		took := time.Since(began)
 		if answer := fmt.Sprint(w); polls != strings.Contains(answer, "waiting-room") || !polls && !strings.Contains(answer, "hit") {
 			b.Fatalf("%s got %s", r.URL, answer)
 		}
-		return float64(time.Since(began)) / waiters
+		return float64(took) / batch
 	}
 	var hit, json, page []float64
 	status, began := gw.Status(), time.Now()
 	for b.Loop() {
-		for range rounds {
-			hit = append(hit, round(get("/other0/1", "*/*"), false))
-			json = append(json, round(get("/items/1", "*/*"), true))
-			page = append(page, round(get("/items/1", "text/html"), true))
+		for from := 0; from < waiters; from += batch {
+			hit = append(hit, run(get("/other0/1", "*/*"), from, false))
+			json = append(json, run(get("/items/1", "*/*"), from, true))
+			page = append(page, run(get("/items/1", "text/html"), from, true))
 		}
 	}
+	middle := func(all []float64) float64 { return slices.Sorted(slices.Values(all))[len(all)/2] }
 	after := gw.Status()
 	if queued := after.Rooms[0].Queued - status.Rooms[0].Queued; queued > 0 {
 		b.Fatalf("%d tickets were not known", queued)
@@ -80,9 +84,9 @@ func BenchmarkRoom(b *testing.B) {
 	b.ReportMetric(float64(after.Rooms[0].Waiting), "waiting")
 	b.ReportMetric(grown/waiters, "B/waiter")
 	b.ReportMetric(float64(after.Redis.Calls-status.Redis.Calls)/time.Since(began).Seconds(), "redis-calls/s")
-	b.ReportMetric(float64(after.Redis.Calls-status.Redis.Calls)/float64(2*len(json)*waiters), "redis-calls/poll")
-	b.ReportMetric(slices.Min(hit), "ns/hit")
-	b.ReportMetric(slices.Min(json)/slices.Min(hit), "json-poll/hit")
-	b.ReportMetric(slices.Min(page)/slices.Min(hit), "page-poll/hit")
+	b.ReportMetric(float64(after.Redis.Calls-status.Redis.Calls)/float64(2*len(json)*batch), "redis-calls/poll")
+	b.ReportMetric(middle(hit), "ns/hit")
+	b.ReportMetric(middle(json)/middle(hit), "json-poll/hit")
+	b.ReportMetric(middle(page)/middle(hit), "page-poll/hit")
 	b.ReportMetric(0, "ns/op")
 }

@@ -73,13 +73,14 @@ func (d *Decision) Page(r *http.Request) pages.Page {
 // Split parts a request's Cookie lines into the pairs that have one of names, and lines with all others.
 // The cookies of other rooms stay, since those may be further in.
 func Split(lines, names []string) (own string, rest []string) {
-	if len(names) == 0 || !slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, CookiePrefix) }) {
+	if !slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, CookiePrefix) }) {
 		return "", lines
 	}
 	const maxOwn = 8 << 10 // far more than a browser sends, and it bounds the copying
 	var others []string
 	for _, line := range lines {
-		for pair := range strings.SplitSeq(line, ";") {
+		for pair := ""; line != ""; {
+			pair, line, _ = strings.Cut(line, ";")
 			pair = strings.TrimSpace(pair)
 			switch name, _, _ := strings.Cut(pair, "="); {
 			case pair == "":
@@ -110,7 +111,8 @@ func SetCookies(h http.Header, lines []string) {
 
 // Value returns a cookie's value among the pairs that Split has taken, or "".
 func Value(pairs, cookie string) string {
-	for pair := range strings.SplitSeq(pairs, ";") {
+	for pair := ""; pairs != ""; {
+		pair, pairs, _ = strings.Cut(pairs, ";")
 		if name, value, _ := strings.Cut(pair, "="); name == cookie {
 			return value
 		}

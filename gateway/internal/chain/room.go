@@ -72,6 +72,9 @@ type visit struct {
 // cookies from the later steps, which would take them for credentials, and from the handler.
 func (q *run) enterRoom() refusal {
 	rt, r := q.route, q.client.HTTP
+	if len(rt.Policy.RoomCookies) == 0 {
+		return refusal{}
+	}
 	switch outer := q.outer; {
 	case outer != nil:
 		q.visit, q.client.Visitor = outer.visit, outer.client.Visitor
