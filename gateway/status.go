@@ -40,6 +40,7 @@ type RouteStatus struct {
 	Name     string         `json:"name"`
 	Match    string         `json:"match"`
 	Backend  string         `json:"backend"`
+	Room     string         `json:"room,omitempty"`
 	Mode     Mode           `json:"mode"`
 	Priority queue.Priority `json:"priority"`
 	Cached   bool           `json:"cached"`
@@ -141,7 +142,7 @@ func (g *Gateway) Status() Status {
 
 func (rt *route) status(switches *admit.Switches) RouteStatus {
 	s := RouteStatus{
-		Name: rt.Name, Match: rt.Match, Backend: rt.Backend, Mode: rt.Mode, Priority: rt.Priority,
+		Name: rt.Name, Match: rt.Match, Backend: rt.Backend, Room: rt.Room, Mode: rt.Mode, Priority: rt.Priority,
 		Cached: rt.Cache != nil, Unshared: rt.unshared(), Limits: map[string]limiter.Rate{},
 		Tags: slices.Concat(cmp.Or(rt.Cache, &Cache{}).Tags, rt.Invalidates, rt.Expires),
 	}

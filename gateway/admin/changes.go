@@ -52,6 +52,8 @@ func concerns(c gateway.Control, r gateway.RouteStatus) bool {
 	case gateway.ControlLimit, gateway.ControlLimitShut:
 		_, has := r.Limits[c.Target]
 		return has
+	case gateway.ControlRoomRate, gateway.ControlRoomStop:
+		return r.Room == c.Target
 	}
 	return true
 }

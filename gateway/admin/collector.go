@@ -41,6 +41,7 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	s.instance(status)
 	s.identities(status.Identity)
 	s.journals(status.Journals)
+	s.rooms(status.Rooms)
 	for _, b := range status.Backends {
 		s.backend(b, status.Routes)
 	}

@@ -44,8 +44,8 @@ func TestConcurrentEventsAreCountedExactly(t *testing.T) {
 	r.expect(r.ask("GET /metrics", ""), 200)
 	senders.Wait()
 	want := []string{
-		`seconds_bucket{route="login",le="0.001"} 0`, `seconds_bucket{route="login",le="0.005"} 4400`,
-		`seconds_sum{route="login"} 22`, `wait_seconds_total{route="login"} 4.4`,
+		`seconds_bucket{route="login",le="0.001"} 0`, `seconds_bucket{route="login",le="0.005"} 4800`,
+		`seconds_sum{route="login"} 24`, `wait_seconds_total{route="login"} 4.8`,
 	}
 	for _, outcome := range outcomes {
 		want = append(want, fmt.Sprintf(`outcome=%q,reason="",route="login",shadow="false"} 400`, outcome))

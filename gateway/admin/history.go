@@ -21,6 +21,7 @@ const (
 var outcomes = [...]gateway.Outcome{
 	gateway.OutcomeFresh, gateway.OutcomeServed, gateway.OutcomeStale, gateway.OutcomeFallback, gateway.OutcomeLimited,
 	gateway.OutcomeRejected, gateway.OutcomeBusy, gateway.OutcomeFailed, gateway.OutcomeGone, gateway.OutcomeDeferred, gateway.OutcomeRepeated,
+	gateway.OutcomeWaiting,
 }
 
 // traffic is requests a second, in the order of outcomes.

@@ -29,8 +29,9 @@ type liveView struct {
 	Alone     string         `json:"alone"`
 	Instances []instanceView `json:"instances"`
 
-	Controls []controlView `json:"controls"`
-	Journals []journalView `json:"journals"`
+	Controls []controlView        `json:"controls"`
+	Journals []journalView        `json:"journals"`
+	Rooms    []gateway.RoomStatus `json:"rooms"`
 	// Unusable are the kinds of control for which the config has no target.
 	Unusable  []gateway.ControlKind `json:"unusable"`
 	Blocks    []gateway.Block       `json:"blocks"`
@@ -107,6 +108,7 @@ func (h *Handler) live(r *http.Request) (liveView, error) {
 		Instances: viewInstances(members, status.Controls),
 		Controls:  project(status.Controls, func(c gateway.Control) controlView { return controlView{c, caveatOf(c, status.Routes, members[1:])} }),
 		Journals:  project(status.Journals, func(b writebehind.Backlog) journalView { return journalView{b, backlogNews(b)} }),
+		Rooms:     orEmpty(status.Rooms),
 		Unusable:  unusable(status.Status),
 		Blocks:    orEmpty(firstOf(blocks, maxBlocksShown)), AllBlocks: len(blocks), Bans: orEmpty(bans), AllBans: allBans,
 	}
@@ -148,6 +150,7 @@ func unusable(status gateway.Status) []gateway.ControlKind {
 	usable := map[gateway.ControlKind]bool{
 		gateway.ControlRouteOff: len(status.Routes) > 0, gateway.ControlShedBelow: true, gateway.ControlBreakerOpen: len(status.Backends) > 0,
 		gateway.ControlBackendRate: rated, gateway.ControlLimit: limitRated, gateway.ControlLimitShut: limited,
+		gateway.ControlRoomRate: len(status.Rooms) > 0, gateway.ControlRoomStop: len(status.Rooms) > 0,
 	}
 	return slices.DeleteFunc(slices.Clone(controlKinds), func(kind gateway.ControlKind) bool { return usable[kind] })
 }

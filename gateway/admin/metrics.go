@@ -48,12 +48,13 @@ var metrics = []*metric{
 	redisUp, redisHearing, redisCalls, redisFailures, fleetSize,
 	cacheEntries, cacheBytes, invalidationsOwed, filterComplete, filterIDs, identities,
 	controlsInForce, ready, reloadFailed,
+	roomWaiting, roomWait, roomVisitors, roomRate, roomStopped,
 	journalWaiting, journalOldest, journalSetAside, journalMax, journalWarnings, journalLost, journalWrites,
 }
 
 var controlKinds = []gateway.ControlKind{
 	gateway.ControlRouteOff, gateway.ControlShedBelow, gateway.ControlBreakerOpen,
-	gateway.ControlBackendRate, gateway.ControlLimit, gateway.ControlLimitShut,
+	gateway.ControlBackendRate, gateway.ControlLimit, gateway.ControlLimitShut, gateway.ControlRoomRate, gateway.ControlRoomStop,
 }
 
 type metric struct {

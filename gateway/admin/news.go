@@ -242,6 +242,7 @@ func sharedNews(status gateway.Status, blocks int) (all []news) {
 			all = append(all, news{Text: "Writes of " + j.Name + ": " + n.Text, Detail: cmp.Or(j.HeldUp, n.Detail), Tone: warn})
 		}
 	}
+	all = append(all, roomNews(status.Rooms)...)
 	if blocks > 0 {
 		all = append(all, news{Text: plural(blocks, "client") + " blocked by an operator", Tone: warn})
 	}

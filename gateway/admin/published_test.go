@@ -14,11 +14,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/internal/redistest"
+	"github.com/snowshed/snowshed/limiter"
 )
 
 const (
@@ -38,6 +40,7 @@ func fullRig(t *testing.T) *rig {
 	}}}
 	policy.Identify = func(*http.Request) (gateway.Identity, error) { return gateway.Identity{}, nil }
 	policy.Secret = []string{strings.Repeat("s", 32)}
+	policy.Rooms = map[string]gateway.Room{"sale": {Rate: limiter.Rate{Count: 1, Per: time.Second}}}
 	policy.Routes = append(policy.Routes, gateway.Route{Match: "POST /reviews", Defer: &gateway.Defer{}})
 	r := newRig(t, redistest.Client(t, redistest.Mini(t).Addr()), policy, Config{})
 	r.visit("/products/1")

@@ -21,12 +21,14 @@ const (
 // These tell apart requests that share an outcome with others.
 const (
 	blocked gateway.Outcome = "blocked"
-	denied  gateway.Outcome = "denied" // with 401 or 403, by the application
+	denied  gateway.Outcome = "denied"  // with 401 or 403, by the application
+	crowded gateway.Outcome = "crowded" // refused a place in a waiting room
 )
 
 var hitTexts = map[gateway.Outcome]string{
 	gateway.OutcomeFailed: "failed", gateway.OutcomeBusy: "told “busy”", gateway.OutcomeFallback: "given the fallback",
 	gateway.OutcomeLimited: "refused by the limit ", gateway.OutcomeRejected: "rejected", blocked: "blocked", denied: "denied with 401 or 403",
+	gateway.OutcomeWaiting: "kept waiting", crowded: "refused a place in line, since their address has too many",
 }
 
 // hit is one way in which requests did not get what they asked for.
@@ -63,6 +65,8 @@ func (l labels) hits() (all []hit) {
 	shown := hit{Cause: l.outcome, Shadow: l.outcome != l.got()}
 	if l.blocked {
 		shown.Cause = blocked
+	} else if l.outcome == gateway.OutcomeLimited && l.reason == gateway.ReasonRoom {
+		shown.Cause = crowded
 	} else if l.outcome == gateway.OutcomeLimited {
 		shown.Limit = l.limit
 	}
@@ -75,7 +79,7 @@ func (l labels) hits() (all []hit) {
 	case shown.Shadow && l.got() == gateway.OutcomeFailed:
 		all = append(all, hit{Cause: gateway.OutcomeFailed})
 	}
-	if hitTexts[shown.Cause] != "" {
+	if hitTexts[shown.Cause] != "" && shown != (hit{Cause: gateway.OutcomeWaiting}) { // a real line has its own news
 		all = append(all, shown)
 	}
 	return all

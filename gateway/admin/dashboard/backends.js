@@ -26,10 +26,10 @@ const GAUGES = [
   },
   {
     title: "Queue",
-    series: ["calls", "waiting"],
+    series: ["calls", "queued"],
     format: count,
     row: (s) => [s.in_flight, s.waiting],
-    describe: ([active, waiting]) => [legendItem("calls", "in flight", count(active)), legendItem("waiting", "waiting", count(waiting))],
+    describe: ([active, waiting]) => [legendItem("calls", "in flight", count(active)), legendItem("queued", "waiting", count(waiting))],
   },
   {
     title: "Latency",

@@ -77,6 +77,7 @@ const MEANINGS = {
   fallback: "The route's fallback",
   deferred: "202: a write that is stored, and will be replayed",
   repeated: "The stored answer to a repeated write",
+  waiting: "503: a visitor in a waiting room's line",
   limited: "429: over a rate limit",
   rejected: "400, 403 or 404: a bad parameter, a blocked client or an id that does not exist",
   busy: "503: system busy",

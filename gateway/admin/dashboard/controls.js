@@ -34,6 +34,14 @@ const KINDS = {
     label: "Shut a limit", hint: "Limit", ask: "Shut the limit", set: "Shut the limit", cleared: "Reopened the limit",
     effect: "Every request under it gets 429.", targets: limits,
   },
+  "room-rate": {
+    label: "Set a room’s rate", hint: "Waiting room", ask: "Set the rate of room", set: "Set the rate of room", cleared: "Restored the rate of room", rate: true,
+    effect: "New visitors are then let in at that rate.", targets: (s) => names(s.rooms ?? []),
+  },
+  "room-stop": {
+    label: "Stop a room’s line", hint: "Waiting room", ask: "Stop the line of", set: "Stopped the line of", cleared: "Started the line of",
+    effect: "Nobody new is let in. Passes and places hold.", targets: (s) => names(s.rooms ?? []),
+  },
   block: {
     label: "Block a client", hint: "ip:203.0.113.7", ask: "Block", set: "Blocked",
     effect: "It gets 403 on every route.", targets: (s) => s.top_clients.requests.map((c) => c.client),

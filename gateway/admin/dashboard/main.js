@@ -8,6 +8,7 @@ import { chosenInstance, showFleet } from "./fleet.js";
 import { showIdentity } from "./identity.js";
 import { showOverview } from "./overview.js";
 import "./purge.js";
+import { showRooms } from "./rooms.js";
 import { routeQuery, showRoutes } from "./routes.js";
 import { showWrites } from "./writes.js";
 
@@ -20,7 +21,7 @@ function show(live) {
   byId("board").hidden = false;
   byId("board").classList.remove("lost");
   setText(byId("connection"), live.can_change ? "Live" : "Live, read-only: no token is configured", "good");
-  for (const part of [showOverview, showFleet, showWrites, showBackends, showRoutes, showControls, showClients, showIdentity, showCache]) part(live);
+  for (const part of [showOverview, showFleet, showRooms, showWrites, showBackends, showRoutes, showControls, showClients, showIdentity, showCache]) part(live);
   for (const button of document.querySelectorAll("[data-changes]")) button.disabled = !live.can_change;
 }
 

@@ -37,7 +37,7 @@ export function showOverview(live) {
   const answered = now.fresh + now.served + now.stale + now.fallback + now.deferred + now.repeated;
   byId("figures").replaceChildren(...terms([
     ["Requests/s", count(total)],
-    ["Answered", percent(answered, total)],
+    ["Answered", percent(answered, total - now.waiting)],
     ["From cache", percent(now.fresh + now.stale, total)],
     ["Backend calls/s", count(live.calls)],
   ]));
