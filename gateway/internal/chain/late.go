@@ -2,6 +2,7 @@ package chain
 
 import (
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
@@ -13,8 +14,9 @@ import (
 // spareRequest is what the ladder may read of the request then. It shares no header map with the one that the handler holds.
 type spareRequest struct {
 	whole *http.Request // for rungs that read any header
-	// These headers are all that the others read.
+	// These are all that the others read.
 	accept, language, referer []string
+	target, query             string
 }
 
 func (q *run) spare() spareRequest {
@@ -24,7 +26,7 @@ func (q *run) spare() spareRequest {
 	case rt.FallbackFunc != nil || rt.Pages.Render != nil || rt.Pages.CORS != nil:
 		return spareRequest{whole: r.Clone(r.Context())}
 	default:
-		return spareRequest{accept: r.Header["Accept"], language: r.Header["Accept-Language"], referer: r.Header["Referer"]}
+		return spareRequest{accept: r.Header["Accept"], language: r.Header["Accept-Language"], referer: r.Header["Referer"], target: r.RequestURI, query: r.URL.RawQuery}
 	}
 }
 
@@ -46,7 +48,10 @@ func (c *call) answerLate() {
 	q, r := c.run, c.spare.whole
 	defer func() { _ = q.engine.logPanic(recover(), q.client.HTTP) }()
 	if r == nil {
-		r = &http.Request{Method: q.method, Header: http.Header{"Accept": c.spare.accept, "Accept-Language": c.spare.language, "Referer": c.spare.referer}}
+		r = &http.Request{
+			Method: q.method, RequestURI: c.spare.target, URL: &url.URL{RawQuery: c.spare.query},
+			Header: http.Header{"Accept": c.spare.accept, "Accept-Language": c.spare.language, "Referer": c.spare.referer},
+		}
 	}
 	respond.Bypass(q.w)
 	if q.client.HTTP.ProtoMajor == 1 {
