@@ -261,6 +261,15 @@ func TestAnswersDoNotFillRedis(t *testing.T) {
 	run(t, s, order("k", "Peer", "192.0.2.99"), created)
 }
 
+func TestUsersBehindOneAddressAreNotRefusedWhileRedisHasRoom(t *testing.T) {
+	t.Parallel()
+	s := open(t, redistest.Real(t, "--maxmemory", "64mb"))
+	answer := message.Answer{Status: http.StatusOK, Body: make([]byte, 80<<10)}
+	for user := range 300 { // over a third of Redis
+		run(t, s, order("k", "Authorization", fmt.Sprint(user)), answer)
+	}
+}
+
 func TestTheFirstFormat(t *testing.T) {
 	t.Parallel()
 	server := redistest.Mini(t)
