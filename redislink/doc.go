@@ -43,6 +43,7 @@
 //	cache's ledger     10 while entries are stored
 //	INFO               1 to each master, while something is stored there
 //	idempotency        1, and up to 10,000 after a break in the connection
+//	each room          4
 //	each filter        4
 //	change stream      12
 //
@@ -67,6 +68,7 @@
 //	idempotency:v2:…, …:v1:…         which writes have run, and their answers; the route's ttl
 //	journal:v1:{NAME}:…              accepted writes; no expiry while they wait
 //	journal:v1:all                   the journals, which share a budget; 7 days
+//	room:v1:…                        a waiting room's line
 //	controls                         switches and overrides; 30 days after a gateway last ran
 //	filter:{NAME}…                   an existence filter; three rebuild periods, or 3 hours
 //	changes                          the change stream; 7 days after a gateway last ran
