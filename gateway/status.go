@@ -84,6 +84,8 @@ type BackendStatus struct {
 	Failures uint64 `json:"failures"`
 	// Timeouts counts those of the failures that timed out or were too slow.
 	Timeouts uint64 `json:"timeouts"`
+	// Shed counts the calls that its queue or its rate refused.
+	Shed uint64 `json:"shed"`
 	// Spent is the time that all calls took, and Within how many took no longer than each bound.
 	Spent  time.Duration            `json:"spent_ns"`
 	Within map[time.Duration]uint64 `json:"within_ns"`
@@ -159,7 +161,7 @@ func (b *backend) status(switches *admit.Switches) BackendStatus {
 		Name: b.name, Breaker: gates.Breaker, InFlight: load.InFlight, Waiting: gates.Waiting,
 		Rate: b.Rate, Concurrency: b.Concurrency, QueueSize: cmp.Or(b.Queue, &Queue{}).Size, Adaptive: b.Adaptive != nil,
 		Limit: gates.Limit, Resting: gates.Resting, HeldBack: b.heldBack(gates.HeldBack),
-		Calls: load.Calls, Failures: load.Failures, Timeouts: load.Timeouts, Spent: load.Spent, Within: load.Within,
+		Calls: load.Calls, Failures: load.Failures, Timeouts: load.Timeouts, Shed: gates.Shed, Spent: load.Spent, Within: load.Within,
 		LastError: load.LastError, LastErrorAt: load.LastErrorAt,
 	}
 	if shadow := b.shadow.Status(nil); shadow.Observed {

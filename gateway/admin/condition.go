@@ -37,7 +37,7 @@ const (
 	lastFew = 2
 	// untriedAfter is the number of seconds with no call after which a failure is old news.
 	untriedAfter = 10
-	// flakyShare of the calls must fail, or be shed, for that to count.
+	// flakyShare of the calls must fail for that to count.
 	flakyShare = 0.05
 	// A call is slow at this many times the backend's mean since the start, and no less than the floor.
 	slowFactor, slowFloor = 4, 100 * time.Millisecond
@@ -65,6 +65,7 @@ func latestCalls(b gateway.BackendStatus, load []backendSample, calls float32, s
 
 func conditionOf(b gateway.BackendStatus, load []backendSample, controls []gateway.Control) condition {
 	calls, last := latestCalls(b, load, minCallsJudged, minSecondsJudged), latestCalls(b, load, lastFew, 0)
+	recent := latestCalls(b, load, 0, recentLength) // the seconds of the headline's figures
 	open, halfOpen := b.Breaker == breaker.Open.String(), b.Breaker == breaker.HalfOpen.String()
 	// A half-open breaker stays so until somebody calls.
 	called := open || b.InFlight > 0 || slices.ContainsFunc(lastOf(load, untriedAfter), func(s backendSample) bool { return s.Calls+s.Failures+s.Shed > 0 })
@@ -87,7 +88,7 @@ func conditionOf(b gateway.BackendStatus, load []backendSample, controls []gatew
 		return slow
 	case halfOpen || mostFailed || wasOpen:
 		return recovering
-	case calls.shed > 1 && calls.shed >= flakyShare*(calls.all+calls.shed):
+	case recent.shed > 1 && recent.shed >= notableShare*(recent.all+recent.shed):
 		return overloaded
 	case calls.failed > 1 && calls.failed >= flakyShare*calls.all:
 		return flaky

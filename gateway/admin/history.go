@@ -73,7 +73,7 @@ type backendSample struct {
 	Calls    float32 `json:"calls"`
 	Failures float32 `json:"failures"`
 	Timeouts float32 `json:"-"`
-	// Shed is the requests that found its queue full or its rate spent.
+	// Shed is the calls that found its queue full or its rate spent.
 	Shed float32 `json:"-"`
 	// LastFailed says that most calls failed in the latest second that had any.
 	LastFailed bool    `json:"-"`
@@ -172,7 +172,6 @@ func (r reading) since(last reading, earlier []*sample) *sample {
 	}
 	for _, b := range r.status.Backends {
 		one := sampleBackend(b, before[b.Name], over)
-		one.Shed = s.backends[b.Name].Shed
 		if one.Calls+one.Failures > 0 {
 			one.LastFailed = one.Failures > one.Calls/2
 		} else if len(earlier) > 0 {
@@ -205,15 +204,12 @@ func (s *sample) add(route string, l labels, rate float32) {
 	if slices.Contains(degraded, got) {
 		s.degraded[from] = s.degraded[from].plus(only(got), rate)
 	}
-	if l.backend != "" && (from.reason == gateway.ReasonQueue || from.reason == gateway.ReasonRate) {
-		s.backends[l.backend] = backendSample{Shed: s.backends[l.backend].Shed + rate}
-	}
 }
 
 func sampleBackend(now, before gateway.BackendStatus, over interval) backendSample {
 	s := backendSample{
 		Calls: over.rate(now.Calls, before.Calls), Failures: over.rate(now.Failures, before.Failures), Timeouts: over.rate(now.Timeouts, before.Timeouts),
-		InFlight: now.InFlight, Waiting: now.Waiting, Breaker: now.Breaker,
+		Shed: over.rate(now.Shed, before.Shed), InFlight: now.InFlight, Waiting: now.Waiting, Breaker: now.Breaker,
 	}
 	if now.Calls > before.Calls {
 		mean := (now.Spent - before.Spent) / time.Duration(now.Calls-before.Calls)

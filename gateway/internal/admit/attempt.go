@@ -48,6 +48,7 @@ func (a *attempt) pass() Reason {
 	if b.cfg.Tokens != nil {
 		var burst int
 		if tokens, burst = b.cfg.Tokens(a.route.cfg.Switches().rateOf(b.cfg.Name)); !a.takeToken(tokens, burst) {
+			b.shed.Add(1)
 			return OverRate
 		}
 	}
@@ -55,6 +56,8 @@ func (a *attempt) pass() Reason {
 	a.sawSlots = true
 	if a.takeBackendSlot() {
 		reason = a.closedMeanwhile()
+	} else {
+		b.shed.Add(1)
 	}
 	if reason != "" && tokens != nil {
 		tokens.Return("")

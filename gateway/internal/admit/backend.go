@@ -44,6 +44,7 @@ type Backend struct {
 // lasting is the part of a Backend that outlives a reload.
 type lasting struct {
 	waitingForToken atomic.Int32
+	shed            atomic.Uint64 // calls that found no slot or token
 	observed        atomic.Bool
 	tokenShare      queue.Share
 	abandoned       abandoned
@@ -125,6 +126,7 @@ func (b *Backend) IsOpen(switches *Switches) bool {
 
 // Status is a Backend at one moment.
 type Status struct {
+	Shed uint64
 	// Breaker is its state's name, or empty if there is none.
 	Breaker string
 	Waiting int
@@ -140,7 +142,7 @@ const maxHeldBack = 10
 
 // Status reports on the gates under the given switches.
 func (b *Backend) Status(switches *Switches) Status {
-	s := Status{Waiting: int(b.waitingForToken.Load()), Observed: b.observed.Load()}
+	s := Status{Shed: b.shed.Load(), Waiting: int(b.waitingForToken.Load()), Observed: b.observed.Load()}
 	if b.slots.Queue != nil {
 		stats := b.slots.Stats()
 		s.Waiting, s.Limit, s.HeldBack = s.Waiting+stats.Waiting, cmp.Or(stats.Limit, b.cfg.Slots.Slots), b.slots.HeldBack(maxHeldBack)
