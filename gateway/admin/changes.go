@@ -20,7 +20,7 @@ const actionTimeout = 30 * time.Second
 type applied struct {
 	FleetWide bool   `json:"fleet_wide"`
 	Message   string `json:"message"`
-	// Caveat says that it did less than it was meant to, and why. Message ends in it.
+	// Caveat says that it did less than it was meant to, and why. Message starts with it.
 	Caveat string `json:"caveat,omitempty"`
 }
 
@@ -34,7 +34,7 @@ func reach(fleetWide bool, err error) (applied, error) {
 // but takes back the word "applied", if there is a caveat.
 func (a applied) but(caveat string) applied {
 	if caveat != "" {
-		a.Caveat, a.Message = caveat, strings.Replace(a.Message, "Applied", "Sent", 1)+" "+caveat
+		a.Caveat, a.Message = caveat, caveat+" "+strings.Replace(a.Message, "Applied", "Sent", 1)
 	}
 	return a
 }

@@ -136,7 +136,14 @@ func (h *Handler) block(r *http.Request) (applied, error) {
 		return applied{}, fmt.Errorf("for: %q is not a positive duration such as 90s, 15m or 2h", asked.For)
 	}
 	result, err := reach(h.gateway.Block(r.Context(), asked.Client, lasting))
-	return result.but(h.caveat(r.Context(), gateway.Control{})), err
+	caveat := h.caveat(r.Context(), gateway.Control{})
+	switch kind, rest, _ := clientname.ParseName(asked.Client); {
+	case kind == clientname.KindKey:
+		result.Message += " It is listed as key:" + rest + ", and holds where that value is sent as a credential or as a limit’s key."
+	case kind == clientname.KindIdentity && !h.knowsUser(r.Context(), rest):
+		caveat = strings.TrimSpace(fmt.Sprintf("The user %q is neither remembered here nor a top client, so the id may be wrong. %s", rest, caveat))
+	}
+	return result.but(caveat), err
 }
 
 // clientInQuery returns the client's name as the lists have it.

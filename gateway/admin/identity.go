@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -80,6 +81,17 @@ func (s summary) identityNews() []news {
 	}}
 }
 
+// remembers reports whether this instance holds an answer about a user, or a copy of theirs.
+func (h *Handler) remembers(id string) bool {
+	return h.gateway.Internal().Cache.Copies(httpcache.Change{Tags: []string{identify.UserTag(id)}}) > 0
+}
+
+func (h *Handler) knowsUser(ctx context.Context, id string) bool {
+	members, _ := h.fleet.members(ctx, h.summary())
+	_, listed := sum(members).Clients["identity:"+id]
+	return listed || h.remembers(id)
+}
+
 type forgetRequest struct {
 	Identity string `json:"identity"`
 }
@@ -94,7 +106,7 @@ func (h *Handler) forget(r *http.Request) (applied, error) {
 		return applied{}, errors.New("identity: is missing; give the user's id")
 	}
 	var caveat string
-	if h.gateway.Internal().Cache.Copies(httpcache.Change{Tags: []string{identify.UserTag(asked.Identity)}}) == 0 {
+	if !h.remembers(asked.Identity) {
 		caveat = fmt.Sprintf("This instance held nothing of the user %q.", yamlconfig.Clip(asked.Identity))
 	}
 	result, err := reach(h.gateway.Forget(r.Context(), asked.Identity))

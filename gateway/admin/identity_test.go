@@ -100,6 +100,7 @@ func TestAUserIsBlockedAndForgottenByIdentity(t *testing.T) {
 		m.read("ann.1")
 		m.expectText("the clients", m.live("").Clients, "identity:ann")
 		m.expect(m.ask("POST /api/blocks", `{"client": "identity:ann", "for": "5s"}`), 200, "Applied")
+		m.expect(m.ask("POST /api/blocks", `{"client": "identity:anne", "for": "5s"}`), 200, "the id may be wrong")
 		if cached, fresh, other := m.read("ann.1"), m.read("ann.2"), m.read("bob.1"); cached != 403 || fresh != 403 || other != 200 {
 			t.Errorf("ann got %d and %d, and bob %d", cached, fresh, other)
 		}

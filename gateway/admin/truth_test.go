@@ -123,7 +123,7 @@ routes: [{name: tight, match: GET /tight, backend: db, limits: [{name: few, rate
 		r.expectText("the route", v.Routes[0].Lately, "100 failed", "80 would be refused by the limit few")
 		r.expectText("the clients", v.Clients, " Refused:0 ", "Limit:few")
 
-		r.expect(r.ask("POST /api/controls", `{"kind":"route-off","target":"tight"}`), 200, `"Sent to the whole fleet. Nothing changes for tight`)
+		r.expect(r.ask("POST /api/controls", `{"kind":"route-off","target":"tight"}`), 200, `"message":"Nothing changes for tight`, "Sent to the whole fleet.")
 		r.expect(r.ask("POST /api/blocks", `{"client": "192.0.2.1", "for": "1h"}`), 200, `"caveat":"Nothing changes for tight`)
 		r.expectText("the controls", r.live("").Controls, "Nothing changes")
 		r.expect(r.ask("GET /metrics", ""), 200, `snowshed_route_off{route="tight"} 0`, `snowshed_responses_total{code="5xx",route="tight"} 100`)
@@ -159,6 +159,20 @@ func TestOverloadNamesItsBackend(t *testing.T) {
 		if v.Headline.Text != "db is overloaded" || v.Backends[0].Condition != overloaded || v.Backends[1].Condition != healthy {
 			t.Errorf("the headline is %+v, and the backends are %s and %s", v.Headline, v.Backends[0].Condition, v.Backends[1].Condition)
 		}
+	})
+}
+
+func TestARouteAtItsOwnBoundIsNoOverloadOfItsBackend(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, nil, parse(t, `{backends: {db: {}}, routes: [{name: report, match: /report, backend: db, concurrency: 1}]}`), Config{Token: testToken})
+		r.app = r.gw.Middleware(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(50 * time.Millisecond) }))
+		for range 10 {
+			go r.visit("/report")
+		}
+		nextSample()
+		v := r.live("")
+		r.expectText("the headline", v.Headline, "Shedding load", "Routes hit: report")
+		r.expectText("the backend", v.Backends[0].Condition, "healthy")
 	})
 }
 

@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 func TestDashboard(t *testing.T) {
 	runInTabs(t, map[string]func(*tab){
 		"steering": steering, "signing in": signingIn, "outage": outage, "sparse failures": sparseFailures, "fleet": fleet,
-		"shadow": shadow, "phone": phone, "set aside": setAside, "waiting room": waitingRoom,
+		"shadow": shadow, "phone": phone, "set aside": setAside, "users": users, "waiting room": waitingRoom,
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -80,11 +81,14 @@ func newSite(t *testing.T, rdb redis.UniversalClient, cfg gateway.Config, action
 	return s
 }
 
-// send makes a request such as "GET /items/1" from an address, and returns the status.
-func (s *site) send(from, line string) int {
+// send makes a request such as "GET /items/1" from an address, and returns the status. header is names and values in turn.
+func (s *site) send(from, line string, header ...string) int {
 	method, target, _ := strings.Cut(line, " ")
 	w, r := httptest.NewRecorder(), httptest.NewRequest(method, target, nil)
 	r.RemoteAddr = from + ":1234"
+	for pair := range slices.Chunk(header, 2) {
+		r.Header.Set(pair[0], pair[1])
+	}
 	s.app.ServeHTTP(w, r)
 	return w.Code
 }

@@ -2,6 +2,7 @@ package browsertest
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -82,6 +83,42 @@ routes: [{name: sale, match: /sale, backend: db}, {name: login, match: /login, l
 	if n := s.changes.Load(); n != 0 {
 		b.t.Errorf("%d changes were sent after Cancel", n)
 	}
+}
+
+// users is a site whose database only its identity lookups call.
+func users(b *tab) {
+	var down atomic.Bool
+	cfg := parse(b.t, `{identity: {ttl: 1s}, routes: [{name: notes, match: /notes, cache: {ttl: 1h, per: identity}}]}`)
+	cfg.Identify = func(*http.Request) (gateway.Identity, error) {
+		if down.Load() {
+			return gateway.Identity{}, errors.New("the database is down")
+		}
+		return gateway.Identity{ID: "ann"}, nil
+	}
+	s := newSite(b.t, nil, cfg)
+	read := func() { s.send(shopper, "GET /notes", "X-Api-Key", "k1") }
+	s.every(200*time.Millisecond, read)
+	b.open(s)
+
+	b.t.Log("a user is forgotten, and a wrong id says that it found nobody")
+	b.see("#clients li", "identity:ann")
+	b.typeIn("#forget-id", "anne\r")
+	b.see(`#toast[data-tone="warn"]`, "Forget anne: ", "held nothing")
+	b.typeIn("#forget-id", "ann\r")
+	b.see(`#toast[data-tone="good"]`, "Forgot ann")
+
+	b.t.Log("failing lookups are the headline, though every request is answered")
+	read()
+	down.Store(true)
+	b.see(".verdict", "Identity lookups are failing", "Answered100%")
+	b.waitFor(`/Stale[1-9]/.test(document.querySelector("#lookups").textContent)`)
+
+	b.t.Log("a blocked key stops working, and its route says so")
+	b.choose("#control-kind", "block")
+	b.typeIn("#control-target", "key:k1\r")
+	b.click("#go-on")
+	b.see("#toast", "Blocked key:k1", "listed as key:#")
+	b.see(".verdict", "notes: ", "of its latest requests blocked")
 }
 
 // cart is a backend that refuses writes, each with a message of its own.
