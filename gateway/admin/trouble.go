@@ -184,7 +184,11 @@ func (s summary) shadowNews() []news {
 	if s.Shadowing == 0 {
 		return nil
 	}
-	n := news{Text: "In shadow" + s.on(s.Shadowing) + ", so nothing is refused: " + list(s.Shadowed), Tone: note}
+	routes := list(s.Shadowed)
+	if len(s.Shadowed) >= maxSummaryNames { // as when the whole gateway is, and any five names would mislead
+		routes = "many routes"
+	}
+	n := news{Text: "In shadow" + s.on(s.Shadowing) + ", so nothing is refused on " + routes, Tone: note}
 	for _, text := range firstOf(heaviest(s.Would, len(s.Would)), 2) {
 		n.Detail += percent(s.share(s.Would[text])) + " of requests " + text + ". "
 	}
