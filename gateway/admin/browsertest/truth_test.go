@@ -68,7 +68,7 @@ routes: [{name: sale, match: /sale, backend: db}, {name: login, match: /login, l
 
 	b.t.Log("no name is cut, and no two labels touch")
 	b.see(".route h3", longName+"two")
-	b.waitFor(`[...document.querySelectorAll("html, h3, .route span, dt")].every(node => node.scrollWidth <= node.clientWidth || !node.clientWidth)`)
+	b.waitFor(`[...document.querySelectorAll("html, h2, h3, label, .route span, dt")].every(node => node.scrollWidth <= node.clientWidth || !node.clientWidth)`)
 	b.waitFor(`["#figures dt", ".axis span"].every(selector => [...document.querySelectorAll(selector)].filter(node => node.checkVisibility())
 		.map(node => { const range = new Range(); range.selectNodeContents(node); return range.getBoundingClientRect() })
 		.every((box, i, all) => !i || box.top > all[i-1].top || box.left >= all[i-1].right + 8))`)
@@ -146,11 +146,11 @@ routes: [{name: cart, match: POST /cart, defer: {volatile: true, repeatable: tru
 				b.t.Fatalf("a write got %d", w.Code)
 			}
 		}
-		redistest.Eventually(b.t, "the writes are set aside", func() bool { return s.gw.Journal("cart").Backlog().SetAside == thenSetAside })
+		b.see(".journal summary", fmt.Sprint(thenSetAside, " write"))
 	}
+	b.open(s)
 	write(1, 1)
 	write(11, 12)
-	b.open(s)
 
 	b.t.Log("each write has its client, its key and the backend's message, and all can be listed and exported")
 	b.see(".write:first-child", "POST /cart", "ip:"+shopper, "key order-1", "422: no such item: "+hostile+"1")
@@ -177,7 +177,7 @@ routes: [{name: cart, match: POST /cart, defer: {volatile: true, repeatable: tru
 	write(2, 14)
 	b.click("#go-on")
 	b.see("#toast", "Dropped 12 writes of cart")
-	b.see(".journal summary", "2 writes set aside")
+	b.waitFor(`document.querySelector(".journal summary").textContent === "2 writes set aside"`)
 
 	b.t.Log("without Redis the backlog is unknown")
 	server.Kill()
