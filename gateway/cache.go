@@ -3,11 +3,13 @@ package gateway
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/identify"
 	"github.com/snowshed/snowshed/internal/httpcache"
+	"github.com/snowshed/snowshed/internal/pattern"
 	"github.com/snowshed/snowshed/responsecache"
 )
 
@@ -17,6 +19,11 @@ func (b builder) cache(rt, old *route) (*httpcache.Route, error) {
 		return nil, nil
 	}
 	rt.run.Public, rt.run.PerCaller = cfg.Public, cfg.Per != ""
+	rt.run.PerIdentity = cfg.Per == "identity" && top.Identity != nil
+	if rt.run.PerCaller && len(cfg.Tags) == 0 {
+		rt.run.OwnPages = true
+		b.policy.run.Engine.OwnPages.Store(true)
+	}
 	if reflect.DeepEqual(cfg, old.Cache) && rt.patience() == old.patience() && rt.Mode == old.Mode &&
 		reflect.DeepEqual(top.Credentials, old.policy.cfg.Credentials) && reflect.DeepEqual(top.Identity, old.policy.cfg.Identity) && top.MinimalHeaders == old.policy.cfg.MinimalHeaders {
 		return old.run.Cache, nil // for its hot keys: the entries would be found anyway
@@ -41,7 +48,16 @@ func (b builder) cache(rt, old *route) (*httpcache.Route, error) {
 		}
 	}
 	identify.SetOwners(&policy, cfg.Per, top.Identity != nil, b.policy.run.Reader)
+	// A tag that names the user could not be put on a stranger's copy.
+	if rt.run.PerIdentity && !slices.ContainsFunc(cfg.Tags, namesIdentity) {
+		identify.AddSessions(&policy, b.policy.run.Reader)
+	}
 	return b.policy.gateway.cache.Route(rt.Name, policy)
+}
+
+func namesIdentity(tag string) bool {
+	t, _ := pattern.ParseTag(tag) // the config's check has parsed it
+	return slices.Contains(t.Params(), "identity")
 }
 
 // patience is the longest that a call of the route's handler can take, waiting included.

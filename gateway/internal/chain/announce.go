@@ -52,7 +52,33 @@ func (q *run) outdatedPaths() []string {
 }
 
 // outdates is Route.outdates, also for a request that changes another route's page.
-func (q *run) outdates() bool { return q.route.outdates(q.meaning()) || q.outdatedPaths() != nil }
+func (q *run) outdates() bool {
+	return q.route.outdates(q.meaning()) || q.outdatedPaths() != nil || q.outdatedOwn() != nil
+}
+
+// outdatedOwn holds the tags of the caller's own pages, if the request is a write.
+func (q *run) outdatedOwn() []string {
+	if q.reads() {
+		return nil
+	}
+	return q.engine.writerTags(q.client.HTTP)
+}
+
+// writerTags join the writes of r's caller to that caller's copies on routes with OwnPages, so that
+// the page after a form shows what it did. The copies remain for an outage.
+func (e *Engine) writerTags(r *http.Request) (tags []string) {
+	if !e.OwnPages.Load() {
+		return nil
+	}
+	// Sessions share 65,536 tags, so that invented ones cannot fill Redis.
+	if session := e.Policy.Load().Reader.Session(r); session != "" {
+		tags = append(tags, "\x00writes of session "+session[:2])
+	}
+	if id := client.IdentityOf(r.Context()).ID; id != "" {
+		tags = append(tags, "\x00writes of user "+id)
+	}
+	return tags
+}
 
 // announceWrite tells the filter and the cache what a request has written, in
 // every mode, since other routes may be enforced. status is 0 if the handler
@@ -86,6 +112,7 @@ func (q *run) announceWrite(status int, response http.Header, uncertain bool) {
 	} else if uncertain || q.fill == nil { // a fill outdates the path of a success itself, but only once
 		change.Paths = paths
 	}
+	change.FailedTags = append(change.FailedTags, q.outdatedOwn()...)
 	if uncertain {
 		change.AgainAfter = lateCommit
 	}

@@ -82,12 +82,12 @@ func (q *run) join(lookup *httpcache.Lookup) (answered bool, failure error) {
 // refreshLater reports whether a new run in the background has taken over the fill.
 func (q *run) refreshLater() bool {
 	fill, w, r := q.fill.InBackground()
-	e, to, h := q.engine, target{route: q.route, path: q.client.Path}, q.handler
+	e, to, h, refused := q.engine, target{route: q.route, path: q.client.Path}, q.handler, q.refused
 	return e.refreshes.try(maxRefreshes, func(ctx context.Context) {
 		defer func() { _ = e.logPanic(recover(), r) }()
 		refresh := e.newRun(to, w, r, h)
 		refresh.ctx.Context = ctx
-		refresh.origin, refresh.fill = Refresh, fill
+		refresh.origin, refresh.fill, refresh.refused = Refresh, fill, refused
 		refresh.outer, refresh.errand, refresh.observers = nil, nil, nil
 		refresh.walk()
 	})

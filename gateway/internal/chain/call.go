@@ -22,6 +22,8 @@ type call struct {
 	written bool
 	// unheard says that the client had left when the answer came.
 	unheard bool
+	// doubted says that the answer was taken for a failure; see doubt.go.
+	doubted bool
 
 	// route and use are for a context that outlives the run; see reuse.go.
 	route *Route
@@ -85,6 +87,9 @@ func (q *run) plan() invoke.Plan {
 // finish settles the call with the backend's gates, the limits, the cache's tags and the client.
 func (c *call) finish() (failure error) {
 	q, res := c.run, c.handler.End()
+	if c.doubted {
+		res.Status, res.Err = http.StatusServiceUnavailable, errDenied
+	}
 	judged := c.forGates(res)
 	q.permit.Done(judged)
 	ending := endingOf(res, q.meaning())
@@ -164,8 +169,9 @@ func (c *call) Decide(status int, late bool) invoke.Disposition {
 	q.keepPass(c.handler.Header())
 	c.unheard = q.isProxied() && q.clientLeft()
 	failed := status >= http.StatusInternalServerError && q.route.Mode == Enforce
+	c.doubted = q.doubts(status)
 	switch {
-	case failed && (late || q.bestRung() != Busy || errors.Is(q.ctx.Err(), context.DeadlineExceeded)):
+	case c.doubted, failed && (late || q.bestRung() != Busy || errors.Is(q.ctx.Err(), context.DeadlineExceeded)):
 		return invoke.Discard
 	case failed: // the error that the handler returns may yet show that a dependency is at fault
 		return invoke.Hold

@@ -36,6 +36,8 @@ type Engine struct {
 	// the writes of one that has been removed must still be replayed or shown.
 	Journal atomic.Pointer[deferred.Stage]
 	Server  Server
+	// OwnPages says that some route, of any config so far or in Go, has had Route.OwnPages.
+	OwnPages atomic.Bool
 
 	buffers   message.Buffers
 	refreshes workers

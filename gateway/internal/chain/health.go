@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,13 +22,16 @@ const (
 )
 
 // health is what a backend's health path has said. The path is asked only while
-// the breaker is not closed, or a write waits for a good sign.
+// the breaker is not closed, a write waits for a good sign, or an answer is in doubt.
 type health struct {
 	wantedAt, goodAt atomic.Pointer[time.Time]
 	// probing says that the breaker is not closed, and waits for the path.
 	probing atomic.Bool
 	// useless says that the path cannot be asked, or is a wrong one.
 	useless atomic.Bool
+
+	mu      sync.Mutex
+	checkup *checkup // the latest, or nil
 }
 
 func isRecent(at *atomic.Pointer[time.Time]) bool {

@@ -29,6 +29,7 @@ func (q *run) identify() {
 		q.ctx.Context = client.WithVouched(r.Context(), who)
 		q.client.HTTP = r.WithContext(q.ctx.Context)
 	}
+	q.refused = rt.PerIdentity && q.isStranger() && rt.Policy.Identity.Refuses(q.identifyRequest())
 }
 
 func (q *run) identifyRequest() identify.Request {
@@ -40,8 +41,12 @@ func (q *run) isStranger() bool {
 	return q.route.Policy.Identity != nil && client.IdentityKey(q.client.HTTP.Context()) == ""
 }
 
-// mayBeUsers reports whether a response that is about to become the guests' public copy may have been made for a user.
+// mayBeUsers reports whether a response that is about to become the guests' public
+// copy, or an unknown session's, may have been made for a user whom the source knows.
 func (q *run) mayBeUsers() bool {
+	if q.route.PerIdentity {
+		return q.isStranger() && !q.refused
+	}
 	return q.route.Public && q.fill.Buffered() && q.isStranger() && !q.route.Policy.Identity.IsGuest(q.identifyRequest())
 }
 
@@ -53,6 +58,9 @@ func (q *run) callerTags() (tags []string) {
 	}
 	if id := client.IdentityOf(r.Context()).ID; id != "" {
 		tags = append(tags, identify.UserTag(id))
+	}
+	if q.route.OwnPages {
+		tags = append(tags, q.engine.writerTags(r)...)
 	}
 	return tags
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"time"
@@ -36,31 +37,33 @@ const lookupRoute = "identity lookup"
 func (q *run) Lookup() identify.Lookup {
 	e, policy, mode := q.engine, q.route.Policy, q.route.Mode
 	how, b := &policy.Lookups, policy.Backends[policy.Lookups.Backend]
-	server := e.serverAt(how.URL)
-	if own := e.Server.learn(q.client.HTTP); server == nil && own != nil {
-		server = cmp.Or[http.Handler](own.Handler, http.DefaultServeMux)
-	} else if server == nil {
-		server = applicationOf(q.handler)
-	}
+	server, vitals := q.serverAt(how.URL), e.vitals.of(how.Backend)
 
 	req := admit.Request{Route: lookupRoute, Priority: q.route.Priority, Caller: q.client.Address(), FairKey: q.client.Address()}
 	lookup := identify.Lookup{Timeout: how.Patience}
 	if b != nil && mode == Enforce {
 		lookup.Refusal = b.Enforced.Refusal(req)
 	}
-	lookup.Run = func(r *http.Request, mayWait bool) (who client.Identity, err error) {
+	lookup.Run = func(r *http.Request, known bool) (who client.Identity, err error) {
 		ctx, result := e.Server.Context(r.Context()), admit.Result{Broke: true}
 		if b != nil {
 			call := &Guarded{}
-			req.MayWait = mayWait
+			req.MayWait = !known
 			if ctx, err = e.admitTo(ctx, b, mode, req, call); err != nil {
 				return who, err
 			}
 			call.atTimeout(call.held.Report)
 			defer func() { call.Done(result) }()
 		}
-		if who, err = e.ask(how, server, r.WithContext(ctx)); err == nil || errors.Is(err, identify.ErrNoIdentity) {
+		who, err = e.ask(how, server, r.WithContext(ctx))
+		answered := err == nil || errors.Is(err, identify.ErrNoIdentity)
+		if answered && who.ID == "" && known && vitals.hasPath() && e.checkUp(vitals, server).await() {
+			answered, err = false, errDenied
+		}
+		if answered {
 			result = admit.Result{Skipped: who.ID == ""} // a malformed token may never have reached the database
+		} else {
+			result.Err = fmt.Errorf("%s: %s", lookupRoute, err.Error()) // its text alone, since its kind must not excuse it
 		}
 		return who, err
 	}
@@ -87,6 +90,18 @@ func (e *Engine) ask(how *Lookups, server http.Handler, r *http.Request) (who cl
 		return who, err
 	}
 	return how.Fields.InAnswer(w.Answer(true))
+}
+
+// serverAt is Engine.serverAt, or else the server that the request came in by.
+func (q *run) serverAt(backend *url.URL) http.Handler {
+	server, own := q.engine.serverAt(backend), q.engine.Server.learn(q.client.HTTP)
+	switch {
+	case server != nil:
+		return server
+	case own != nil:
+		return cmp.Or[http.Handler](own.Handler, http.DefaultServeMux)
+	}
+	return applicationOf(q.handler)
 }
 
 // applicationOf is for a request that came by no http.Server, as in a test. It may return nil.

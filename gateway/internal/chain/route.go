@@ -63,6 +63,10 @@ type Route struct {
 	Tags, Invalidates, Expires []pattern.Tag
 	// Public says that all users share its copies, and PerCaller that each has their own.
 	Public, PerCaller bool
+	// OwnPages says that it is PerCaller with no tags to say what changes a copy, so any write of its caller may.
+	OwnPages bool
+	// PerIdentity says that the caller is one whom the gateway identifies.
+	PerIdentity bool
 	// Logout says that its requests end their credentials.
 	Logout bool
 

@@ -44,6 +44,7 @@ type run struct {
 	// The steps leave these.
 	charged charge.Receipt
 	visit   visit
+	refused bool            // by the source of identities, on a route that is PerIdentity
 	write   *write          // nil unless it is a write with idempotency or defer
 	fill    *httpcache.Fill // nil unless the cache has missed
 	permit  admit.Permit

@@ -28,6 +28,9 @@ type Source interface {
 	// IsGuest reports whether a request that was not identified surely comes from
 	// nobody whom the application knows. It may take a lookup.
 	IsGuest(Request) bool
+	// Refuses reports, just after Identify, whether the request has nothing that this source takes,
+	// and so was not left unknown by a failure. The application may know it in another way.
+	Refuses(Request) bool
 }
 
 // Config is what all sources take.
@@ -61,8 +64,8 @@ type Lookup struct {
 	Refusal error
 	// Run is given only the request's credentials. It returns no ID if the
 	// application does not know them, and an error if it could not tell.
-	// It may be called after the request has ended.
-	Run func(r *http.Request, mayWait bool) (client.Identity, error)
+	// known says that an older answer could stand in. It may be called after the request has ended.
+	Run func(r *http.Request, known bool) (client.Identity, error)
 	// Timeout is the longest that Run should take.
 	Timeout time.Duration
 }
@@ -99,3 +102,6 @@ func (s *Header) IsGuest(req Request) bool {
 	shown := s.Credentials.Read(req.From.HTTP)
 	return !shown.Personal() && req.From.HTTP.Header[s.Fields.ID] == nil
 }
+
+// Refuses implements Source.
+func (s *Header) Refuses(req Request) bool { return req.From.HTTP.Header[s.Fields.ID] == nil }

@@ -106,6 +106,9 @@ func (s *JWT) Identify(req Request) *client.Vouched {
 	return known.who
 }
 
+// Refuses implements Source.
+func (s *JWT) Refuses(req Request) bool { return s.token(req.From.HTTP) == "" }
+
 // IsGuest implements Source.
 func (s *JWT) IsGuest(req Request) bool {
 	shown := s.Credentials.Read(req.From.HTTP)

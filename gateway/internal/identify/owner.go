@@ -40,3 +40,18 @@ func SetOwners(p *httpcache.Policy, per string, identifies bool, reader *message
 	}
 	p.Personal = func(r *http.Request) bool { return identified(r) || new(reader.Read(r)).Personal() }
 }
+
+// AddSessions gives a session cookie that the Source does not know its own copies, under per: identity.
+// The path that is asked is often an API's, which takes tokens, while the pages take cookies.
+func AddSessions(p *httpcache.Policy, reader *message.CredentialReader) {
+	ofIdentity := p.Per
+	p.Per = func(r *http.Request) string {
+		if owner := ofIdentity(r); owner != "" {
+			return owner
+		}
+		if shown := reader.Read(r); shown.Session && !shown.Header {
+			return "\x00" + string(shown.Digest[:])
+		}
+		return ""
+	}
+}

@@ -105,6 +105,12 @@ func (s *Remembered) find(req Request) *client.Vouched {
 	return who
 }
 
+// Refuses implements Source.
+func (s *Remembered) Refuses(req Request) bool {
+	shown := s.Credentials.Read(req.From.HTTP)
+	return !shown.Any() || s.refusals.has(shown.Digest)
+}
+
 // IsGuest implements Source. It asks again, since a guest's cookie may have logged in since it was refused.
 // A header that the source refuses may be one that only another part of the application takes.
 func (s *Remembered) IsGuest(req Request) bool {
@@ -209,7 +215,7 @@ func (l *lookupRun) run(life context.Context, anew bool) {
 	ctx, cancel := context.WithTimeout(life, l.Timeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { settle(client.Identity{}, ctx.Err()) })()
-	settle(l.Run(l.request.WithContext(ctx), !found.Load.HasCopy))
+	settle(l.Run(l.request.WithContext(ctx), found.Load.HasCopy))
 }
 
 // keep stores what a lookup has found.
