@@ -31,6 +31,8 @@ type call struct {
 
 	spare spareRequest
 	late  *lateAnswer // nil unless the client was answered before the handler returned
+	// checkup is the latest that an overdue write has asked for, or nil.
+	checkup *checkup
 }
 
 // errUnrendered ends a run whose handler has left its error for outer middleware to answer.
@@ -75,8 +77,8 @@ func (q *run) plan() invoke.Plan {
 		plan.Detached = true
 	case q.isProxied(): // most backends go on working for a client that has left
 		plan.Detached = q.origin == Client && rt.Timeout > 0
-	default: // a write may yet succeed, and must not be told to try again
-		plan.Replaceable = rt.Timeout > 0 && q.reads()
+	default:
+		plan.Replaceable = rt.Timeout > 0 && (q.reads() || q.write == nil && q.origin == Client && rt.Backend != "")
 	}
 	if rt.Gated || plan.Detached {
 		plan.Timeout = cmp.Or(rt.Timeout, invoke.Never)

@@ -37,11 +37,25 @@ type lateAnswer struct {
 
 // Overdue implements invoke.Hooks.
 func (c *call) Overdue(written bool) (answer func()) {
-	if q := c.run; q.fill != nil && q.fill.Sent() || q.fill == nil && written {
+	if q := c.run; q.fill != nil && q.fill.Sent() || q.fill == nil && written || !q.reads() && !c.backendIsDown() {
 		return nil
 	}
 	c.late = &lateAnswer{at: time.Now(), sent: sent{outcome: Failed}}
 	return c.answerLate
+}
+
+// backendIsDown does not wait. A write that is only slow may yet succeed, so its client is kept
+// until the breaker or the health path says that no answer is coming.
+func (c *call) backendIsDown() bool {
+	q := c.run
+	v := q.engine.vitals.of(q.route.Backend)
+	if v != nil && !v.breakerClosed() || c.checkup != nil && c.checkup.hasEnded() && c.checkup.await() {
+		return true
+	}
+	if v.hasPath() {
+		c.checkup = q.engine.checkUp(v, q.serverAt(v.URL))
+	}
+	return false
 }
 
 func (c *call) answerLate() {

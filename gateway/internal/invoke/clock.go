@@ -11,6 +11,8 @@ const (
 	slowClientAfter = 10 * time.Millisecond
 	// returnGrace is how long a handler gets to return after its context has ended.
 	returnGrace = 20 * time.Millisecond
+	// overdueEvery is how often Hooks.Overdue is asked again, while it leaves the client waiting.
+	overdueEvery = time.Second
 	// lateWriteGrace is how long a client gets to take what is written after the timeout.
 	lateWriteGrace = time.Second
 )
@@ -161,6 +163,8 @@ func (c *Call) takeOver(now time.Duration) (answer func()) {
 	if answer = c.hooks.Overdue(c.written); answer != nil {
 		c.replaced = true
 		c.answering.Add(1)
+	} else if !c.written {
+		c.timer.Reset(overdueEvery)
 	}
 	return answer
 }

@@ -85,6 +85,7 @@ type Hooks interface {
 	// Overdue is called from another goroutine if the handler has not returned
 	// soon after that. written says that some of its response has been passed
 	// on. If it returns a function, the handler loses its writer and the function is called.
+	// If it returns nil and nothing has been written, it is asked again.
 	Overdue(written bool) (answer func())
 
 	// Pause is called, from any goroutine, when the handler is waiting for a
