@@ -88,6 +88,9 @@ func TestAnApplicationThatTurnsUsersAwayWhenItsDatabaseFails(t *testing.T) {
 				if took := s.do("/a", as("ann")).says(`{"id": "ann"}`).has("Snowshed-Degraded", "backend-error").took; took > 2*time.Second {
 					s.Errorf("a read took %v", took)
 				}
+				if denial == http.StatusUnauthorized {
+					s.do("POST /a", as("ann")).is(503)
+				}
 				s.do("/a", as("bob")).is(denial)
 				time.Sleep(time.Minute)
 			}

@@ -20,23 +20,33 @@ var errDenied = errors.New("it turned a known user away while its health path fa
 
 // doubts reports whether the handler's status is a failure that looks like the end of a login, or of a user's page.
 func (q *run) doubts(status int) bool {
+	if status < http.StatusFound {
+		return false
+	}
+	v, r := q.engine.vitals.of(q.route.Backend), q.client.HTTP
+	if !v.hasPath() || q.route.Mode != Enforce {
+		return false
+	}
 	hasPage := q.route.PerCaller && q.hasCopy()
 	var ends bool
 	switch status {
 	case http.StatusUnauthorized:
-		ends = hasPage || client.VouchedIn(q.client.HTTP.Context()) != nil
+		ends = hasPage || client.VouchedIn(r.Context()) != nil ||
+			// A write has no copy to show that its credentials were good, so it takes a sign of an outage.
+			!q.reads() && v.hasJustFailed() && new(q.route.Policy.Reader.Read(r)).Personal()
 	case http.StatusFound, http.StatusSeeOther, http.StatusTemporaryRedirect, http.StatusForbidden, http.StatusNotFound:
 		ends = hasPage
 	}
-	if !ends || q.route.Mode != Enforce {
-		return false
-	}
-	v := q.engine.vitals.of(q.route.Backend)
-	return v.hasPath() && q.engine.checkUp(v, q.serverAt(v.URL)).await()
+	return ends && q.engine.checkUp(v, q.serverAt(v.URL)).await()
 }
 
 // hasPath works on nil.
 func (v *Vitals) hasPath() bool { return v != nil && v.Health != "" }
+
+// hasJustFailed covers the time for which an open breaker has let no call through.
+func (v *Vitals) hasJustFailed() bool {
+	return time.Since(v.Load.Status().LastErrorAt) < quietFor+2*v.OpenFor
+}
 
 // A checkup is one request to a health path, which all who doubt at the time wait for.
 type checkup struct {
