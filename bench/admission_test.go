@@ -131,10 +131,10 @@ func healthyPhases(names ...string) (phases []phase) {
 
 var healthyCases = []healthyCase{
 	{healthyPhases("5 ms, 20% 1 s", "5 ms, 10% 400 ms", "5 ms, 60% 400 ms"), func(phase int) time.Duration {
-		return sometimes([]int{20, 10, 60}[phase], []time.Duration{1000, 400, 400}[phase]*time.Millisecond, 5*time.Millisecond)
+		return sometimes([]int{20, 10, 60}[phase], time.Duration([]int{1000, 400, 400}[phase])*time.Millisecond, 5*time.Millisecond)
 	}},
 	{healthyPhases("50 ms", "all 500 ms", "20 ms, 20% 1.5 s"), func(phase int) time.Duration {
-		return sometimes([]int{0, 0, 20}[phase], 1500*time.Millisecond, []time.Duration{50, 500, 20}[phase]*time.Millisecond)
+		return sometimes([]int{0, 0, 20}[phase], 1500*time.Millisecond, time.Duration([]int{50, 500, 20}[phase])*time.Millisecond)
 	}},
 }
 

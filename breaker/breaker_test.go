@@ -277,9 +277,9 @@ func TestCallsThatHangForAWholeWindowAreCounted(t *testing.T) {
 // backend, and those that are refused in the ten seconds after.
 func (s scene) failFor(outage time.Duration) (failed, refusedAfter int) {
 	const begins, apart = 10 * time.Second, 20 * time.Millisecond
-	for i := range (begins + outage + 10*time.Second) / apart {
+	for i := range int((begins + outage + 10*time.Second) / apart) {
 		call, err := s.Admit(by(i%200, "items"))
-		switch at := i * apart; {
+		switch at := time.Duration(i) * apart; {
 		case err != nil && at >= begins+outage:
 			refusedAfter++
 		case err != nil:

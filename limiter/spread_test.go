@@ -111,8 +111,8 @@ func (s *simulation) play(d time.Duration, visitors []visitor, send func(*Rule, 
 	for at := time.Duration(0); at < d; at += step {
 		time.Sleep(step)
 		for _, v := range visitors {
-			pace := time.Duration(v.perSecond)
-			for range (at+step)*pace/time.Second - at*pace/time.Second {
+			sentBy := func(t time.Duration) int64 { return int64(t) * int64(v.perSecond) / int64(time.Second) }
+			for range sentBy(at+step) - sentBy(at) {
 				send(s.pick(v), v)
 			}
 		}

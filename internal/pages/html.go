@@ -140,7 +140,7 @@ func rounded(d time.Duration) time.Duration {
 		return 0
 	}
 	unit, _ := unitOf(d)
-	return max(2, (d-1)/unit+1) * unit
+	return max(2*unit, (d + unit - 1).Truncate(unit))
 }
 
 func (l *locale) duration(d time.Duration) string {

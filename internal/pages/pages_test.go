@@ -232,7 +232,7 @@ func TestAPageReturnsToTheQueryThatTheBrowserSent(t *testing.T) {
 	for target, want := range map[string]string{
 		"/a?q=%E9%9B%AA&next=//b?c": "1; url=?q=%E9%9B%AA&next=//b?c", "//b.test/": "1; url=?", "/?" + strings.Repeat("x", 3000): "1",
 	} {
-		w, r := httptest.NewRecorder(), httptest.NewRequest("GET", target, nil)
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, target, nil)
 		r.Header.Set("Accept", "text/html")
 		r.URL.RawQuery = "rewritten"
 		Default().Send(w, r, Page{Kind: Waiting})

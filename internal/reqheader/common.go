@@ -19,9 +19,10 @@ var common = setOf(
 	Proxy-Connection Range Referer Te Trailer Transfer-Encoding Upgrade User-Agent Via X-Idempotency-Key`,
 	// Browsers and crawlers
 	`Access-Control-Request-Headers Access-Control-Request-Method Available-Dictionary Device-Memory Dictionary-Id Dnt Downlink
-	Dpr Ect From Purpose Rtt Save-Data Sec-Browsing-Topics Sec-Ch-Ua Sec-Ch-Ua-Mobile Sec-Ch-Ua-Platform Sec-Fetch-Dest
+	Dpr From Purpose Rtt Save-Data Sec-Browsing-Topics Sec-Ch-Ua Sec-Ch-Ua-Mobile Sec-Ch-Ua-Platform Sec-Fetch-Dest
 	Sec-Fetch-Mode Sec-Fetch-Site Sec-Fetch-User Sec-Gpc Sec-Purpose Sec-Speculation-Tags Sec-Websocket-Key Upgrade-Insecure-Requests
 	Viewport-Width Width X-Client-Data X-Moz X-Purpose`,
+	"Ect", //nolint:misspell // the effective connection type
 	// HTTP clients and their retries
 	`Amz-Sdk-Invocation-Id Amz-Sdk-Request Postman-Token Retry-Attempt X-Goog-Api-Client X-Retry-Attempt X-Retry-Count
 	X-User-Agent`,

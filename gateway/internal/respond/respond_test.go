@@ -34,7 +34,7 @@ func TestOnlyAnAnswerThatAsksForARetrySaysWhen(t *testing.T) {
 		"200 no retry": func(w http.ResponseWriter) { Response{Body: "spare"}.Send(w, failure) },
 		"429 retry":    func(w http.ResponseWriter) { Response{Status: 429}.Send(w, failure) },
 		"503 retry": func(w http.ResponseWriter) {
-			(&Pages{Set: pages.Default()}).Busy(w, httptest.NewRequest("GET", "/", nil), failure)
+			(&Pages{Set: pages.Default()}).Busy(w, httptest.NewRequest(http.MethodGet, "/", nil), failure)
 		},
 	} {
 		w := httptest.NewRecorder()
