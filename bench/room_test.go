@@ -1,3 +1,5 @@
+//go:build unix
+
 package bench
 
 import (
@@ -7,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -18,7 +21,7 @@ import (
 // out the network, which would hide the difference. Both routes have the same limit and cache.
 // The calls to Redis are the limit's token leases, and four merges of the line a second.
 func BenchmarkRoom(b *testing.B) {
-	const waiters, batch = 100_000, 200
+	const waiters, batch = 100_000, 20_000
 	yaml := setup{route: cachedRoute + ", room: sale"}.yaml(redistest.Real(b).Addr(), "127.0.0.1") +
 		`  - {match: "GET /other0/:id", ` + cachedRoute + "}\nsecret: 0123456789abcdef0123456789abcdef\nrooms: {sale: {rate: 2/s, per_address: 1000000}}\n"
 	gw, e, w := startGateway(b, yaml), newEcho(1), sink{}
@@ -51,9 +54,9 @@ func BenchmarkRoom(b *testing.B) {
 	}
 	grown, tickets := heap()-before, string(jar)
 
-	// The three take turns in short batches, so that a busy machine slows them alike.
+	// The three take turns, and count the time of the CPU, so that a busy machine changes little.
 	run := func(r *http.Request, from int, polls bool) float64 {
-		cookie, began := make([]string, 1), time.Now()
+		cookie, began := make([]string, 1), cpuTime()
 		for n := from; n < from+batch; n++ {
 			if polls {
 				cookie[0], r.Header["Cookie"] = tickets[n*ticketSize:][:ticketSize], cookie
@@ -61,7 +64,7 @@ func BenchmarkRoom(b *testing.B) {
 			clear(w)
 			e.ServeHTTP(w, r)
 		}
-		took := time.Since(began)
+		took := cpuTime() - began
 		if answer := fmt.Sprint(w); polls != strings.Contains(answer, "waiting-room") || !polls && !strings.Contains(answer, "hit") {
 			b.Fatalf("%s got %s", r.URL, answer)
 		}
@@ -70,7 +73,8 @@ func BenchmarkRoom(b *testing.B) {
 	var hit, json, page []float64
 	status, began := gw.Status(), time.Now()
 	for b.Loop() {
-		for from := 0; from < waiters; from += batch {
+		for n := 0; n < 3*waiters; n += batch {
+			from := n % waiters
 			hit = append(hit, run(get("/other0/1", "*/*"), from, false))
 			json = append(json, run(get("/items/1", "*/*"), from, true))
 			page = append(page, run(get("/items/1", "text/html"), from, true))
@@ -89,4 +93,11 @@ func BenchmarkRoom(b *testing.B) {
 	b.ReportMetric(middle(json)/middle(hit), "json-poll/hit")
 	b.ReportMetric(middle(page)/middle(hit), "page-poll/hit")
 	b.ReportMetric(0, "ns/op")
+}
+
+// cpuTime is the whole process's, with the garbage collector.
+func cpuTime() time.Duration {
+	var u syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &u) // which cannot fail
+	return time.Duration(u.Utime.Nano() + u.Stime.Nano())
 }

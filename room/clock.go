@@ -13,6 +13,8 @@ const (
 	leastStep    = 4 // for each instance
 	maxDoublings = 3
 	maxSpeedup   = 1 << maxDoublings
+	// underWay is the debt, in steps, that is only of waiters who have been called and have yet to ask again.
+	underWay = 0.5
 
 	// paceSteps is how many steps' time the speed is averaged over, for estimates.
 	paceSteps = 10
@@ -98,7 +100,7 @@ func (c *clock) advance(now time.Time, t terms) {
 	// Time in which nobody wanted to enter is owed to nobody, and a debt from a higher rate is forgiven.
 	mostOwed := 0.0
 	if c.hasLine() {
-		mostOwed = maxDoublings * t.step()
+		mostOwed = (underWay + maxDoublings) * t.step()
 	}
 	c.entered = max(c.entered, c.due-mostOwed)
 	c.due = max(c.due, c.entered-(1+t.fleet)*t.step())
@@ -119,7 +121,7 @@ func (c *clock) speed() float64 {
 	if c.at.Sub(c.lastWaiter) > quietFor {
 		return 1
 	}
-	return math.Exp2(min(owed, maxDoublings))
+	return math.Exp2(min(max(owed-underWay, 0), maxDoublings))
 }
 
 // measurePace follows how the head has really moved, since other instances push it too.

@@ -18,8 +18,8 @@
 //
 // Two more numbers count the visitors that were due at the room's rate, and those that
 // entered. The difference is what the room owes. The head runs twice as fast for each
-// 1.5 seconds' worth that is owed, up to 8 times the rate. If half of the waiters have
-// left, it settles at twice the rate, and the inflow is the rate again.
+// 1.5 seconds' worth that is owed, beyond those who are on their way, up to 8 times the rate.
+// If half of the waiters have left, it settles at twice the rate, and the inflow is the rate again.
 //
 // The same difference guards the door. If too many have entered, the head slows down. At
 // 1.5 seconds' worth too many it stands still, and even those who were called wait a moment.
@@ -38,5 +38,6 @@
 //
 // Without Redis, an instance takes each visitor that it sees for one on every instance.
 // Tickets carry the head and the tail too, so the waiters themselves keep the instances
-// in step, and tell one that has just started where the line is.
+// in step, and tell one that has just started where the line is. When Redis returns,
+// a surplus of entries that was only guessed is dropped.
 package room

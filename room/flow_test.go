@@ -2,6 +2,7 @@ package room
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -232,5 +233,25 @@ func TestOneClientCannotHoldUpTheLine(t *testing.T) {
 		}
 		s.runUntil(40 * sec)
 		s.wantInflow(20, 20*sec, 40*sec, 20*sec)
+	})
+}
+
+func TestInflowIsSteadyAsRedisComesAndGoes(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(3) {
+		simulate(t, "after an outage", func(s *sale) {
+			s.dice = rand.New(rand.NewPCG(seed, 0))
+			s.arrive(800, 0, 20*sec, 0)
+			s.at(8*sec, func() { s.store.set(true) })
+			s.at(17*sec, func() { s.store.set(false) })
+			s.runUntil(37 * sec)
+			s.wantInflow(20, 17*sec, 37*sec, 20*sec)
+		})
+	}
+	simulate(t, "while one answer in four comes too late", func(s *sale) {
+		s.at(sec/2, func() { s.store.mu.Lock(); s.store.lateEvery = 4; s.store.mu.Unlock() })
+		s.arrive(1200, sec, 30*sec, 0)
+		s.runUntil(50 * sec)
+		s.wantInflow(20, 10*sec, 50*sec, 20*sec)
 	})
 }

@@ -31,6 +31,8 @@ type line struct {
 	mu sync.Mutex
 	clock
 	mergedAt time.Time
+	// agreedEntered is marks.entered as of the last answer from Redis.
+	agreedEntered float64
 	// asking counts the newcomers who are waiting for Redis to give them a place.
 	asking    float64
 	addresses addresses
@@ -158,20 +160,24 @@ func (l *line) tick(ctx context.Context) {
 	if claims == 0 && !l.hasLine() && !l.cutOff && l.at.Sub(l.mergedAt) < quietMergeEvery {
 		return
 	}
-	merged := false
+	// A single failure is most often a late answer, and the others have then reported their own entries.
+	merged, weight := false, l.weight()
 	if l.store != nil {
 		_, merged = l.exchange(ctx, 0, claims)
 		l.cutOff, l.mergedAt = !merged, l.at
 	}
 	if !merged {
-		l.entered += claims * l.weight()
+		l.entered += claims * weight
 	}
 	l.claims -= claims
 }
 
 // exchange merges the marks with those in Redis, and adds to them there. It lets go of the lock meanwhile.
 func (l *line) exchange(ctx context.Context, places, claims float64) (shared marks, ok bool) {
-	own := l.marks
+	own, guessed := l.marks, l.cutOff
+	if guessed { // the fleet would take the highest of the guesses, and make up for a surplus that never was
+		own.entered = min(own.entered, max(own.due-underWay*l.terms.step(), l.agreedEntered))
+	}
 	l.mu.Unlock()
 	shared, err := l.store.exchange(ctx, l.name, own, places, claims)
 	l.lock()
@@ -181,7 +187,11 @@ func (l *line) exchange(ctx context.Context, places, claims float64) (shared mar
 	if shared.pauses > l.pauses {
 		l.lastPause = l.at
 	}
+	if guessed {
+		l.entered = shared.entered
+	}
 	l.merge(shared)
+	l.agreedEntered = l.entered
 	return shared, true
 }
 

@@ -28,6 +28,8 @@ type fakeStore struct {
 	lines map[string]marks
 	down  bool
 	calls int
+	// lateEvery, if set, makes every so many calls fail after they have taken effect.
+	lateEvery int
 }
 
 func (s *fakeStore) fleetSize() int { return s.size }
@@ -44,6 +46,9 @@ func (s *fakeStore) exchange(_ context.Context, line string, own marks, places, 
 	}
 	own.tail, own.entered = own.tail+places, own.entered+claims
 	s.lines[line] = own
+	if s.lateEvery > 0 && s.calls%s.lateEvery == 0 {
+		return marks{}, context.DeadlineExceeded
+	}
 	return own, nil
 }
 
