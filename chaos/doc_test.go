@@ -1,6 +1,6 @@
 // Package chaos holds only tests. They run a fleet of gateways in Echo under
 // load, break Redis and the database, and judge what clients got and what
-// reached the database. scenarios_test.go lists the failures.
+// reached the database. scenarios_test.go lists the failures, and room_test.go has a waiting room's.
 //
 // Three gateways, each with a go-redis client with default options, get about 230 requests a
 // second. Every scenario checks that:
