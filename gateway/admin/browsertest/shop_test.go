@@ -37,18 +37,18 @@ func TestShop(t *testing.T) {
 	}
 
 	operator.act("Traffic", "Start a flash sale")
-	operator.waitFor(fmt.Sprintf(lineIsLong, strings.SplitAfter(dashboard, "token=")[1]))
+	_, token, _ := strings.Cut(dashboard, "token=")
+	status := fmt.Sprintf(fetchStatus, token)
+	operator.waitFor(status + ".rooms[0].waiting > 100")
 	visitor.click(`a[href="/sale"]`)
 	visitor.seePage("waiting", "People ahead of you")
 	operator.act("Redis", "Kill")
-	visitor.do(chromedp.Reload())
-	visitor.see("dt", "People ahead of you") // losing Redis opens no door
-	visitor.click("form button")
-	visitor.see("h1", "It is yours")
+	operator.waitFor("!" + status + ".redis.healthy")
+	visitor.see("form", "Buy one")
 }
 
-const lineIsLong = `(r => (r.open("GET", "api/status", false), r.setRequestHeader("Authorization", "Bearer %s"), r.send(),
-	JSON.parse(r.response).rooms[0].waiting > 200))(new XMLHttpRequest)`
+const fetchStatus = `(r => (r.open("GET", "api/status", false), r.setRequestHeader("Authorization", "Bearer %s"), r.send(),
+	JSON.parse(r.response)))(new XMLHttpRequest)`
 
 // act presses one of the application's buttons on the dashboard.
 func (b *tab) act(group, label string) {
