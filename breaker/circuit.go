@@ -170,6 +170,7 @@ func (c *circuit) recordOrdinary(r result, done func(error)) {
 		c.history.addFailure(r.event)
 		c.phase.failures.extend(r.admitted, r.end, window)
 	case Neutral:
+		c.phase.failures.bridge(r.end, window)
 	}
 	// gobreaker files a call under the time when it began, so it would not count
 	// one that hangs for a whole window. A long call moves to the time of its end.
@@ -216,6 +217,14 @@ type streak struct {
 	length         int
 	idle           time.Duration
 	began, lastEnd time.Duration
+}
+
+// bridge takes a call that was never made for a sign that the time was not idle: behind an
+// adaptive limit that a hung backend has cut, most calls are turned away while the slot rests.
+func (s *streak) bridge(at, window time.Duration) {
+	if at-s.lastEnd < window {
+		s.lastEnd = max(s.lastEnd, at)
+	}
 }
 
 func (s *streak) extend(start, end, window time.Duration) {
