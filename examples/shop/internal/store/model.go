@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"net"
 	"sync/atomic"
 	"time"
 )
@@ -33,7 +34,8 @@ const (
 	Cold
 )
 
-var errDown = errors.New("the database is down")
+// errDown is what a driver returns for a dead server. The guard takes an error that it does not know for a rejected query.
+var errDown = &net.OpError{Op: "dial", Net: "tcp", Err: errors.New("connection refused")}
 
 // A Model makes each query wait for one of a few cores, and hold it for a fixed time.
 type Model struct {
