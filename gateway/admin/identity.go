@@ -77,7 +77,7 @@ func (s summary) identityNews() []news {
 	}
 	return []news{{
 		Text: "Identity lookups are failing" + s.on(s.LookupsFail), Tone: warn,
-		Detail: fmt.Sprintf("Requests in the last %d s: %.0f identified by an older answer, %.0f not identified.", hitSeconds, s.Lookups.Stale, s.Lookups.Failed),
+		Detail: fmt.Sprintf("Last %d s: %.0f stale, %.0f not identified.", hitSeconds, s.Lookups.Stale, s.Lookups.Failed),
 	}}
 }
 

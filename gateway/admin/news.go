@@ -239,7 +239,10 @@ func sharedNews(status gateway.Status, blocks int) (all []news) {
 			all = append(all, news{Text: plural(j.SetAside, "write") + " of " + j.Name + " set aside, to retry or drop", Tone: warn})
 		}
 		if n := backlogNews(j); n.Tone == warn && (!j.Unknown || j.Waiting+j.SetAside > 0) {
-			all = append(all, news{Text: "Writes of " + j.Name + ": " + n.Text, Detail: cmp.Or(j.HeldUp, n.Detail), Tone: warn})
+			if !j.Unknown {
+				n.Detail = cmp.Or(j.HeldUp, n.Detail)
+			}
+			all = append(all, news{Text: "Writes of " + j.Name + ": " + n.Text, Detail: n.Detail, Tone: warn})
 		}
 	}
 	all = append(all, roomNews(status.Rooms)...)
