@@ -65,8 +65,6 @@ type record struct {
 	caller       uint64
 }
 
-func (r *record) isNotBy(hog uint64) bool { return hog == 0 || r.caller != hog }
-
 func took(r *record) float64  { return r.took }
 func crowd(r *record) float64 { return r.crowd }
 func level(r *record) float64 { return r.route.level(r.took) }

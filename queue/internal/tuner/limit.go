@@ -25,11 +25,10 @@ const (
 type control struct {
 	began, level         float64 // level is that of the last window
 	baseline             mean
-	idle                 int     // windows in a row with little load
+	idle, outliers       int     // windows in a row with little load, and outliers in a row
 	lastCut, regrowTo    float64 // after a cut for timeouts, the first quick calls bring the limit back up
 	latencies, squares   float64 // fading sums, whose ratio is the idle latency of the call in a typical slot
 	lastQuick, lastUsual float64 // when a call last ended within the margin, and as no outlier
-	outliers             int     // in a row
 	blind                bool    // it began without having seen the backend idle
 	window               window
 	hold                 hold
@@ -147,7 +146,7 @@ func (t *Tuner) adjust() {
 		c.baseline, c.dip.sure = mean{c.level + stdErr, w.levels.n}, false
 	}
 	if c.blind && c.baseline.n <= 2*many { // any quicker window is a better guess
-		c.baseline.value = min(c.baseline.value, c.level+min(stdErr, levelMove))
+		c.baseline.value = min(c.baseline.value, c.level+min(stdErr, levelMove/2))
 	}
 	room := c.baseline.value + margin - c.level
 	c.idle++

@@ -47,16 +47,15 @@ func (t *Tuner) isSilentSinceStart() bool {
 // look begins a trial if the history suggests an overload.
 func (t *Tuner) look() {
 	w, h := &t.watch, &t.history
-	if t.hangs() {
+	surge, timingOut := w.lately > surgeRatio*w.usually, w.timeouts > many
+	switch {
+	case t.hangs():
 		t.beginTrial(mean{t.levels.last, 1}, t.now, 0, false, 0)
 		return
-	}
-	surge, timingOut := w.lately > surgeRatio*w.usually, w.timeouts > many
-	if timingOut && t.trial.failed > 0 && t.now < t.trial.failed+retryEvery { // that trial was wrong
+	case timingOut && t.trial.failed > 0 && t.now < t.trial.failed+retryEvery: // that trial was wrong
 		t.beginTrial(t.trial.calm, t.now-shortSpan, 0, false, 0)
 		return
-	}
-	if !timingOut {
+	case !timingOut:
 		w.retryAt = t.now + retryEvery
 		if !t.isWary() && t.slots.crowd() < math.Sqrt(w.usualRunning)+1 {
 			return
@@ -66,12 +65,14 @@ func (t *Tuner) look() {
 	if hog != 0 && (timingOut || len(h.pick(t.now, 0, func(r *record) bool { return r.caller != hog && r.began > t.now-longSpan })) <= few) {
 		hog = 0 // the others' calls cannot tell what it does
 	}
-	if t.lookForStep(hog) {
-		return
+	// Polls among the first calls would outnumber the calm ones. Only a large crowd justifies the bias.
+	isFirstPoll := func(r *record) bool {
+		return r.began < t.firstCall+startAlone && r.took > longCall && t.slots.crowd() > many
 	}
-	for floor := 0.0; floor == 0 || hog == 0; { // above a floor, a hog's slow calls would look like a climb
+	t.lookForStep(hog)
+	for floor := 0.0; t.state != OnTrial && (floor == 0 || hog == 0); { // above a floor, a hog's slow calls would look like a climb
 		// A surge on a slow route must not be compared with calls to a quick one.
-		calls := h.pick(t.now, floor, func(r *record) bool { return !surge || r.route.running > 0 })
+		calls := h.pick(t.now, floor, func(r *record) bool { return (!surge || r.route.running > 0) && (floor > 0 || !isFirstPoll(r)) })
 		if len(calls) <= many {
 			return
 		}
@@ -86,20 +87,19 @@ func (t *Tuner) look() {
 }
 
 // lookForStep makes do with a short run of slow calls, after a hog's arrival or a stall at the start.
-func (t *Tuner) lookForStep(hog uint64) bool {
-	run, leastLead, busy := min(roundCalls+int(runPerNoise*t.levels.noise.value), many), roundCalls, int32(0)
+func (t *Tuner) lookForStep(hog uint64) {
+	run, leastLead := min(roundCalls+int(runPerNoise*t.levels.noise.value), many), roundCalls
+	keep := func(r *record) bool { return r.caller != hog && r.route.running > 0 }
 	if t.isSilentSinceStart() {
-		run, leastLead, busy = roundCalls, 1, few
+		run, leastLead, keep = roundCalls, 1, func(r *record) bool { return r.route.running > few }
 	} else if hog == 0 {
-		return false
+		return
 	}
-	// Only routes with more than busy calls running can show a stall.
-	calls := t.history.pick(t.now, 0, func(r *record) bool { return r.isNotBy(hog) && r.route.running > busy })
+	calls := t.history.pick(t.now, 0, keep)
 	calm, lead := beforeStep(calls, outlasted(calls, run)/(rise*rise))
 	if lead >= leastLead {
 		t.beginTrial(t.history.levelOf(calm, level), calls[max(len(calls)-3*many, len(calm))].began, 0, true, hog)
 	}
-	return lead >= leastLead
 }
 
 // outlasted returns the highest latency that a run of the latest n calls has

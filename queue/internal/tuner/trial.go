@@ -15,13 +15,12 @@ const (
 // trial finds out whether fewer calls at once are quicker. It may need more than
 // one round, as other instances use the room that it makes until they notice too.
 type trial struct {
-	from, to       float64 // the calls that began between these are the ones to beat
-	calm           mean    // the level before the climb
-	began, round   float64 // when it began, and this round
-	hog            uint64  // if not 0, only other callers' calls are judged
-	running        int     // when it began
-	rounds, played int
-	failed         float64 // when it found nothing, or 0
+	from, to                float64 // the calls that began between these are the ones to beat
+	calm                    mean    // the level before the climb
+	began, round            float64 // when it began, and this round
+	hog                     uint64  // if not 0, only other callers' calls are judged
+	rounds, played, running int     // running is the number of calls when it began
+	failed                  float64 // when it found nothing, or 0
 }
 
 // isWary reports whether a trial has found nothing a moment ago.
@@ -78,7 +77,9 @@ func (t *Tuner) judgeTrial() {
 // known once half have ended, and half of the first few: the first to end are the quickest.
 func (t *Tuner) levelBetween(from, to float64, of func(*record) float64) (m mean, known bool) {
 	h := &t.history
-	calls := h.pick(t.now, t.floor, func(r *record) bool { return r.isNotBy(t.trial.hog) && r.began >= from && r.began < to })
+	calls := h.pick(t.now, t.floor, func(r *record) bool {
+		return (t.trial.hog == 0 || r.caller != t.trial.hog) && r.began >= from && r.began < to
+	})
 	if len(calls) == 0 {
 		return m, false
 	}

@@ -10,7 +10,7 @@ const (
 	tick          = 1.0 / 32 // how often the tuner does the work that no single call needs
 	slack         = 0.001    // added to each latency, so that scheduling delays do not look like overload
 	startFor      = 1.9      // how long the start lasts
-	startAlone    = 0.4      // for how long of that one call runs at a time
+	startAlone    = 0.4      // for how long of that a quiet instance, which may be one of many, runs one call at a time
 	startDoubling = 0.2      // how often its limit doubles after that
 	longestRest   = 2.0      // of a partial slot
 	coldRest      = 10.0     // the same after a stall at the start, which a fleet's probes could keep from draining
@@ -36,12 +36,12 @@ type Ticket struct {
 // Tuner decides how many calls may run at once. It has no lock and no clock:
 // its owner calls Advance before any other method.
 type Tuner struct {
-	state                    State
-	born                     time.Time
-	now, lastTick, firstCall float64
-	lastFull, shadowUntil    float64 // see NoteFull and NoteShadow
-	limit, floor             float64 // on trial or limited
-	credit                   float64 // slot seconds; a partial slot rests until this is above 0
+	state                        State
+	born                         time.Time
+	now, lastTick, firstCall     float64
+	fulls, lastFull, shadowUntil float64 // see NoteFull and NoteShadow
+	limit, floor                 float64 // on trial or limited
+	credit                       float64 // slot seconds; a partial slot rests until this is above 0
 
 	slots   slots
 	levels  levels
@@ -70,7 +70,11 @@ func (t *Tuner) Limit() (limit, inForce float64) {
 // Allows reports whether one more call may begin.
 func (t *Tuner) Allows() bool {
 	if t.state == Starting {
-		return float64(t.slots.running+1) <= math.Exp2(max(t.now-t.firstCall-startAlone, 0)/startDoubling)
+		age := t.now - t.firstCall
+		if t.fulls <= many { // a busy instance must not spend this time on one long poll
+			age = max(age-startAlone, 0)
+		}
+		return float64(t.slots.running+1) <= math.Exp2(age/startDoubling)
 	}
 	whole := int(t.dipped())
 	return t.state == Open || t.slots.counted < whole || t.slots.counted == whole && t.credit > 0
@@ -78,6 +82,7 @@ func (t *Tuner) Allows() bool {
 
 // NoteFull records that an arrival found no slot.
 func (t *Tuner) NoteFull() {
+	t.fulls++
 	if t.now >= t.control.dip.ends {
 		t.lastFull = t.now
 	}
