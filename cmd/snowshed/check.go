@@ -125,8 +125,14 @@ func (r *report) settings(cfg gateway.Config) {
 		part("timeout", span(redis.Timeout)), part("instances", redis.Instances), part("max_rate", redis.MaxRate))
 	r.row("trusted_proxies", cmp.Or(list(cfg.TrustedProxies), "none"), part("client_ip_header", cfg.ClientIPHeader))
 	r.row("exempt", list(cfg.Exempt))
-	r.row("credentials", part("headers", list(append([]string{"Authorization", "X-Api-Key"}, cfg.Credentials.Headers...))),
+	r.row("credentials", part("headers", list(append([]string{"Authorization", "X-Api-Key"}, cfg.Credentials.Headers...))+" and those named like one"),
 		part("cookies", cmp.Or(list(cfg.Credentials.Cookies), "all")))
+	if id := cfg.Identity; id != nil {
+		jwt := cmp.Or(id.JWT, &gateway.JWT{})
+		r.row("identity", part("ask", id.Ask), part("backend", id.Backend), part("header", id.Header), part("jwt keys from", origin(jwt.Keys)),
+			part("issuer", jwt.Issuer), part("audience", jwt.Audience), part("from", jwt.From),
+			part("id", id.ID), part("plan", id.Plan), part("priority", id.Priority), part("ttl", span(id.TTL)), part("stale_if_error", span(id.StaleIfError)))
+	}
 	r.row("memory", part("cache", size(cfg.Memory.Cache)), part("limiter_keys", cfg.Memory.LimiterKeys))
 	r.row("busy", fmt.Sprintf("%q", cfg.Busy.Message))
 	r.row("pages", part("languages", list(cfg.Pages.Languages)), part("texts", list(slices.Sorted(maps.Keys(cfg.Pages.Texts)))), flag("own template", cfg.Pages.Template != ""))
@@ -178,7 +184,7 @@ func (r *report) filter(name string, f gateway.Filter) {
 
 func (r *report) route(route gateway.Route) {
 	r.heading("route " + route.Match + flag(" ("+route.Name+")", route.Name != route.Match))
-	r.row("mode", string(route.Mode))
+	r.row("mode", string(route.Mode), flag("read_only", route.ReadOnly), flag("logout", route.Logout))
 	r.row("backend", cmp.Or(route.Backend, "none"), "priority "+route.Priority.String(), part("timeout", cmp.Or(span(route.Timeout), "none")),
 		part("idle_timeout", span(route.IdleTimeout)), part("slow", span(route.Slow)), part("concurrency", route.Concurrency))
 	for _, name := range slices.Sorted(maps.Keys(route.Params)) {
@@ -231,9 +237,10 @@ func (r *report) limit(l gateway.Limit) {
 func (r *report) cache(c gateway.Cache) {
 	r.row("cache", part("ttl", cmp.Or(span(c.TTL), "from headers only")), part("jitter", *c.Jitter),
 		part("negative_ttl", span(c.NegativeTTL)), part("slide_up_to", span(c.SlideUpTo)),
-		part("max_size", size(c.MaxSize)), flag("allow_no_cache", c.AllowNoCache), flag("cdn_cache_control", c.CDNCacheControl))
+		part("max_size", size(c.MaxSize)), flag("allow_no_cache", c.AllowNoCache), flag("cdn_cache_control", c.CDNCacheControl),
+		flag("ignore_cache_control", c.IgnoreCacheControl))
 	r.row("cache stale", part("stale_while_revalidate", span(c.StaleWhileRevalidate)), part("stale_if_error", span(c.StaleIfError)))
 	r.row("cache key", part("query", list(c.Query)), part("ignore_query", list(c.IgnoreQuery)), part("vary", list(c.Vary)),
-		part("per", c.Per), flag("share_anonymous", c.ShareAnonymous), flag("public", c.Public))
+		part("ignore_headers", list(c.IgnoreHeaders)), part("per", c.Per), flag("share_anonymous", c.ShareAnonymous), flag("public", c.Public))
 	r.row("cache tags", c.Tags...)
 }
