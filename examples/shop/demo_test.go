@@ -7,9 +7,11 @@ import (
 	"net/http"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/internal/redistest"
 )
 
@@ -111,6 +113,9 @@ func TestButtonsBreakAndRestore(t *testing.T) {
 	shop.press("Database", "Fail")
 	if got := shop.get("/search?q=boots"); got.body != "[]\n" || got.header.Get("Snowshed-Degraded") == "" {
 		t.Errorf("search without the database: %d %s, want the fallback", got.status, got.body)
+	}
+	if backends := shop.status().Backends; !slices.ContainsFunc(backends, func(b gateway.BackendStatus) bool { return strings.Contains(b.LastError, "connection refused") }) {
+		t.Errorf("the failure was not counted against the database: %+v", backends)
 	}
 	shop.press("Database", "Restore")
 	if got := shop.get("/search?q=boots"); !strings.Contains(got.body, "boots") {
