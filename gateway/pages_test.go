@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/internal/redistest"
@@ -29,6 +30,22 @@ func TestPages(t *testing.T) {
 		run: func(s *site) {
 			s.do("/a").is(200)
 			s.do("/a", html, "Accept-Language: en-US").is(429).has("Content-Language", "zh").mentions("请求过于频繁")
+		},
+	}, {
+		name: "a visitor whose probe fails stays on a page that returns", config: `{backends: {db: {breaker: {min_requests: 3, open_for: 1s}}}, routes: [{match: /a, backend: db}]}`,
+		run: func(s *site) {
+			s.handle(func(w http.ResponseWriter, _ *http.Request) {
+				http.Error(w, "no database", http.StatusInternalServerError)
+			})
+			s.do("/a", html).is(500)
+			for range 20 {
+				s.do("/a")
+			}
+			s.do("/a", html).busy("breaker-open")
+			time.Sleep(time.Minute)
+			s.do("/a", html).busy("backend-error").mentions("by itself")
+			time.Sleep(time.Minute)
+			s.do("/a").is(500)
 		},
 	}, {
 		name: "a write that timed out may have been applied", config: `{backends: {db: {timeout: 1s}}, routes: [{name: a, match: /a, backend: db}]}`,

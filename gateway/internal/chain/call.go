@@ -10,6 +10,8 @@ import (
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
+	"github.com/snowshed/snowshed/internal/httpx"
+	"github.com/snowshed/snowshed/internal/pages"
 )
 
 // call joins an admitted request's permit to the run of its handler. It implements invoke.Hooks.
@@ -173,7 +175,7 @@ func (c *call) Decide(status int, late bool) invoke.Disposition {
 	failed := status >= http.StatusInternalServerError && q.route.Mode == Enforce
 	c.doubted = q.doubts(status)
 	switch {
-	case c.doubted, failed && (late || q.bestRung() != Busy || errors.Is(q.ctx.Err(), context.DeadlineExceeded)):
+	case c.doubted, failed && (late || q.bestRung() != Busy || q.isVisitorsProbe() || errors.Is(q.ctx.Err(), context.DeadlineExceeded)):
 		return invoke.Discard
 	case failed: // the error that the handler returns may yet show that a dependency is at fault
 		return invoke.Hold
@@ -181,6 +183,12 @@ func (c *call) Decide(status int, late bool) invoke.Disposition {
 		return invoke.Hold
 	}
 	return invoke.Send
+}
+
+// isVisitorsProbe reports whether a browser's read tries a backend that has been failing. It may well
+// have come back from the busy page by itself, and the backend's own error page would not try again.
+func (q *run) isVisitorsProbe() bool {
+	return q.route.Gate.OnTrial() && httpx.IsSafe(q.method) && pages.Wanted(q.client.HTTP)
 }
 
 // Sending announces a write that may not have committed yet, so finish announces it again.
