@@ -224,6 +224,25 @@ func TestOneClientCannotHoldUpTheLine(t *testing.T) {
 			}
 		}
 	})
+	simulate(t, "by showing many used tickets", func(s *sale) {
+		s.arrive(400, 0, sec, 0)
+		var used []string
+		s.at(sec, func() {
+			for _, p := range s.people {
+				used = append(used, p.token)
+			}
+		})
+		for at := 25 * sec; at < 70*sec; at += sec {
+			s.at(at, func() {
+				for _, ticket := range used {
+					s.rooms[0].Admit(s.Context(), ticket, "greedy")
+				}
+			})
+		}
+		s.arrive(1000, 45*sec, 46*sec, 0)
+		s.runUntil(70 * sec)
+		s.wantInflow(20, 50*sec, 70*sec, 20*sec)
+	})
 	simulate(t, "by showing one ticket again and again", func(s *sale) {
 		s.arrive(1200, 0, 5*sec, 0)
 		s.runUntil(sec)

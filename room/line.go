@@ -36,9 +36,7 @@ type line struct {
 	// asking counts the newcomers who are waiting for Redis to give them a place.
 	asking    float64
 	addresses addresses
-	// claimed holds a digest of the latest visitors who entered with a ticket, so that
-	// copies of one ticket cannot use up the turns of others.
-	claimed [4096]uint64
+	entries   entries
 
 	admitted, queued, crowded uint64
 }
@@ -113,13 +111,12 @@ func (l *line) poll(ticket token) turn {
 	if l.ahead(ticket.place) > 0 || l.terms.Stopped {
 		return l.keepWaiting(ticket.place)
 	}
-	digest := maphash.Bytes(l.seed, ticket.visitor[:])
-	switch slot := &l.claimed[digest%uint64(len(l.claimed))]; {
-	case *slot == digest:
+	switch {
+	case l.entries.mayHave(ticket):
 	case l.standsStill() || l.owed() <= -1:
 		return l.keepWaiting(ticket.place)
 	default:
-		*slot = digest
+		l.entries.add(ticket)
 		l.claims++
 		l.admitted++
 	}

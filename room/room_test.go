@@ -148,3 +148,26 @@ func TestConfigMistakes(t *testing.T) {
 		}
 	}
 }
+
+func TestNoEntryIsForgottenAndThenNew(t *testing.T) {
+	t.Parallel()
+	ticket := func(n int) token {
+		return token{visitor: [visitorSize]byte{byte(n), byte(n >> 8), byte(n >> 16)}, place: float64(n ^ 7)} // a little out of order
+	}
+	var e entries
+	const all = 3*generation + 100
+	for n := range all {
+		if e.mayHave(ticket(n)) {
+			t.Fatalf("%d is taken for a repeat", n)
+		}
+		e.add(ticket(n))
+	}
+	for n := range all {
+		if !e.mayHave(ticket(n)) {
+			t.Fatalf("%d could be counted again", n)
+		}
+	}
+	if kept := len(e.newer) + len(e.older); kept > 2*generation {
+		t.Errorf("%d are kept", kept)
+	}
+}
