@@ -33,9 +33,9 @@ func (m *mean) add(x, n float64) {
 // levels learns the routes' offsets, and the noise: the variance of one call's level.
 // It compares each call with the one that ended before it, as those met about the same load.
 type levels struct {
-	last      float64
-	lastRoute *Route
-	noise     mean
+	last, usual float64 // usual is a fading mean
+	lastRoute   *Route
+	noise       mean
 }
 
 // learn returns the level of a call that has completed.
@@ -50,6 +50,7 @@ func (l *levels) learn(r *Route, latency float64) float64 {
 		l.noise.add(max(gap*gap/2, leastNoise), 1)
 	}
 	l.last, l.lastRoute = r.level(latency), r
+	l.usual += (l.last - l.usual) / float64(min(r.calls, noiseCalls))
 	return l.last
 }
 

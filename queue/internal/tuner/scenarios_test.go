@@ -259,6 +259,7 @@ var hardScenarios = []scenario{
 	database("room, a changing mix, no queue", 3, steps(300), steps(64), mix(query(0.03), slowShare, 1, query(0.3)), refuses(0, 16, 0.1, 0.1)).with(noQueue),
 	database("room, 80% busy", 3, steps(240), steps(24), q80, harmless(0, 60)),
 	database("room, under 1 ms with noise", 1, steps(3000), steps(16), query(0.0003), refuses(0, 4, 0.1, 0)).with(func(s *scenario) { s.noQueue, s.jitter = true, swings(0.0001, 0.001, 0.33) }),
+	healthy("room, after a long freeze", steps(20), logNormal(1, 0.05, 10, 500, 70, 0.05), refuses(75, 90, 10, 30)).with(func(s *scenario) { s.timeout, s.noQueue = 2, true }),
 	database("room, after a stall", 3, steps(200), steps(24, 10, 0.01, 15, 24), q80, harmless(25, 50)),
 	database("room, after an overload, with slow calls", 3, steps(600, 20, 200), steps(24), mix(q80, steps(0, 21, 0.3), 0, sleep(1)), refuses(25, 60, 2, 10)),
 

@@ -50,7 +50,7 @@ func (t *Tuner) look() {
 	surge, timingOut := w.lately > surgeRatio*w.usually, w.timeouts > many
 	switch {
 	case t.hangs():
-		t.beginTrial(mean{t.levels.last, 1}, t.now, 0, false, 0)
+		t.beginTrial(mean{t.levels.usual, 1}, t.now, 0, false, 0)
 		return
 	case timingOut && t.trial.failed > 0 && t.now < t.trial.failed+retryEvery: // that trial was wrong
 		t.beginTrial(t.trial.calm, t.now-shortSpan, 0, false, 0)

@@ -17,10 +17,9 @@ const (
 type trial struct {
 	from, to                float64 // the calls that began between these are the ones to beat
 	calm                    mean    // the level before the climb
-	began, round            float64 // when it began, and this round
+	began, round, failed    float64 // when it began, this round did, and it found nothing (or 0)
 	hog                     uint64  // if not 0, only other callers' calls are judged
 	rounds, played, running int     // running is the number of calls when it began
-	failed                  float64 // when it found nothing, or 0
 }
 
 // isWary reports whether a trial has found nothing a moment ago.
