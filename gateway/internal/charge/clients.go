@@ -1,6 +1,7 @@
 package charge
 
 import (
+	"net/http"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
@@ -31,7 +32,12 @@ func (c *Clients) blocked(from *client.Request) (left time.Duration) {
 			left = max(left, c.keyBlocked(s.KeyOf(value)))
 		}
 	}
-	for key := range client.CredentialKeys(from.HTTP) {
+	return max(left, c.credentialBlocked(from.HTTP))
+}
+
+// credentialBlocked is a function of its own so that its loop allocates only while somebody is blocked.
+func (c *Clients) credentialBlocked(r *http.Request) (left time.Duration) {
+	for key := range client.CredentialKeys(r) {
 		left = max(left, c.keyBlocked(key))
 	}
 	return left
