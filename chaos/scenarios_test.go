@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"net/http"
+	"os"
 	"runtime"
 	"strings"
 	"sync"
@@ -16,9 +17,11 @@ import (
 // scenario is one failure. Its play begins with the load running and the cache
 // warm, and ends with the failure mended. run checks the rest.
 type scenario struct {
-	name  string
-	redis func(*testing.T) *deployment
-	play  func(*rig)
+	// variant says that another scenario has the same kind of fault. It runs only with SNOWSHED_LONG=1.
+	variant bool
+	name    string
+	redis   func(*testing.T) *deployment
+	play    func(*rig)
 
 	tune   func(*gateway.Config)
 	spread func(n int) (instance int) // of the sale's traffic; default evenly
@@ -29,9 +32,9 @@ type scenario struct {
 
 var scenarios = []scenario{
 	{name: "miniredis/killed", redis: miniredis, play: outage(kill, restart)},
-	{name: "miniredis/hung", redis: miniredis, play: outage(freeze, thaw)},
+	{name: "miniredis/hung", redis: miniredis, play: outage(freeze, thaw), variant: true},
 	{name: "miniredis/slowed", redis: proxied(miniredis), play: slowed},
-	{name: "miniredis/restarted_empty", redis: miniredis, play: losesData(restart)},
+	{name: "miniredis/restarted_empty", redis: miniredis, play: losesData(restart), variant: true},
 	{name: "miniredis/down_at_start", redis: killed(miniredis), play: outage(nothing, restart)},
 
 	{name: "redis/SIGKILL", redis: redisServer, play: outage(kill, restart)},
@@ -40,20 +43,20 @@ var scenarios = []scenario{
 	{name: "redis/SIGKILL_with_TLS_and_ACL", redis: secured, play: outage(kill, restart)},
 	{name: "redis/flapping", redis: redisServer, play: flapping},
 	{name: "redis/SCRIPT_FLUSH", redis: redisServer, play: losesScripts},
-	{name: "redis/FLUSHALL", redis: redisServer, play: losesData(send("FLUSHALL"))},
+	{name: "redis/FLUSHALL", redis: redisServer, play: losesData(send("FLUSHALL")), variant: true},
 	{name: "redis/out_of_memory", redis: redisServer, play: outage(send("CONFIG", "SET", "maxmemory", 1), send("CONFIG", "SET", "maxmemory", 0))},
 	{name: "redis/read_only", redis: redisServer, play: outage(demote, send("REPLICAOF", "NO", "ONE"))},
 	{name: "redis/one_instance_cut_off", redis: proxied(redisServer), play: cutOffAlone, excess: 1.0 / fleetSize},
 	{name: "redis/gentle_return", redis: redisServer, play: gentleReturn},
 
 	{name: "eviction/allkeys-lru", redis: redisServer, play: evicting("allkeys-lru", limitsHold)},
-	{name: "eviction/volatile-lfu", redis: redisServer, play: evicting("volatile-lfu", limitsHold)},
-	{name: "eviction/allkeys-random", redis: redisServer, play: evicting("allkeys-random", limitsHold)},
+	{name: "eviction/volatile-lfu", redis: redisServer, play: evicting("volatile-lfu", limitsHold), variant: true},
+	{name: "eviction/allkeys-random", redis: redisServer, play: evicting("allkeys-random", limitsHold), variant: true},
 	// This policy evicts the buckets first, again and again, so the instances cannot share them.
 	{name: "eviction/volatile-ttl", redis: redisServer, play: evicting("volatile-ttl", limitAtMost(1.8)), excess: 0.7},
 
 	{name: "sentinel/dead_master", redis: sentinel, play: failover(kill, nothing)},
-	{name: "sentinel/hung_master", redis: sentinel, play: failover(freeze, thaw)},
+	{name: "sentinel/hung_master", redis: sentinel, play: failover(freeze, thaw), variant: true},
 	{name: "cluster/dead_shard", redis: cluster, play: deadShard},
 
 	{name: "policy/skewed_traffic", redis: redisServer, play: skewedOutage, spread: mostlyToOne},
@@ -63,8 +66,8 @@ var scenarios = []scenario{
 	{name: "policy/switch_survives_restart", redis: redisServer, play: switchSurvives},
 
 	{name: "metering/SIGKILL", redis: redisServer, play: metered(kill, restart), tune: withMetering},
-	{name: "metering/SIGSTOP", redis: redisServer, play: metered(freeze, thaw), tune: withMetering},
-	{name: "metering/dead_master", redis: sentinel, play: metered(kill, promote), tune: withMetering},
+	{name: "metering/SIGSTOP", redis: redisServer, play: metered(freeze, thaw), tune: withMetering, variant: true},
+	{name: "metering/dead_master", redis: sentinel, play: metered(kill, promote), tune: withMetering, variant: true},
 
 	{name: "database/slow", redis: redisServer, play: databaseIs(slow)},
 	{name: "database/failing", redis: redisServer, play: databaseIs(failing)},
@@ -83,6 +86,9 @@ func TestChaos(t *testing.T) {
 	var starting sync.Mutex
 	var running atomic.Int32
 	for _, s := range scenarios {
+		if s.variant && os.Getenv("SNOWSHED_LONG") != "1" {
+			continue
+		}
 		lane := onRedis
 		if strings.Contains(s.name, "miniredis") {
 			lane = onMiniredis

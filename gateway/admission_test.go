@@ -240,6 +240,7 @@ func TestAnUnreachableBackendIsExplainedAndChangesNoCopy(t *testing.T) {
 		send := func(line string) *httptest.ResponseRecorder {
 			w := httptest.NewRecorder()
 			proxy.ServeHTTP(w, newRequest(t.Context(), line))
+			synctest.Wait() // for the access log
 			return w
 		}
 

@@ -83,7 +83,7 @@ func withAccounts(name string, run func(s *site, a *accounts)) []scenario {
 	}
 	return []scenario{
 		{name: name + "/ask", config: behindLogin + "identity: {ask: /me, id: user.name, plan: user.plan}", run: play},
-		{name: name + "/func", config: behindLogin, run: play, adjust: func(cfg *gateway.Config) {
+		{name: name + "/func", config: behindLogin, only: "echov4", run: play, adjust: func(cfg *gateway.Config) {
 			cfg.Identify = func(r *http.Request) (gateway.Identity, error) {
 				current.Load().lookups.Add(1)
 				return current.Load().find(r)

@@ -134,12 +134,13 @@ var limitScenarios = []scenario{{
 	},
 }, {
 	name: "a change to a plan with another period", config: `routes: [{match: /a, limits: [{key: identity, quota: 5/day, plans: {pro: 20/month}}]}]`,
+	startsAt: 24*time.Hour - time.Minute,
 	run: func(s *site) {
 		s.gets(5, "User: ann")
 		s.gets(15, "User: ann", "Plan: pro")
 		s.gets(20, "User: bob", "Plan: pro")
 		s.gets(0, "User: bob")
-		time.Sleep(24 * time.Hour)
+		time.Sleep(time.Minute)
 		s.gets(5, "User: bob")
 	},
 }, {

@@ -143,14 +143,15 @@ var meterScenarios = []scenario{{
 		s.used("calls", usualPeer, 2)
 	},
 }, {
-	name:   "a quota with plans and a time zone",
-	config: `routes: [{match: /a, limits: [{name: q, key: identity, quota: 2/Day, timezone: Asia/Tokyo, plans: {pro: 3/day, big: 9000000000/month}}]}]`,
+	name:     "a quota with plans and a time zone",
+	config:   `routes: [{match: /a, limits: [{name: q, key: identity, quota: 2/Day, timezone: Asia/Tokyo, plans: {pro: 3/day, big: 9000000000/month}}]}]`,
+	startsAt: 15*time.Hour - time.Minute,
 	run: func(s *site) {
-		s.do("/a", "User: ann").is(200).has("Ratelimit", `"q";r=1;t=54000`).has("Ratelimit-Policy", `"q";q=2;w=86400`)
+		s.do("/a", "User: ann").is(200).has("Ratelimit", `"q";r=1;t=60`).has("Ratelimit-Policy", `"q";q=2;w=86400`)
 		s.repeat(2, 200, "/a", "User: ann", "Plan: pro")
-		s.do("/a", "User: ann", "Plan: pro").is(429).has("Retry-After", "54000")
+		s.do("/a", "User: ann", "Plan: pro").is(429).has("Retry-After", "60")
 		s.do("/a", "User: bob", "Plan: big").is(200).has("Ratelimit-Policy", `"q";q=9000000000`)
-		time.Sleep(15 * time.Hour)
+		time.Sleep(time.Minute)
 		s.do("/a", "User: ann").is(200)
 	},
 }, {

@@ -67,7 +67,9 @@ type scenario struct {
 	adjust       func(*gateway.Config)
 	inProcess    bool   // it needs the handler to be in the gateway's process
 	only         string // the one mount for a long scenario that no mount could change
-	run          func(s *site)
+	// startsAt is the time of day, in UTC. Time passes at no cost before there is a gateway.
+	startsAt time.Duration
+	run      func(s *site)
 }
 
 func runScenarios(t *testing.T, scenarios []scenario) {
@@ -79,6 +81,7 @@ func runScenarios(t *testing.T, scenarios []scenario) {
 			}
 			t.Run(sc.name+"/"+mount, func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
+					time.Sleep(sc.startsAt)
 					s := newSite(t, mount, sc)
 					sc.run(s)
 					s.checkSettled()

@@ -222,7 +222,11 @@ func limited(g guest) {
 
 func TestPages(t *testing.T) {
 	scenarios := map[string]func(*tab){}
-	for name, at := range map[string]mount{"nethttp": inNetHTTP, "echo": inEcho, "proxy": inProxy(build(t, "cmd/snowshed"))} {
+	mounts := map[string]mount{"echo": inEcho}
+	if os.Getenv("SNOWSHED_LONG") == "1" { // package gateway tests the same pages at every mount, without a browser
+		mounts["nethttp"], mounts["proxy"] = inNetHTTP, inProxy(build(t, "cmd/snowshed"))
+	}
+	for name, at := range mounts {
 		scenarios[name+"/form"] = guestAt(at, "en-GB", formInAnOutage)
 		scenarios[name+"/refusals"] = guestAt(at, "zh-CN", refusals)
 		scenarios[name+"/limited"] = guestAt(at, "fr", limited)

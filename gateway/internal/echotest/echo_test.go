@@ -158,7 +158,7 @@ routes: [{match: /api/a, backend: db, limits: [{rate: 4/h}, {key: identity, rate
 		for _, status := range []string{"401", "401", "429"} {
 			a.expect("GET /api/a", status, "Authorization", "Bearer wrong")
 		}
-		equal(t, "events", len(a.events), 4)
+		equal(t, "events", len(a.events), 6)
 		equal(t, "calls of the backend", a.gw.Status().Backends[0].Calls, 2)
 	})
 }

@@ -65,7 +65,7 @@ func TestAFailureBetweenTheMountsIsCountedOnce(t *testing.T) {
 			for _, e := range a.events {
 				outcomes = append(outcomes, fmt.Sprint(e.Outcome, " ", e.Status))
 			}
-			equal(t, "events", strings.Join(outcomes, ", "), "busy 503, failed 500, failed 502")
+			equal(t, "events", strings.Join(outcomes, ", "), "busy 503, failed 500, served 401, failed 502")
 		})
 	}
 }

@@ -18,7 +18,7 @@ for i, e in ipairs(entries) do
   call('DEL', base .. 'answer:' .. e.id)
 end
 if verb == 'retry' then
-  call('INCR', base .. 'retried:' .. entries[1].id)
+  call('INCRBY', base .. 'retried:' .. entries[1].id, '1')
   call('PEXPIRE', base .. 'retried:' .. entries[1].id, whole(entries[1].keep))
 else
   discount(entries)
