@@ -22,7 +22,8 @@ type Backend struct {
 	// Health is a path to GET that answers 2xx while the backend works, such as /healthz. It is the
 	// breaker's probe, and deferred writes wait for it. In an application it needs Gateway.Replay. Default: none.
 	Health string `yaml:"health"`
-	// Timeout bounds one whole response. Default 10s.
+	// Timeout bounds one whole response. Default 10s, or up to a minute for a read that
+	// is not to be cached, such as a long poll, while the backend's other calls succeed.
 	Timeout time.Duration `yaml:"timeout"`
 	// Rate bounds the calls of the whole fleet. Default: unlimited.
 	Rate limiter.Rate `yaml:"rate"`
@@ -44,6 +45,9 @@ type Backend struct {
 	// the handler returned, if anything. Default: a 5xx does. Panics, timeouts
 	// and slow calls always do.
 	Failed func(status int, err error) bool `yaml:"-"`
+
+	// untimed says that Timeout is the default, once that has been filled in.
+	untimed bool
 }
 
 // Queue bounds the line in front of a backend.
@@ -82,6 +86,7 @@ func (r *resolver) backend(at resolve.Field, b Backend) Backend {
 	b.URL = r.BackendURL(at.Key("url"), b.URL)
 	b.KeepAlive = r.Duration(at.Key("keep_alive"), b.KeepAlive, 0)
 	b.Health = r.backendPath(at.Key("health"), b.Health)
+	b.untimed = b.Timeout == 0 || b.untimed && b.Timeout == defaultTimeout
 	b.Timeout = r.Duration(at.Key("timeout"), b.Timeout, defaultTimeout)
 	failures := r.Failures
 	hasRate := r.Rate(at.Key("rate"), b.Rate)
@@ -132,4 +137,4 @@ func (r *resolver) breaker(at resolve.Field, b Breaker) Breaker {
 	return b
 }
 
-const defaultTimeout = 10 * time.Second
+const defaultTimeout, longestRead = 10 * time.Second, time.Minute

@@ -43,7 +43,7 @@ routes:
 		Memory:         Memory{Cache: 64 << 20, LimiterKeys: 100_000},
 		Busy:           Busy{Message: "System busy, please try again shortly."},
 		Backends: map[string]Backend{"db": {
-			Timeout: 10 * time.Second, Rate: limiter.Rate{Count: 500, Per: time.Second}, Burst: 500,
+			Timeout: 10 * time.Second, untimed: true, Rate: limiter.Rate{Count: 500, Per: time.Second}, Burst: 500,
 			Queue:   &Queue{Size: 256, Wait: 500 * time.Millisecond},
 			Breaker: &Breaker{FailureRatio: 0.5, MinRequests: 20, Window: 10 * time.Second, OpenFor: 5 * time.Second, Slow: time.Second, Probes: 1},
 		}},
@@ -51,7 +51,7 @@ routes:
 		Changes: &Changes{Stream: "changes", Group: "snowshed"},
 		Warmup:  &Warmup{Timeout: time.Minute},
 		Routes: []Route{{
-			Name: "/p/:id", Match: "/p/:id", Mode: Enforce, Backend: "db", Timeout: 10 * time.Second, Slow: time.Second,
+			Name: "/p/:id", Match: "/p/:id", Mode: Enforce, Backend: "db", Timeout: 10 * time.Second, untimed: true, Slow: time.Second,
 			Limits:   []Limit{{Key: "ip", Rate: limiter.Rate{Count: 5, Per: time.Minute}, Burst: 5}},
 			Cache:    &Cache{Jitter: new(0.1), MaxSize: 1 << 20},
 			Creates:  &Creates{Filter: "ids", From: "location"},

@@ -69,6 +69,9 @@ type Route struct {
 	// "system busy". r.PathValue gives the path parameters. It must be quick,
 	// and may be called while a handler that has missed its deadline still runs.
 	FallbackFunc func(r *http.Request, why Reason) *Fallback `yaml:"-"`
+
+	// untimed says that Timeout is its backend's default, once that has been filled in.
+	untimed bool
 }
 
 // Exists ties a path parameter to a filter.
@@ -178,6 +181,7 @@ func (r *resolver) inherit(at resolve.Field, route Route) Route {
 	if route.Slow > 0 && found && backend.Breaker == nil && !r.Unread(resolve.Field("backends").Key(route.Backend).Key("breaker")) {
 		r.Fail(at.Key("slow"), "has no effect unless the route's backend has a breaker; add one, or use timeout")
 	}
+	route.untimed = backend.untimed && (route.Timeout == 0 || route.untimed && route.Timeout == defaultTimeout)
 	route.Timeout = r.Duration(at.Key("timeout"), route.Timeout, backend.Timeout)
 	route.IdleTimeout = r.Duration(at.Key("idle_timeout"), route.IdleTimeout, 0)
 	if route.IdleTimeout > 0 && route.Timeout == 0 && found && !r.Unread(at.Key("timeout")) {

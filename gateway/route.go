@@ -96,6 +96,9 @@ func (b builder) gate(rt, old *route) (err error) {
 			cfg.Backend = backend.shadow.Backend
 		}
 	}
+	if rt.untimed && rt.IdleTimeout == 0 {
+		cfg.Longest, rt.run.LongestRead = longestRead, longestRead
+	}
 	if rt.Mode != Enforce && rt.IdleTimeout > 0 {
 		cfg.Timeout = 0 // nothing tells whether a long response kept flowing
 	}

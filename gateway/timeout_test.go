@@ -21,7 +21,36 @@ func writeMuch(w http.ResponseWriter, _ *http.Request) {
 	_, _ = w.Write(make([]byte, size))
 }
 
+// answersOthers keeps quick calls going, one a second.
+func (s *site) answersOthers(seconds int) {
+	for range seconds {
+		s.do("/a").is(200)
+		time.Sleep(time.Second)
+	}
+}
+
 var timeoutScenarios = []scenario{{
+	name: "by default a long poll goes on while the backend answers others", config: behind(`breaker: {}`),
+	run: func(s *site) {
+		poll, endless := s.start("/a", "Take: 45s"), s.start("/a", "Take: 1h")
+		write, page := s.start("POST /a", "Take: 1h"), s.start("/cached", "Take: 1h")
+		s.answersOthers(62)
+		poll.wait().is(200).after(45 * time.Second)
+		endless.wait().busy("timeout").after(time.Minute)
+		write.wait().is(503).after(10 * time.Second)
+		page.wait().busy("timeout").after(10 * time.Second)
+		equal(s, "failures", s.backend().Failures, 3)
+
+		s.do("/a", "Take: 45s").busy("timeout").after(10 * time.Second)
+	},
+}, {
+	name: "a timeout that was set is kept", config: behind(`timeout: 10s`),
+	run: func(s *site) {
+		poll := s.start("/a", "Take: 45s")
+		s.answersOthers(11)
+		poll.wait().busy("timeout").after(10 * time.Second)
+	},
+}, {
 	name: "the backend's, the route's, and an outer one", config: behind(`timeout: 1s`),
 	run: func(s *site) {
 		s.do("/a", "Take: 1h").busy("timeout").after(time.Second).has("Call", "")

@@ -60,7 +60,7 @@ func (p *Permit) judge(res Result, took time.Duration, deps dependencies) verdic
 		return neutral
 	case res.TimedOut && (res.ClientFault || deps.total() > took/2):
 		return neutral
-	case res.TimedOut, cfg.Timeout > 0 && busy > cfg.Timeout:
+	case res.TimedOut, cfg.Timeout > 0 && busy > max(cfg.Timeout, cfg.Longest):
 		return failure(TimedOut, queue.TimedOut)
 	case res.Left != nil && p.overdue(busy, res.Left):
 		return failure(TimedOut, queue.TimedOut)

@@ -23,6 +23,8 @@ type Load struct {
 	failures atomic.Uint64
 	timeouts atomic.Uint64
 	latency  histogram.Histogram
+	// succeededAt is in Unix nanoseconds.
+	succeededAt atomic.Int64
 
 	mu          sync.Mutex
 	lastError   string
@@ -51,6 +53,11 @@ func (l *Load) fail(kind, detail string) {
 	if logs {
 		l.log.Warn("a call to the backend failed", "error", detail, "failures", failures)
 	}
+}
+
+// SucceededWithin reports whether a call has succeeded in the last d.
+func (l *Load) SucceededWithin(d time.Duration) bool {
+	return time.Since(time.Unix(0, l.succeededAt.Load())) < d
 }
 
 func clip(text string) string {

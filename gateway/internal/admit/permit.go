@@ -104,7 +104,9 @@ func (p *Permit) report(res Result, took time.Duration) {
 	}
 	p.trial.Done(v.outcome)
 	p.backend.followBreaker()
-	if load := p.backend.cfg.Load; load != nil && v.outcome == breaker.Failure {
+	if load := p.backend.cfg.Load; load != nil && v.outcome == breaker.Success {
+		load.succeededAt.Store(p.began.Add(took).UnixNano())
+	} else if load != nil && v.outcome == breaker.Failure {
 		if v.reason == TimedOut {
 			load.timeouts.Add(1)
 		}

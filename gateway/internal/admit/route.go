@@ -19,6 +19,8 @@ type RouteConfig struct {
 	Concurrency int
 	// A call that takes longer than Timeout or Slow has failed. 0 is no bound.
 	Timeout, Slow time.Duration
+	// Longest, if it is not 0, is how far the caller may extend Timeout.
+	Longest time.Duration
 	// Dependency says that its calls are made by a handler that has a backend
 	// of its own, which is not to be blamed for them.
 	Dependency bool

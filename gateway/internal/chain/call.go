@@ -82,6 +82,9 @@ func (q *run) plan() invoke.Plan {
 	default:
 		plan.Replaceable = rt.Timeout > 0 && (q.reads() || q.write == nil && q.origin == Client && rt.Backend != "")
 	}
+	if q.fill == nil && q.origin == Client && q.reads() {
+		plan.Longest = rt.LongestRead
+	}
 	if rt.Gated || plan.Detached {
 		plan.Timeout = cmp.Or(rt.Timeout, invoke.Never)
 	}
@@ -189,6 +192,12 @@ func (c *call) Decide(status int, late bool) invoke.Disposition {
 // have come back from the busy page by itself, and the backend's own error page would not try again.
 func (q *run) isVisitorsProbe() bool {
 	return q.route.Gate.OnTrial() && httpx.IsSafe(q.method) && pages.Wanted(q.client.HTTP)
+}
+
+// MayGoOn takes a slow read for a long poll, as long as its backend answers others.
+func (c *call) MayGoOn() bool {
+	v := c.run.engine.vitals.of(c.route.Backend)
+	return v != nil && v.Load.SucceededWithin(c.route.Timeout/2)
 }
 
 // Sending announces a write that may not have committed yet, so finish announces it again.

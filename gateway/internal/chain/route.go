@@ -82,7 +82,9 @@ type Route struct {
 	FairBy   client.Selector
 
 	Timeout, IdleTimeout time.Duration
-	ProxyTo              *url.URL
+	// LongestRead is 0 if the config has set the timeout.
+	LongestRead time.Duration
+	ProxyTo     *url.URL
 
 	Pages        *respond.Pages
 	Fallback     *respond.Response

@@ -137,6 +137,12 @@ func (c *Call) expireIfDue(now time.Duration) bool {
 	if c.timer == nil || c.stopped || c.timedOut || now < c.deadline {
 		return c.timedOut
 	}
+	// A client that is slow gets no more time.
+	if now < c.plan.Longest && c.waitedAt(now) < now/2 && c.buffering == 0 && c.hooks.MayGoOn() {
+		c.deadline = min(now+c.plan.Timeout, c.plan.Longest)
+		c.timer.Reset(c.deadline - now)
+		return false
+	}
 	if c.buffering > 0 { // a writer with no buffer, or this would not last
 		c.clientFailed = true
 	} else if c.flowing() {

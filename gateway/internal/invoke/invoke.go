@@ -49,6 +49,8 @@ type Plan struct {
 	Passive bool
 	// Timeout ends its context, and breaks off a read or a write that the client is holding up.
 	Timeout time.Duration
+	// Longest is how far the deadline may move on, by one Timeout each time that Hooks.MayGoOn agrees.
+	Longest time.Duration
 	// IdleTimeout moves the deadline on to this long after each read or write.
 	IdleTimeout time.Duration
 	// Detached lets the call run on to its Timeout after the client has left, unless it is a stream.
@@ -80,6 +82,8 @@ type Hooks interface {
 	// Streaming is called when the response turns out to have no end. The timeout is lifted.
 	Streaming(Result)
 
+	// MayGoOn is asked at a deadline that could move on, from any goroutine.
+	MayGoOn() bool
 	// TimedOut is called at the deadline, from any goroutine, before the context ends.
 	TimedOut(Result)
 	// Overdue is called from another goroutine if the handler has not returned
@@ -160,9 +164,9 @@ func (c *Call) Run(w http.ResponseWriter, r *http.Request, h Handler, plan Plan,
 	c.out.start(c, w)
 	if c.ctx.timed {
 		c.deadline, c.ctx.detached = plan.Timeout, plan.Detached
-		// A context derived from one with a deadline relies on it, so none is announced that may move.
+		// A context derived from one with a deadline relies on it, so none is announced that may be outlasted.
 		if plan.IdleTimeout == 0 && plan.Timeout != Never && !asksForStream(r) {
-			c.ctx.deadline = c.began.Add(plan.Timeout)
+			c.ctx.deadline = c.began.Add(max(plan.Timeout, plan.Longest))
 		}
 		if r.Body != nil && r.Body != http.NoBody {
 			c.body = watchedBody{ReadCloser: r.Body, call: c}

@@ -31,6 +31,7 @@ func (s *script) Value(any) any                { return nil }
 func (s *script) Decide(int, bool) Disposition { return s.disposition }
 func (s *script) Sending(int, http.Header)     { s.hear("sending") }
 func (s *script) Streaming(Result)             { s.hear("streaming") }
+func (s *script) MayGoOn() bool                { return false }
 func (s *script) TimedOut(Result)              { s.hear("timed out") }
 func (s *script) Overdue(bool) func()          { s.hear("overdue"); return s.answer }
 func (s *script) Pause() bool                  { s.hear("pause"); return true }
