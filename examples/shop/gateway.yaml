@@ -101,6 +101,7 @@ routes:
   - name: export
     match: GET /export
     backend: db
+    slow: 500ms # twice the usual, for a route that first asks the database about its key
     priority: low
     limits:
       - {name: wrong-keys, key: ip, rate: 10/m, count: [401], ban: 1m}
@@ -111,6 +112,7 @@ routes:
   - name: review
     match: POST /products/:id/reviews
     backend: db
+    slow: 500ms
     params: {id: "[1-9][0-9]{0,8}"}
     exists: {filter: products, param: id}
     limits:
@@ -126,6 +128,7 @@ routes:
   - name: checkout
     match: POST /products/:id/checkout
     backend: db
+    slow: 500ms
     priority: critical
     params: {id: "[1-9][0-9]{0,8}"}
     limits:
@@ -137,6 +140,7 @@ routes:
   - name: update
     match: PUT /products/:id
     backend: db
+    slow: 500ms
     priority: critical
     params: {id: "[1-9][0-9]{0,8}"}
     limits:
@@ -146,6 +150,7 @@ routes:
   - name: create
     match: POST /products
     backend: db
+    slow: 500ms
     priority: critical
     limits:
       - {name: wrong-keys, key: ip, rate: 10/m, count: [401], ban: 1m}
