@@ -114,13 +114,16 @@ func (q *Queue) Resize(cfg Config) error {
 	return nil
 }
 
+// lowCap is so few calls that a limit below it would only keep a cold backend from warming up.
+const lowCap = 8
+
 // Cap lowers the limit to n until the next call, as a breaker does while it lets
 // traffic back in steps. 0 lifts it. Holders keep their slots. An adaptive queue
-// takes a new cap for the end of an outage, and forgets the limit that it had found.
+// takes a cap for the end of an outage, and sets no limit of its own while a low cap keeps moving.
 func (q *Queue) Cap(n int) {
 	now := q.lock()
 	defer q.mu.Unlock()
-	if q.tuner != nil && q.cap == 0 && n > 0 {
+	if q.tuner != nil && n > 0 && (q.cap == 0 || n != q.cap && n <= lowCap) {
 		q.tuner.Restart()
 	}
 	q.cap = max(n, 0)

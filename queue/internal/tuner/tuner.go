@@ -12,6 +12,7 @@ const (
 	startFor      = 1.9      // how long the start lasts
 	startAlone    = 0.4      // for how long of that a quiet instance, which may be one of many, runs one call at a time
 	startDoubling = 0.2      // how often its limit doubles after that
+	restartFor    = 1.0      // see Restart
 	longestRest   = 2.0      // of a partial slot
 	coldRest      = 10.0     // the same after a stall at the start, which a fleet's probes could keep from draining
 )
@@ -39,6 +40,7 @@ type Tuner struct {
 	state                        State
 	born                         time.Time
 	now, lastTick, firstCall     float64
+	calmUntil                    float64 // see Restart
 	fulls, lastFull, shadowUntil float64 // see NoteFull and NoteShadow
 	limit, floor                 float64 // on trial or limited
 	credit                       float64 // slot seconds; a partial slot rests until this is above 0
@@ -57,8 +59,12 @@ func New(now time.Time) *Tuner { return &Tuner{born: now} }
 // State returns the tuner's state. Only when Limited does it need the wall clock.
 func (t *Tuner) State() State { return t.state }
 
-// Restart drops the limit, as for a backend that returns from an outage.
-func (t *Tuner) Restart() { t.reopen(t.history.since) }
+// Restart drops the limit, and suspects nothing for a moment. A backend that returns
+// from an outage is slow because it is cold, and fewer calls would keep it so.
+func (t *Tuner) Restart() {
+	t.reopen(t.history.since)
+	t.calmUntil = t.now + restartFor
+}
 
 // Limit returns, on trial or limited, the number of slots and how many of those
 // a dip leaves. Both include one for each call that no longer counts.
@@ -121,7 +127,9 @@ func (t *Tuner) Advance(now time.Time) {
 	t.lastTick = t.now
 	switch t.state {
 	case Starting, Open:
-		t.look()
+		if t.now >= t.calmUntil {
+			t.look()
+		}
 	case OnTrial:
 		t.judgeTrial()
 	case Limited:
