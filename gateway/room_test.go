@@ -264,7 +264,7 @@ func TestRoomAcrossMounts(t *testing.T) {
 	t.Parallel()
 	gw, err := gateway.New(nil, parse(t, saleRoom+`routes: [{match: "/sale/*", room: sale, limits: [{key: visitor, rate: 2/h}]}, {match: "/code/*"}]`))
 	must(t, err)
-	defer gw.Shutdown(t.Context())
+	defer func() { must(t, gw.Shutdown(t.Context())) }()
 	app := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header["Cookie"]) })
 	mux := http.NewServeMux()
 	mux.Handle("/sale/", app)

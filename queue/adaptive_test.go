@@ -88,6 +88,24 @@ func TestTheLimitLastsAsLongAsTheOverload(t *testing.T) {
 	})
 }
 
+func TestALowCapThatMovesKeepsTheTunerOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db, q := make(pool, 1), newQueue(t, queue.Config{Adaptive: true, Size: 64})
+		compete(db.behind(q, completed), &group{callers: 10, perSecond: 10, cost: 20 * ms})
+		var load sync.WaitGroup
+		defer load.Wait()
+		load.Go(func() { compete(db.behind(q, completed), &group{callers: 100, perSecond: 100, cost: 160 * ms}) })
+		for n := range 16 {
+			limit := 6 + n%2
+			q.Cap(limit)
+			time.Sleep(500 * ms)
+			if got := q.Stats().Limit; got != limit {
+				t.Fatalf("the limit is %d under a cap of %d", got, limit)
+			}
+		}
+	})
+}
+
 func TestAHealthyBackendIsNotRefused(t *testing.T) {
 	for name, cfg := range map[string]queue.Config{
 		"a queue": {Size: 256}, "a small queue": {Size: 4}, "a short wait": {Size: 256, Wait: 20 * ms},

@@ -79,7 +79,8 @@ func Split(lines, names []string) (own string, rest []string) {
 	const maxOwn = 8 << 10 // far more than a browser sends, and it bounds the copying
 	var others []string
 	for _, line := range lines {
-		for pair := ""; line != ""; {
+		for line != "" {
+			var pair string
 			pair, line, _ = strings.Cut(line, ";")
 			pair = strings.TrimSpace(pair)
 			switch name, _, _ := strings.Cut(pair, "="); {
@@ -111,7 +112,8 @@ func SetCookies(h http.Header, lines []string) {
 
 // Value returns a cookie's value among the pairs that Split has taken, or "".
 func Value(pairs, cookie string) string {
-	for pair := ""; pairs != ""; {
+	for pairs != "" {
+		var pair string
 		pair, pairs, _ = strings.Cut(pairs, ";")
 		if name, value, _ := strings.Cut(pair, "="); name == cookie {
 			return value
