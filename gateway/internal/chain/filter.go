@@ -14,17 +14,17 @@ type Exists struct {
 }
 
 // filter refuses an id that is known not to exist.
-func (q *run) filter(hasCopy bool) refusal {
+func (q *run) filter(hasCopy bool) *refusal {
 	rt := q.route
 	if rt.Exists == nil || hasCopy || rt.Mode == Off || q.origin == Refresh || q.predicted() {
-		return refusal{}
+		return nil
 	}
 	// On a route for any method, a write may be what creates the id. So may one that waits in the journal.
 	mustExist := q.reads() || rt.Match.Method != "" && rt.Creates == nil && !q.write.isBehindBacklog()
 	if mustExist && rt.Exists.Filter.Absent(&q.ctx, q.client.Param(rt.Exists.Param)) {
-		return refusal{outcome: Rejected, page: pages.Page{Kind: pages.NotFound}}
+		return &refusal{outcome: Rejected, page: pages.Page{Kind: pages.NotFound}}
 	}
-	return refusal{}
+	return nil
 }
 
 // A cached 404 on a route with exists has a tag for any id of its filter, one for

@@ -21,15 +21,15 @@ const repeatHeader = "Idempotent-Replayed"
 
 // claimKey returns the answer of an earlier request with the same key. If there
 // was none, the key is this request's until remember.
-func (q *run) claimKey() (earlier *message.Answer, _ refusal) {
+func (q *run) claimKey() (earlier *message.Answer, _ *refusal) {
 	w, cfg := q.write, q.route.Idempotency
 	if w == nil || w.key == "" || cfg == nil {
-		return nil, refusal{}
+		return nil, nil
 	}
 	found := q.engine.Answers.Begin(&q.ctx, w.id, idempotency.Terms{TTL: cfg.TTL, MaxPerCaller: cfg.MaxPerCaller})
 	switch found.Verdict {
 	case idempotency.Repeat:
-		return new(found.Answer), refusal{}
+		return new(found.Answer), nil
 	case idempotency.Running:
 		return nil, conflict("A request with this Idempotency-Key is still being processed.", time.Second)
 	case idempotency.Withheld:
@@ -40,16 +40,16 @@ func (q *run) claimKey() (earlier *message.Answer, _ refusal) {
 		return nil, rejection(http.StatusUnprocessableEntity, "This Idempotency-Key has been used for another request.")
 	case idempotency.OverQuota:
 		const detail = "Too many answers are being kept for your Idempotency-Keys."
-		return nil, refusal{outcome: Limited, page: pages.Page{Kind: pages.Limited, Detail: detail, RetryAfter: found.RetryAfter}}
+		return nil, &refusal{outcome: Limited, page: pages.Page{Kind: pages.Limited, Detail: detail, RetryAfter: found.RetryAfter}}
 	case idempotency.Run:
 	}
 	w.claim, w.recorder = found.Claim, message.NewRecorder(q.w, cfg.MaxBody)
 	q.w = w.recorder
-	return nil, refusal{}
+	return nil, nil
 }
 
-func conflict(text string, retryAfter time.Duration) refusal {
-	return refusal{outcome: Rejected, page: pages.Page{Kind: pages.Refused, Status: http.StatusConflict, Detail: text, RetryAfter: retryAfter, MaybeApplied: true}}
+func conflict(text string, retryAfter time.Duration) *refusal {
+	return &refusal{outcome: Rejected, page: pages.Page{Kind: pages.Refused, Status: http.StatusConflict, Detail: text, RetryAfter: retryAfter, MaybeApplied: true}}
 }
 
 func (q *run) repeat(earlier *message.Answer) {

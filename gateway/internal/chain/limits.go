@@ -18,10 +18,10 @@ import (
 func (q *run) metered() bool { return q.route.Mode != Off && q.origin == Client && !q.predicted() }
 
 // charge refuses a blocked client, and takes tokens from each limit or from none.
-func (q *run) charge(limits []*charge.Limit) refusal {
+func (q *run) charge(limits []*charge.Limit) *refusal {
 	rt, r := q.route, q.client.HTTP
 	if !q.metered() {
-		return refusal{}
+		return nil
 	}
 	switch {
 	case httpx.IsPreflight(r):
@@ -41,13 +41,13 @@ func (q *run) charge(limits []*charge.Limit) refusal {
 		q.charged.SetFields(q.w.Header())
 	}
 	if !d.Refused() {
-		return refusal{}
+		return nil
 	}
 	return q.limitRefusal(d)
 }
 
-func (q *run) limitRefusal(d charge.Decision) refusal {
-	r := refusal{outcome: Limited, page: pages.Page{Kind: pages.Limited, RetryAfter: d.RetryAfter}}
+func (q *run) limitRefusal(d charge.Decision) *refusal {
+	r := &refusal{outcome: Limited, page: pages.Page{Kind: pages.Limited, RetryAfter: d.RetryAfter}}
 	switch {
 	case d.Blocked:
 		r.outcome, r.page.Kind = Rejected, pages.Blocked
@@ -60,10 +60,10 @@ func (q *run) limitRefusal(d charge.Decision) refusal {
 }
 
 // chargeCaller applies what depends on who the caller is: the other limits, a block, and an exemption.
-func (q *run) chargeCaller() refusal {
+func (q *run) chargeCaller() *refusal {
 	after := q.route.Limits.After
 	if len(after) == 0 && client.VouchedIn(q.client.HTTP.Context()) == nil || httpx.IsPreflight(q.client.HTTP) {
-		return refusal{}
+		return nil
 	}
 	return q.charge(after)
 }

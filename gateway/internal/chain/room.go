@@ -70,10 +70,10 @@ type visit struct {
 
 // enterRoom refuses a visitor who has to wait. On any route, it hides the config's rooms'
 // cookies from the later steps, which would take them for credentials, and from the handler.
-func (q *run) enterRoom() refusal {
+func (q *run) enterRoom() *refusal {
 	rt, r := q.route, q.client.HTTP
 	if len(rt.Policy.RoomCookies) == 0 {
-		return refusal{}
+		return nil
 	}
 	switch outer := q.outer; {
 	case outer != nil:
@@ -88,7 +88,7 @@ func (q *run) enterRoom() refusal {
 		roomhttp.SetCookies(r.Header, rest)
 	}
 	if rt.Room == nil || q.visit.passed == rt.Room.Room || !q.metered() || httpx.IsPreflight(r) || rt.Policy.Clients.Exempts(&q.client) {
-		return refusal{}
+		return nil
 	}
 	if rt.Mode == Shadow {
 		return q.observeRoom()
@@ -98,21 +98,21 @@ func (q *run) enterRoom() refusal {
 	pass := d.SetHeaders(q.w.Header(), r, rt.Room.Cookie)
 	switch {
 	case d.Crowded:
-		return refusal{outcome: Limited, page: d.Page(r)}
+		return &refusal{outcome: Limited, page: d.Page(r)}
 	case !d.Admitted:
-		return refusal{outcome: Waiting, page: d.Page(r)}
+		return &refusal{outcome: Waiting, page: d.Page(r)}
 	}
 	q.visit.passed, q.visit.pass, q.client.Visitor = rt.Room.Room, pass, d.Visitor
-	return refusal{}
+	return nil
 }
 
 // observeRoom tells visitors apart by address and browser, since shadow sets no cookie.
-func (q *run) observeRoom() refusal {
+func (q *run) observeRoom() *refusal {
 	q.client.Visitor = q.client.Address() + " " + q.client.HTTP.UserAgent()
 	if q.route.Room.Observe(&q.ctx, q.client.Visitor) {
-		return refusal{}
+		return nil
 	}
-	return refusal{outcome: Waiting, page: pages.Page{Kind: pages.Waiting, Reason: roomhttp.Reason}}
+	return &refusal{outcome: Waiting, page: pages.Page{Kind: pages.Waiting, Reason: roomhttp.Reason}}
 }
 
 // keepPass puts a new pass back among a response's headers, if the handler has replaced

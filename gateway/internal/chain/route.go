@@ -115,14 +115,14 @@ func (l *Limits) waitForTokens() bool {
 }
 
 // checkParams refuses a request whose path parameters are not valid.
-func (q *run) checkParams() refusal {
+func (q *run) checkParams() *refusal {
 	if q.route.Mode == Off || q.origin == Refresh {
-		return refusal{}
+		return nil
 	}
 	for _, rule := range q.route.Params {
 		if !rule.Whole.MatchString(q.client.Param(rule.Name)) {
 			return rejection(http.StatusBadRequest, rule.Complaint)
 		}
 	}
-	return refusal{}
+	return nil
 }

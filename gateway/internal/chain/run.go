@@ -145,7 +145,7 @@ func (q *run) priority(ctx context.Context) queue.Priority {
 	return client.IdentityOf(ctx).Prioritize(q.route.Priority)
 }
 
-// refusal turns a request away before the backend. The zero value is none.
+// refusal turns a request away before the backend. A step that lets it pass returns nil.
 type refusal struct {
 	outcome Outcome
 	page    pages.Page
@@ -153,14 +153,14 @@ type refusal struct {
 	reason Reason
 }
 
-func rejection(status int, message string) refusal {
-	return refusal{outcome: Rejected, page: pages.Page{Kind: pages.Refused, Status: status, Detail: message}}
+func rejection(status int, message string) *refusal {
+	return &refusal{outcome: Rejected, page: pages.Page{Kind: pages.Refused, Status: status, Detail: message}}
 }
 
 // refuses acts on a step's refusal, and reports whether the run ends with it. Shadow only notes it.
-func (q *run) refuses(r refusal) bool { return r.page.Kind != "" && q.refuse(r) }
+func (q *run) refuses(r *refusal) bool { return r != nil && q.refuse(r) }
 
-func (q *run) refuse(r refusal) bool {
+func (q *run) refuse(r *refusal) bool {
 	if q.route.Mode != Enforce {
 		q.predict(r.outcome, Reason(r.page.Reason))
 		return false

@@ -10,7 +10,6 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/deferred"
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
 	"github.com/snowshed/snowshed/gateway/internal/message"
-	"github.com/snowshed/snowshed/internal/pages"
 )
 
 // write is what idempotency and defer know of a request whose body is in memory. Its methods work on nil.
@@ -42,9 +41,9 @@ func (q *run) protectsWrite() bool {
 }
 
 // readWrite reads the key and the body of a write that may have to be compared or stored.
-func (q *run) readWrite() refusal {
+func (q *run) readWrite() *refusal {
 	if !q.protectsWrite() {
-		return refusal{}
+		return nil
 	}
 	rt, r := q.route, q.client.HTTP
 	key, err := message.Key(r)
@@ -54,7 +53,7 @@ func (q *run) readWrite() refusal {
 	case key == "" && rt.Idempotency != nil && rt.Idempotency.Required:
 		return rejection(http.StatusBadRequest, "This request needs an Idempotency-Key header.")
 	case rt.Mode != Enforce, key == "" && rt.Defer == nil:
-		return refusal{}
+		return nil
 	}
 
 	limit := cmp.Or(rt.Defer, &Deferral{}).MaxBody
@@ -68,7 +67,7 @@ func (q *run) readWrite() refusal {
 	case errors.Is(err, message.ErrTooSlow):
 		return rejection(http.StatusRequestTimeout, "The body did not arrive in time.")
 	case errors.Is(err, message.ErrNoRoom):
-		return refusal{page: pages.Page{Kind: pages.Busy}, reason: admit.QueueFull}
+		return &refusal{reason: admit.QueueFull}
 	case err != nil:
 		return rejection(http.StatusBadRequest, "The body could not be read.")
 	}
@@ -76,7 +75,7 @@ func (q *run) readWrite() refusal {
 	if key != "" {
 		q.write.id = idempotency.Identify(&q.client, rt.Match.Shape(), key, content, rt.Policy.Credentials)
 	}
-	return refusal{}
+	return nil
 }
 
 // finishWrite keeps the write's answer for its repeats, and frees its body.
