@@ -35,7 +35,7 @@ func TestBadConfigNamesItsField(t *testing.T) {
 
 // The model keeps the instant at which the bucket is full, in whole nanoseconds.
 func TestDecisionsMatchAnExactBucket(t *testing.T) {
-	for seed := range uint64(50) {
+	for seed := range uint64(size(15, 50)) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			interval, burst := time.Duration(1+random.IntN(900))*ms, 1+random.IntN(9)
@@ -150,12 +150,13 @@ func TestAFloodOfKeysFreesNobody(t *testing.T) {
 			global := newRule(t, l, Limit{Rate: perHour(burst), Global: true})
 			admitted(global, "", burst)
 			admitted(r, "spent before", burst)
-			for i := range 30_000 {
+			flood := size(3_000, 30_000)
+			for i := range flood {
 				admitted(r, strconv.Itoa(i), 1)
-				if i == 10_000 {
+				if i == flood/3 {
 					admitted(r, "refused during", burst+1)
 				}
-				time.Sleep(ms)
+				time.Sleep(30 * time.Second / time.Duration(flood))
 			}
 			if n := admitted(r, "spent before", 1) + admitted(r, "refused during", 1) + admitted(global, "", 1); n != 0 {
 				t.Errorf("burst %d: %d exhausted buckets were refilled", burst, n)

@@ -152,6 +152,7 @@ func TestAQuotaCountsOnceAfterABackupIsRestored(t *testing.T) {
 
 func TestInventedKeysDoNotFillRedis(t *testing.T) {
 	t.Parallel()
+	bytesEach := map[string]int{"quota": 300, "rate": 130, "ban": 350} // less than a client takes in Redis
 	for name, limit := range map[string]Limit{
 		"quota": {Quota: Quota{4, Month}},
 		"rate":  {Rate: Rate{4, day}},
@@ -159,21 +160,28 @@ func TestInventedKeysDoNotFillRedis(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			const free = 1 << 20
 			s := redistest.Real(t, "--maxmemory-policy", "volatile-lru")
 			client, f := redistest.Client(t, s.Addr()), newFleet(t, s.Addr(), 2, limit)
 			admitted(f[0], "real", 3)
 			info := func() map[string]string { return redisinfo.Fields(client.Info(t.Context()).Val()) }
-			client.ConfigSet(t.Context(), "maxmemory", strconv.FormatInt(redisinfo.Parse(info()).UsedMemory+1<<20, 10))
+			client.ConfigSet(t.Context(), "maxmemory", strconv.FormatInt(redisinfo.Parse(info()).UsedMemory+free, 10))
 			redistest.Eventually(t, "the bound is known", func() bool { return f[0].limiter.link.ServerInfo("").MaxMemory > 0 })
 
-			for i := range 8000 {
-				if !f[0].Allow(t.Context(), strconv.Itoa(i)).Allowed {
-					t.Fatal("a new client was refused")
-				}
-				if limit.Ban > 0 {
-					f[0].ban(strconv.Itoa(i), 0)
-				}
+			var clients sync.WaitGroup
+			for worker := range 16 {
+				clients.Go(func() {
+					for i := worker; i < free/bytesEach[name]; i += 16 {
+						if !f[0].Allow(t.Context(), strconv.Itoa(i)).Allowed {
+							t.Error("a new client was refused")
+						}
+						if limit.Ban > 0 {
+							f[0].ban(strconv.Itoa(i), 0)
+						}
+					}
+				})
 			}
+			clients.Wait()
 			if evicted := info()["evicted_keys"]; evicted != "0" || admitted(f[1], "real", 4) != 1 {
 				t.Errorf("Redis has evicted %s keys, or has forgotten a real client", evicted)
 			}
@@ -232,7 +240,7 @@ func TestAResetReachesTheFleetAndIsNotWrittenOver(t *testing.T) {
 
 func TestConcurrencyHoldsAcrossTheFleet(t *testing.T) {
 	t.Parallel()
-	redistest.Each(t, func(t *testing.T, s redistest.Server) {
+	onRedis(t, func(t *testing.T, s redistest.Server) {
 		f := newFleet(t, s.Addr(), 3, Limit{Concurrency: 4})
 		open := make([]Reservation, 30)
 		var requests sync.WaitGroup

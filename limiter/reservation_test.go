@@ -51,7 +51,7 @@ func TestSettlingNeverCreatesAToken(t *testing.T) {
 		at   time.Time
 		cost int
 	}
-	for seed := range uint64(40) {
+	for seed := range uint64(size(15, 40)) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 1))
 			burst := 5 + random.IntN(50)
@@ -129,7 +129,7 @@ func TestTheFleetAccountsForEveryToken(t *testing.T) {
 
 func TestRefundsAndDebtsReachTheFleet(t *testing.T) {
 	t.Parallel()
-	redistest.Each(t, func(t *testing.T, s redistest.Server) {
+	onRedis(t, func(t *testing.T, s redistest.Server) {
 		f := newFleet(t, s.Addr(), 2, Limit{Rate: perHour(10)})
 		for i := range 6 {
 			a, b := f[0].Reserve(t.Context(), "k", 5), f[1].Reserve(t.Context(), "k", 5)

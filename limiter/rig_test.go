@@ -2,6 +2,9 @@ package limiter
 
 import (
 	"context"
+	"log/slog"
+	"os"
+	"os/exec"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,7 +21,28 @@ const ms = time.Millisecond
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	slog.SetDefault(slog.New(slog.DiscardHandler))
 	m.Run()
+}
+
+// long adds the larger sweeps, and the variants of a fault that another test has too.
+var long = os.Getenv("SNOWSHED_LONG") == "1"
+
+// size is quick, or in a long run full.
+func size(quick, full int) int {
+	if long {
+		return full
+	}
+	return quick
+}
+
+// onRedis runs test on redis-server, or on miniredis where there is none. A long run uses both.
+func onRedis(t *testing.T, test func(*testing.T, redistest.Server)) {
+	if _, err := exec.LookPath("redis-server"); err != nil || long {
+		redistest.Each(t, test)
+	} else {
+		test(t, redistest.Real(t))
+	}
 }
 
 func perSecond(count int) Rate { return Rate{count, time.Second} }

@@ -8,7 +8,10 @@ import (
 	"time"
 )
 
-var floodSize = flag.Int("flood", 50_000, "how many distinct clients flood the limiter")
+var floodSize = flag.Int("flood", size(5_000, 50_000), "how many distinct clients flood the limiter")
+
+// tableSize is large enough for the limiter's fixed memory not to matter.
+func tableSize() int { return max(1500, *floodSize/10) }
 
 func liveHeap() int64 {
 	runtime.GC()
@@ -19,7 +22,7 @@ func liveHeap() int64 {
 
 func TestAFloodOfClientsLeavesTheHeapBounded(t *testing.T) {
 	const bytesPerKey = 400
-	maxKeys, before := *floodSize/10, liveHeap()
+	maxKeys, before := tableSize(), liveHeap()
 	r := newRule(t, newLimiter(t, Config{MaxKeys: maxKeys}), Limit{Rate: perHour(5)})
 	admitted(r, "exhausted", 6)
 	for i := range *floodSize {
@@ -43,7 +46,7 @@ func TestAFloodOfBannedOrCountedClientsLeavesTheHeapBounded(t *testing.T) {
 		"banned": {Limit{Rate: perHour(1), Ban: time.Hour}, 600},
 		"quota":  {Limit{Quota: Quota{1, Month}}, 450},
 	} {
-		maxKeys, before := *floodSize/10, liveHeap()
+		maxKeys, before := tableSize(), liveHeap()
 		l := newLimiter(t, Config{MaxKeys: maxKeys})
 		r := newRule(t, l, c.limit)
 		for i := range *floodSize {

@@ -28,7 +28,7 @@ func (f fleet) admittedInTurn(key string, n int) (count int) {
 
 func TestEachKindOfLimitLearnsWhereItsClientsGo(t *testing.T) {
 	t.Parallel()
-	redistest.Each(t, func(t *testing.T, s redistest.Server) {
+	onRedis(t, func(t *testing.T, s redistest.Server) {
 		rates := newFleet(t, s.Addr(), 3, Limit{Name: "rate", Rate: Rate{42, day}})
 		quotas := rates.with(t, Limit{Name: "quota", Quota: Quota{42, Month}})
 		slots := rates.with(t, Limit{Name: "slots", Concurrency: 30})
@@ -171,7 +171,7 @@ func (s *simulation) outage(t *testing.T, visitors ...visitor) map[string]float6
 
 func TestSharesFollowTheBalancer(t *testing.T) {
 	t.Parallel()
-	for _, size := range []int{3, 30} {
+	for _, size := range []int{3, size(10, 30)} {
 		link := newInstance(t, redistest.FreeAddr(t), redislink.Config{Instances: size}, Limit{Rate: perSecond(1)}).limiter.link
 		redistest.Eventually(t, "the link to give Redis up", func() bool { return !link.Status().Healthy })
 		links := make([]*redislink.Link, size)

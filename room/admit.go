@@ -34,30 +34,44 @@ type Decision struct {
 func (r *Room) Admit(ctx context.Context, shown, address string) Decision {
 	s, now := r.settings.Load(), time.Now()
 	t, valid := s.signer.read(shown, now)
-	var answer turn
 	switch {
 	case !valid:
-		rand.Read(t.visitor[:])
-		answer = r.line.join(ctx, address)
-	case !t.isPass:
-		answer = r.line.poll(t)
-	case t.expires.Sub(now) >= s.Session:
+		t = token{}
+	case t.isPass && t.expires.Sub(now) >= s.Session:
 		return Decision{Admitted: true, Visitor: shown[:visitorText]}
-	default:
-		answer.Admitted = true
 	}
-
-	d := answer.Decision
-	switch {
-	case d.Crowded:
-		return d
-	case d.Admitted: // with a tenth to spare, so that few requests need a new pass
-		d.TokenLife = s.Session + s.Session/10
-		d.Token = s.signer.sign(token{visitor: t.visitor, isPass: true, expires: now.Add(d.TokenLife)})
+	d, next := r.decide(ctx, t, address, now)
+	if !d.Crowded {
+		d.Token = s.signer.sign(next)
+	}
+	if d.Admitted {
 		d.Visitor = d.Token[:visitorText]
-	default: // one whose phone sleeps through the wait still has their place
-		d.TokenLife = min(answer.longestWait+max(s.Session, leastGrace), maxLife)
-		d.Token = s.signer.sign(token{visitor: t.visitor, expires: now.Add(d.TokenLife), place: answer.place, head: answer.head, tail: answer.tail})
 	}
 	return d
+}
+
+// decide returns the token that replaces the one shown, which is zero for a newcomer.
+func (r *Room) decide(ctx context.Context, shown token, address string, now time.Time) (Decision, token) {
+	var answer turn
+	switch {
+	case shown.isPass:
+		answer.Admitted = true
+	case shown.expires.IsZero():
+		rand.Read(shown.visitor[:])
+		answer = r.line.join(ctx, address)
+	default:
+		answer = r.line.poll(shown)
+	}
+
+	d, session := answer.Decision, r.settings.Load().Session
+	switch {
+	case d.Crowded:
+		return d, token{}
+	case d.Admitted: // with a tenth to spare, so that few requests need a new pass
+		d.TokenLife = session + session/10
+		return d, token{visitor: shown.visitor, isPass: true, expires: now.Add(d.TokenLife)}
+	}
+	// One whose phone sleeps through the wait still has their place.
+	d.TokenLife = min(answer.longestWait+max(session, leastGrace), maxLife)
+	return d, token{visitor: shown.visitor, expires: now.Add(d.TokenLife), place: answer.place, head: answer.head, tail: answer.tail}
 }

@@ -3,15 +3,23 @@ package room
 import (
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 )
 
+// variant ends the name of a scenario whose kind of fault another has too. It runs only with SNOWSHED_LONG=1.
+const variant = " (variant)"
+
 // simulate runs a test on three instances that let in 20 visitors a second.
 func simulate(t *testing.T, name string, test func(*sale)) {
+	if strings.HasSuffix(name, variant) && os.Getenv("SNOWSHED_LONG") != "1" {
+		return
+	}
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
 		synctest.Test(t, func(t *testing.T) { test(newSale(t, 3, Config{Rate: 20, Burst: 10})) })
@@ -30,10 +38,10 @@ func TestInflowIsTheRate(t *testing.T) {
 		slack   time.Duration
 	}{
 		"with Redis":              {false, 0, 2 * sec},
-		"without Redis":           {true, 0, driftWithoutRedis},
-		"40% leave":               {false, 0.4, 2 * sec},
+		"without Redis" + variant: {true, 0, driftWithoutRedis},
+		"40% leave" + variant:     {false, 0.4, 2 * sec},
 		"40% leave without Redis": {true, 0.4, driftWithoutRedis},
-		"80% leave":               {false, 0.8, 3 * sec},
+		"80% leave" + variant:     {false, 0.8, 3 * sec},
 	} {
 		simulate(t, name, func(s *sale) {
 			s.at(sec/2, func() { s.store.set(c.down) })
@@ -53,13 +61,12 @@ func TestNobodyLosesAPlace(t *testing.T) {
 		}
 	}
 	for name, disturb := range map[string]func(*sale){
-		"in a deploy":                    restartAll,
-		"in an empty restart of Redis":   func(s *sale) { s.store.set(false) },
-		"in a deploy with Redis emptied": func(s *sale) { s.store.set(false); restartAll(s) },
-		"in an outage":                   func(s *sale) { s.store.set(true); s.at(40*sec, func() { s.store.set(false) }) },
-		"in a deploy during an outage":   func(s *sale) { s.store.set(true); restartAll(s) },
-		"in a reload with a new secret": func(s *sale) {
-			s.cfg.Secrets = []string{"a newer secret, which is also long enough", secrets[0]}
+		"in a deploy" + variant:                  restartAll,
+		"in an empty restart of Redis" + variant: func(s *sale) { s.store.set(false) },
+		"in a deploy with Redis emptied":         func(s *sale) { s.store.set(false); restartAll(s) },
+		"in an outage" + variant:                 func(s *sale) { s.store.set(true); s.at(40*sec, func() { s.store.set(false) }) },
+		"in a deploy during an outage":           func(s *sale) { s.store.set(true); restartAll(s) },
+		"in a reload" + variant: func(s *sale) {
 			for _, r := range s.rooms {
 				if err := r.Reconfigure(s.cfg); err != nil {
 					s.Fatal(err)
@@ -87,7 +94,7 @@ func TestNobodyLosesAPlace(t *testing.T) {
 
 func TestEstimatesHold(t *testing.T) {
 	t.Parallel()
-	for name, down := range map[string]bool{"with Redis": false, "without Redis": true} {
+	for name, down := range map[string]bool{"with Redis": false, "without Redis" + variant: true} {
 		simulate(t, name, func(s *sale) {
 			s.at(sec/2, func() { s.store.set(down) })
 			s.arrive(5000, sec, 30*sec, 0.4)
@@ -214,7 +221,7 @@ func TestOneClientCannotHoldUpTheLine(t *testing.T) {
 	t.Parallel()
 	simulate(t, "by keeping no cookies", func(s *sale) {
 		for at := time.Duration(0); at < 30*sec; at += 4 * time.Millisecond {
-			s.at(at, func() { s.rooms[s.dice.IntN(3)].Admit(s.Context(), "", "greedy") })
+			s.at(at, func() { s.show(s.dice.IntN(3), token{}, "greedy") })
 		}
 		s.arrive(200, 0, 30*sec, 0)
 		s.runUntil(40 * sec)
@@ -226,7 +233,7 @@ func TestOneClientCannotHoldUpTheLine(t *testing.T) {
 	})
 	simulate(t, "by showing many used tickets", func(s *sale) {
 		s.arrive(400, 0, sec, 0)
-		var used []string
+		var used []token
 		s.at(sec, func() {
 			for _, p := range s.people {
 				used = append(used, p.token)
@@ -235,7 +242,7 @@ func TestOneClientCannotHoldUpTheLine(t *testing.T) {
 		for at := 25 * sec; at < 70*sec; at += sec {
 			s.at(at, func() {
 				for _, ticket := range used {
-					s.rooms[0].Admit(s.Context(), ticket, "greedy")
+					s.show(0, ticket, "greedy")
 				}
 			})
 		}
@@ -246,9 +253,9 @@ func TestOneClientCannotHoldUpTheLine(t *testing.T) {
 	simulate(t, "by showing one ticket again and again", func(s *sale) {
 		s.arrive(1200, 0, 5*sec, 0)
 		s.runUntil(sec)
-		ticket := s.rooms[0].Admit(s.Context(), "", "greedy").Token
+		_, ticket := s.show(0, token{}, "greedy")
 		for at := sec; at < 40*sec; at += 10 * time.Millisecond {
-			s.at(at, func() { s.rooms[s.dice.IntN(3)].Admit(s.Context(), ticket, "greedy") })
+			s.at(at, func() { s.show(s.dice.IntN(3), ticket, "greedy") })
 		}
 		s.runUntil(40 * sec)
 		s.wantInflow(20, 20*sec, 40*sec, 20*sec)
@@ -257,9 +264,9 @@ func TestOneClientCannotHoldUpTheLine(t *testing.T) {
 
 func TestInflowIsSteadyAsRedisComesAndGoes(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(3) {
-		simulate(t, "after an outage", func(s *sale) {
-			s.dice = rand.New(rand.NewPCG(seed, 0))
+	for seed, name := range []string{"after an outage", "after another" + variant, "after a third" + variant} {
+		simulate(t, name, func(s *sale) {
+			s.dice = rand.New(rand.NewPCG(uint64(seed), 0))
 			s.arrive(800, 0, 20*sec, 0)
 			s.at(8*sec, func() { s.store.set(true) })
 			s.at(17*sec, func() { s.store.set(false) })

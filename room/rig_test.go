@@ -61,10 +61,11 @@ func (s *fakeStore) set(down bool) {
 
 // A person comes once, and then asks again whenever they were told to.
 type person struct {
-	address, token string
-	leaves         bool
-	came, entered  time.Duration // entered is 0 until they are in
-	promises       []promise
+	address       string
+	token         token
+	leaves        bool
+	came, entered time.Duration // entered is 0 until they are in
+	promises      []promise
 }
 
 type promise struct{ at, wait time.Duration }
@@ -148,9 +149,14 @@ func (s *sale) arrive(n int, from, to time.Duration, leaving float64) {
 	}
 }
 
+// show is Admit without the signatures, which would take most of a simulation's time.
+func (s *sale) show(instance int, shown token, address string) (Decision, token) {
+	return s.rooms[instance].decide(context.Background(), shown, address, time.Now())
+}
+
 func (s *sale) ask(p *person) {
-	d := s.rooms[s.dice.IntN(s.busy)].Admit(s.Context(), p.token, p.address)
-	p.token = cmp.Or(d.Token, p.token)
+	var d Decision
+	d, p.token = s.show(s.dice.IntN(s.busy), p.token, p.address)
 	if d.Admitted {
 		p.entered = s.now()
 	} else if !p.leaves {

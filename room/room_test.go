@@ -67,23 +67,47 @@ func TestForgedOrExpiredTokenIsANewcomers(t *testing.T) {
 	})
 }
 
+func TestATicketKeepsItsPlaceAcrossAChangeOfSecretAndARestart(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newSale(t, 1, Config{Rate: 1.0 / 3600})
+		var last Decision
+		for range 5 {
+			last = s.rooms[0].Admit(t.Context(), "", "")
+		}
+		s.cfg.Secrets = []string{"a newer secret, which is also long enough", secrets[0]}
+		if err := s.rooms[0].Reconfigure(s.cfg); err != nil {
+			t.Fatal(err)
+		}
+		for _, when := range []string{"after the reload", "after a restart with only the new secret, and no Redis"} {
+			last = s.rooms[0].Admit(t.Context(), last.Token, "")
+			if waiting := s.rooms[0].Status().Waiting; last.Admitted || last.Ahead != 3 || waiting != 4 {
+				t.Errorf("%s, got %+v with %d waiting; want 3 ahead of 4", when, last, waiting)
+			}
+			s.cfg.Secrets = s.cfg.Secrets[:1]
+			s.store.set(true)
+			s.restart(0)
+		}
+	})
+}
+
 func TestPollsAreSeldomAndNeedNoRedis(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		s := newSale(t, 1, Config{Rate: 20})
-		var tickets []string
-		for i := range 20_000 {
-			if d := s.rooms[0].Admit(t.Context(), "", strconv.Itoa(i)); !d.Admitted {
-				tickets = append(tickets, d.Token)
+		s := newSale(t, 1, Config{Rate: 2})
+		var tickets []token
+		for i := range 2_000 {
+			if d, ticket := s.show(0, token{}, strconv.Itoa(i)); !d.Admitted {
+				tickets = append(tickets, ticket)
 			}
 		}
 		calls, seldom := s.store.calls, 0
 		for _, ticket := range tickets {
-			if s.rooms[0].Admit(t.Context(), ticket, "").RetryAfter >= 45*sec {
+			if d, _ := s.show(0, ticket, ""); d.RetryAfter >= 45*sec {
 				seldom++
 			}
 		}
-		if s.store.calls != calls || seldom < 10_000 {
+		if s.store.calls != calls || seldom < 1_000 {
 			t.Errorf("%d polls made %d calls, and %d were told to take 45 s or more", len(tickets), s.store.calls-calls, seldom)
 		}
 	})

@@ -72,6 +72,9 @@ func (s *MiniServer) Restart() {
 	s.stop = func() {
 		close(done)
 		expiring.Wait()
+		// Close alone races with an INFO that is running, so end the connections first.
+		mini.CtxCancel()
+		mini.Server().Close()
 		mini.Close()
 	}
 	s.front.redirect(mini.Addr())
