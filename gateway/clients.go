@@ -1,10 +1,8 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -41,7 +39,7 @@ type TopClient struct {
 
 func (g *Gateway) topClients() TopClients {
 	top := TopClients{Requests: []TopClient{}, Refused: []TopClient{}, BackendTime: []TopClient{}}
-	requests, refused, wouldRefuse, backendTime := g.top.Lists(topClientsShown)
+	requests, refused, wouldRefuse, backendTime := g.engine.Top.Lists(topClientsShown)
 	for _, c := range requests {
 		top.Requests = append(top.Requests, TopClient{Client: c.Name, Requests: c.Weight})
 	}
@@ -73,8 +71,7 @@ func (g *Gateway) Block(ctx context.Context, name string, d time.Duration) (flee
 	if err != nil {
 		return false, err
 	}
-	shared, err := g.blocks.Block(ctx, blocks.Block{Kind: kind, Key: key, For: d})
-	return err == nil && (shared || g.link == nil), err
+	return g.reached(g.blocks.Block(ctx, blocks.Block{Kind: kind, Key: key, For: d}))
 }
 
 // Unblock ends a client's block, if it has one, in the way that Block began it.
@@ -83,7 +80,7 @@ func (g *Gateway) Unblock(ctx context.Context, name string) (fleetWide bool, err
 	if err != nil {
 		return false, err
 	}
-	return g.blocks.Unblock(ctx, kind, key) || g.link == nil, nil
+	return g.reached(g.blocks.Unblock(ctx, kind, key), nil)
 }
 
 // Blocks returns the blocks in force. It makes no call to Redis.
@@ -109,7 +106,7 @@ type Ban struct {
 // Bans returns the n bans of the fleet that end last, latest first, and how
 // many are in force. It makes no call to Redis.
 func (g *Gateway) Bans(n int) (bans []Ban, total int) {
-	found, total := g.limiter.Bans(n)
+	found, total := g.engine.Limiter.Bans(n)
 	for _, b := range found {
 		limit, shadow := strings.CutSuffix(b.Limit, string(charge.Trial))
 		bans = append(bans, Ban{Client: b.Client, Limit: limit, Until: time.Now().Add(b.For), Shadow: shadow})
@@ -124,8 +121,7 @@ func (g *Gateway) LiftBan(ctx context.Context, limit, name string) (fleetWide bo
 	if err != nil {
 		return false, err
 	}
-	shared, err := g.limiter.LiftBan(ctx, kind+":"+key, limit, limit+string(charge.Trial))
-	return err == nil && (shared || g.link == nil), err
+	return g.reached(g.engine.Limiter.LiftBan(ctx, kind+":"+key, limit, limit+string(charge.Trial)))
 }
 
 func (g *Gateway) clientNamed(name string) (kind, key string, err error) {
@@ -136,41 +132,4 @@ func (g *Gateway) clientNamed(name string) (kind, key string, err error) {
 		err = fmt.Errorf("gateway: %w", err)
 	}
 	return kind, key, err
-}
-
-// buildClients compiles what holds for clients on every route.
-func (p *policy) buildClients() (err error) {
-	g, cfg := p.gateway, p.cfg
-	p.run.Proxies, err = client.NewProxies(cfg.TrustedProxies, cfg.ClientIPHeader, g.log)
-	if err != nil {
-		return fmt.Errorf("trusted_proxies: %w", err)
-	}
-	p.run.Clients = charge.Clients{Blocks: g.blocks, Top: g.top}
-	p.run.Clients.Exempt, err = client.ParseRanges(cfg.Exempt)
-	if err != nil {
-		return fmt.Errorf("exempt: %w", err)
-	}
-	// A blocked credential is refused also on the routes that do not count by it.
-	var keys []string
-	for _, rt := range cfg.Routes {
-		for _, l := range rt.Limits {
-			keys = append(keys, l.Key)
-		}
-	}
-	for _, b := range cfg.Backends {
-		keys = append(keys, cmp.Or(b.Queue, &Queue{}).FairBy)
-	}
-	for _, name := range cfg.Credentials.Headers {
-		keys = append(keys, "header:"+name)
-	}
-	for _, name := range cfg.Credentials.Cookies {
-		keys = append(keys, "cookie:"+name)
-	}
-	slices.Sort(keys)
-	for _, key := range slices.Compact(keys) {
-		if s := client.ParseSelector(key); s.Name != "" && s.Kind != "param" {
-			p.run.Clients.Keys = append(p.run.Clients.Keys, s)
-		}
-	}
-	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/resolve"
 	"github.com/snowshed/snowshed/limiter"
 )
@@ -209,4 +210,20 @@ func (r *resolver) sharedLimit(at resolve.Field, l Limit) {
 		r.Fail(at.Key(differs), "differs from that of %s, which is named %q too and so shares its buckets; make them equal, or rename one",
 			r.limits[l.Name].at, l.Name)
 	}
+}
+
+func (l Limit) compile(set charge.Set) charge.Config {
+	cfg := charge.Config{
+		ID: l.Name, Label: l.Name, Set: set, Key: client.ParseSelector(l.Key),
+		Rate: l.Rate, Burst: l.Burst, Quota: l.Quota, Concurrency: l.Concurrency, Plans: l.allowances(),
+		Cost: l.Cost, CostFrom: client.ParseSelector(l.CostFrom), Count: l.Count, Ban: l.Ban, OnOutage: l.OnOutage,
+	}
+	if l.KeyFunc != nil {
+		cfg.Key = client.Selector{Kind: "custom", Func: l.KeyFunc}
+	}
+	if set == charge.Real {
+		cfg.Wait = l.Wait
+	}
+	cfg.Location, _ = time.LoadLocation(l.Timezone) // the resolver has loaded it
+	return cfg
 }

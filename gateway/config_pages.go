@@ -3,10 +3,12 @@ package gateway
 import (
 	"errors"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/snowshed/snowshed/gateway/internal/resolve"
+	"github.com/snowshed/snowshed/gateway/internal/respond"
 	"github.com/snowshed/snowshed/internal/pages"
 )
 
@@ -38,4 +40,15 @@ func (r *resolver) pages(p Pages, busyMessage string) Pages {
 		p.Texts[name] = maps.Clone(texts)
 	}
 	return p
+}
+
+func (c *Config) compilePages() *respond.Pages {
+	set, _ := pages.New(pages.Config(c.Pages), c.Busy.Message) // the resolver has checked it
+	compiled := &respond.Pages{Set: set, CORS: (*respond.CORS)(c.CORS)}
+	if render := c.Render; render != nil {
+		compiled.Render = func(w http.ResponseWriter, r *http.Request, p pages.Page, message string) {
+			render(w, r, Refusal{Status: p.StatusCode(), Message: message, Reason: Reason(p.Reason), RetryAfter: p.RetryAfter})
+		}
+	}
+	return compiled
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/snowshed/snowshed/gateway/internal/charge"
+	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/limiter"
 )
 
@@ -53,7 +53,8 @@ func (g *Gateway) SetControl(ctx context.Context, c Control) (fleetWide bool, er
 	if g.closed.Load() {
 		return false, ErrShutdown
 	}
-	if err := g.checkControl(c); err != nil {
+	control := chain.Control{Kind: string(c.Kind), Target: c.Target, Rate: c.Rate, Reason: chain.Reason(c.Reason)}
+	if err := g.engine.CheckControl(control); err != nil {
 		return false, fmt.Errorf("gateway: %w", err)
 	}
 	var ttl time.Duration
@@ -62,12 +63,7 @@ func (g *Gateway) SetControl(ctx context.Context, c Control) (fleetWide bool, er
 			return false, errors.New("gateway: the control would lapse in the past")
 		}
 	}
-	value := string(c.Reason)
-	if c.Kind.takesRate() {
-		value = c.Rate.String()
-	}
-	shared, err := g.controls.Put(ctx, controlKey{c.Kind, c.Target}.String(), value, ttl)
-	return err == nil && (shared || g.link == nil), err
+	return g.reached(g.controls.Put(ctx, control.Key(), control.Value(), ttl))
 }
 
 // ClearControl ends a control, in the way that SetControl began it.
@@ -75,64 +71,14 @@ func (g *Gateway) ClearControl(ctx context.Context, kind ControlKind, target str
 	if g.closed.Load() {
 		return false, ErrShutdown
 	}
-	if !g.switches.Load().has(kind, target) {
+	key := chain.Control{Kind: string(kind), Target: target}.Key()
+	if !slices.ContainsFunc(g.engine.Controls(), func(c chain.Control) bool { return c.Key() == key }) {
 		return false, fmt.Errorf("gateway: no %q control is in force for %q", kind, target)
 	}
-	shared, err := g.controls.Delete(ctx, controlKey{kind, target}.String())
-	return err == nil && (shared || g.link == nil), err
+	return g.reached(g.controls.Delete(ctx, key))
 }
 
-func (k ControlKind) takesRate() bool {
-	return k == ControlLimit || k == ControlBackendRate || k == ControlRoomRate
+// reached takes a change that Redis has for fleet-wide, and any change if there is no fleet.
+func (g *Gateway) reached(shared bool, err error) (fleetWide bool, _ error) {
+	return err == nil && (shared || g.engine.Link == nil), err
 }
-
-var handlerReasons = []Reason{"", ReasonSwitch, ReasonBreaker, ReasonRate, ReasonQueue, ReasonTimeout, ReasonError}
-
-func (g *Gateway) checkControl(c Control) error {
-	switch {
-	case c.Kind.takesRate() != (c.Rate != limiter.Rate{}):
-		return fmt.Errorf("%s, %s and %s controls need a rate, and no others take one", ControlRoomRate, ControlLimit, ControlBackendRate)
-	case !slices.Contains(handlerReasons, c.Reason) || c.Reason != "" && c.Kind != ControlRouteOff:
-		return fmt.Errorf("%q is no reason for a %s control", c.Reason, c.Kind)
-	}
-	var rated *charge.Limit
-	switch b := g.policy.Load().backends[c.Target]; c.Kind {
-	case ControlRouteOff:
-		if !g.hasRoute(c.Target) {
-			return fmt.Errorf("no route is named %q", c.Target)
-		}
-	case ControlShedBelow:
-		if !slices.Contains([]string{"normal", "high", "critical"}, c.Target) {
-			return fmt.Errorf("%q is not normal, high or critical", c.Target)
-		}
-	case ControlBreakerOpen:
-		if b == nil {
-			return fmt.Errorf("no backend is named %q", c.Target)
-		}
-	case ControlBackendRate:
-		if b == nil || b.enforced.rate == nil {
-			return fmt.Errorf("no backend with a rate is named %q; only a rate in the config can be replaced", c.Target)
-		}
-		rated = b.enforced.rate
-	case ControlLimit, ControlLimitShut:
-		if rated = g.limitNamed(c.Target); rated == nil {
-			return fmt.Errorf("no limit is named %q", c.Target)
-		}
-	case ControlRoomRate, ControlRoomStop:
-		return g.checkRoomControl(c)
-	default:
-		return fmt.Errorf("%q is not a kind of control", c.Kind)
-	}
-	if !c.Kind.takesRate() {
-		return nil
-	}
-	return rated.CheckOverride(c.Rate)
-}
-
-type controlKey struct {
-	kind   ControlKind
-	target string
-}
-
-// String is the key in Redis. The value there is the rate or the reason.
-func (k controlKey) String() string { return string(k.kind) + " " + k.target }

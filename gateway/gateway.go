@@ -12,9 +12,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -40,30 +40,22 @@ var ErrShutdown = errors.New("gateway: shut down")
 // A Gateway applies one Config to any number of requests. Instances that share
 // a Redis and a prefix form a fleet. It is safe for concurrent use.
 type Gateway struct {
-	log       *slog.Logger
-	ownClient io.Closer       // nil if it is the application's
-	link      *redislink.Link // nil without Redis
-	limiter   *limiter.Limiter
-	blocks    *blocks.List
-	top       *charge.Top
-	lookups   identify.Counts
-	cache     *httpcache.Cache
-	controls  *controls.Set
-	changes   *changes.Consumer
-	engine    *chain.Engine
-	writes    writeStages
+	engine        *chain.Engine
+	policy        atomic.Pointer[policy]
+	blocks        *blocks.List
+	controls      *controls.Set
+	lookups       identify.Counts
+	addedJournals sync.Map // of Journal, by name
+	// stops end what New has started. A later one may need the earlier ones.
+	stops []func(context.Context) error
 
-	policy   atomic.Pointer[policy]
-	switches atomic.Pointer[switches] // nil while no control is in force
-	warming  atomic.Int32
-	draining atomic.Bool
-	closed   atomic.Bool
+	draining, closed atomic.Bool
 	// reloadFailed says that the latest reload was refused.
 	reloadFailed atomic.Bool
 
 	mu       sync.Mutex // orders Reload, Attach and Shutdown
-	attached []*attached
-	setInGo  Config // the config given to New, or to a Reload that was not from a file
+	attached []Route    // those given in code, which a reload must leave valid
+	setInGo  Config     // the config given to New, or to a Reload that was not from a file
 }
 
 // New starts a gateway. rdb is the application's client, which stays its own
@@ -74,8 +66,7 @@ func New(rdb redis.UniversalClient, cfg Config) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{log: cmp.Or(cfg.Logger, slog.Default()), top: charge.NewTop(), lookups: identify.NewCounts()}
-	g.engine = &chain.Engine{Log: g.log, Top: g.top, AccessLog: accesslog.Start(g.log)}
+	g := &Gateway{engine: &chain.Engine{Log: cmp.Or(cfg.Logger, slog.Default()), Top: charge.NewTop()}, lookups: identify.NewCounts(), setInGo: cfg}
 	if err := start(g, rdb, cfg); err != nil {
 		return nil, errors.Join(err, g.Shutdown(context.Background()))
 	}
@@ -84,32 +75,39 @@ func New(rdb redis.UniversalClient, cfg Config) (*Gateway, error) {
 
 // start and connect are not methods, so that a package which imports this one need not compile go-redis's client too.
 func start(g *Gateway, rdb redis.UniversalClient, cfg Config) (err error) {
+	e := g.engine
+	e.AccessLog = accesslog.Start(e.Log)
+	g.stops = append(g.stops, e.AccessLog.Close)
 	if err := connect(g, rdb, cfg.Redis); err != nil {
 		return err
 	}
-	if g.link != nil { // the id by which the dashboard names this instance
-		g.log = g.log.With("instance", g.link.ID())
-		g.engine.Log = g.log
-	}
-	if cfg.Changes != nil && g.link == nil {
+	if cfg.Changes != nil && e.Link == nil {
 		return errors.New("changes: is read from a Redis Stream, and there is no Redis; add a redis section")
 	}
-	g.limiter, err = limiter.New(limiter.Config{Link: g.link, MaxKeys: cfg.Memory.LimiterKeys})
+	e.Limiter, err = limiter.New(limiter.Config{Link: e.Link, MaxKeys: cfg.Memory.LimiterKeys})
 	if err != nil {
 		return err
 	}
-	g.cache, err = httpcache.New(httpcache.Config{Link: g.link, MaxBytes: int64(cfg.Memory.Cache), Logger: g.log})
+	g.blocks = blocks.New(e.Link)
+	g.closeAtShutdown(e.Limiter.Close, g.blocks.Close, func() {
+		if p := e.Policy.Load(); p != nil {
+			p.Retire(&chain.Policy{})
+		}
+	})
+	e.Cache, err = httpcache.New(httpcache.Config{Link: e.Link, MaxBytes: int64(cfg.Memory.Cache), Logger: e.Log})
 	if err != nil {
 		return err
 	}
-	g.blocks = blocks.New(g.link)
-	g.engine.Cache, g.engine.Answers = g.cache, idempotency.New(g.link)
-	if err := g.apply(cfg, &policy{}); err != nil {
+	g.stops = append(g.stops, e.Cache.Shutdown)
+	g.controls = controls.New(controls.Config{Link: e.Link, Logger: e.Log, OnChange: e.SetControls})
+	g.closeAtShutdown(g.controls.Close)
+	e.Answers = idempotency.New(e.Link)
+	g.stops = append(g.stops, e.Stop)
+	if err := g.apply(cfg, &chain.Policy{}); err != nil {
 		return err
 	}
-	g.controls = controls.New(controls.Config{Link: g.link, Logger: g.log, OnChange: g.controlsChanged})
 	if c := cfg.Changes; c != nil {
-		g.changes = changes.Start(changes.Config{Link: g.link, Stream: c.Stream, Group: c.Group, Apply: g.applyChange, Logger: g.log})
+		g.closeAtShutdown(changes.Start(changes.Config{Link: e.Link, Stream: c.Stream, Group: c.Group, Apply: e.ApplyChange, Logger: e.Log}).Close)
 	}
 	return nil
 }
@@ -119,14 +117,26 @@ func connect(g *Gateway, rdb redis.UniversalClient, cfg *Redis) (err error) {
 		if rdb, err = newRedisClient(cfg); rdb == nil || err != nil {
 			return err
 		}
-		g.ownClient = rdb
+		g.stops = append(g.stops, func(context.Context) error { return rdb.Close() })
 	}
-	link := redislink.Config{Prefix: cfg.Prefix, Timeout: cfg.Timeout, Instances: cfg.Instances, Gateway: true, Logger: g.log}
+	e := g.engine
+	link := redislink.Config{Prefix: cfg.Prefix, Timeout: cfg.Timeout, Instances: cfg.Instances, Gateway: true, Logger: e.Log}
 	if cfg.MaxRate.Count > 0 {
 		link.MaxRate = charge.PerSecond(cfg.MaxRate)
 	}
-	g.link, err = redislink.New(rdb, link)
-	return err
+	e.Link, err = redislink.New(rdb, link)
+	if err != nil {
+		return err
+	}
+	g.closeAtShutdown(e.Link.Close)
+	e.Log = e.Log.With("instance", e.Link.ID()) // by which the dashboard names it
+	return nil
+}
+
+func (g *Gateway) closeAtShutdown(closers ...func()) {
+	for _, closer := range closers {
+		g.stops = append(g.stops, func(context.Context) error { closer(); return nil })
+	}
 }
 
 // Drain makes Status.Ready false for good, and changes nothing else. Call it some seconds
@@ -143,45 +153,21 @@ func (g *Gateway) Shutdown(ctx context.Context) (err error) {
 	if wasClosed {
 		return nil
 	}
-	defer g.engine.AccessLog.Close(ctx)
-	defer func(replaying error) { err = errors.Join(replaying, err) }(g.stopWrites(ctx)) // a replay needs all the rest
-	g.engine.StopBackground(ctx)
-	if g.changes != nil {
-		g.changes.Close()
-	}
-	if g.controls != nil {
-		g.controls.Close()
-	}
-	if g.cache != nil {
-		if err = g.cache.Shutdown(ctx); err != nil {
-			err = fmt.Errorf("gateway: %w", err)
+	for _, stop := range slices.Backward(g.stops) {
+		if failed := stop(ctx); failed != nil {
+			err = errors.Join(err, fmt.Errorf("gateway: %w", failed))
 		}
-	}
-	if p := g.policy.Load(); p != nil {
-		p.closeParts(&policy{})
-	}
-	if g.blocks != nil {
-		g.blocks.Close()
-	}
-	if g.limiter != nil {
-		g.limiter.Close()
-	}
-	if g.link != nil {
-		g.link.Close()
-	}
-	if g.ownClient != nil {
-		err = errors.Join(err, g.ownClient.Close())
 	}
 	return err
 }
 
 // Cache is the gateway's own, for responsecache.ReadThrough and WriteThrough.
 // Their items share tags with the routes.
-func (g *Gateway) Cache() *responsecache.Cache { return (*responsecache.Cache)(g.cache) }
+func (g *Gateway) Cache() *responsecache.Cache { return (*responsecache.Cache)(g.engine.Cache) }
 
 // Link is the gateway's own way to Redis, or nil if it has none. Give it to a
 // limiter or a cache that the application uses beside the gateway. Shutdown closes it.
-func (g *Gateway) Link() *redislink.Link { return g.link }
+func (g *Gateway) Link() *redislink.Link { return g.engine.Link }
 
 // Observe calls hook once for each request that has a policy, on that
 // request's goroutine, after its response is written, until stop is called.

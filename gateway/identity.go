@@ -1,13 +1,9 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
-	"net/http"
 	"net/netip"
-	"net/url"
 
-	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/identify"
 	"github.com/snowshed/snowshed/limiter"
@@ -85,44 +81,4 @@ func (p *policy) identityStatus() *IdentityStatus {
 		Asked: uint64(c.Asked.Value()), Remembered: uint64(c.Remembered.Value()), Refused: uint64(c.Refused.Value()),
 		Stale: uint64(c.Stale.Value()), Failed: uint64(c.Failed.Value()),
 	}
-}
-
-func (p *policy) buildIdentity() (err error) {
-	s, g, run := p.cfg.Identity, p.gateway, p.run
-	credentials := run.Credentials
-	if s != nil && s.JWT != nil { // a token is remembered by its request's credentials, so it must be among them
-		credentials = credentials.With(client.ParseSelector(s.JWT.From))
-	}
-	run.Reader = credentials.Reader()
-	if s == nil {
-		return nil
-	}
-	cfg := identify.Config{
-		Fields: identify.Fields{ID: cmp.Or(s.Header, s.ID), Plan: s.Plan, Priority: s.Priority}, TTL: s.TTL, StaleIfError: s.StaleIfError,
-		Credentials: run.Reader, Cache: g.cache, Counts: g.lookups, Go: g.engine.Background, Log: g.log,
-	}
-	switch {
-	case s.Header != "":
-		run.Identity = &identify.Header{Config: cfg}
-	case s.JWT != nil:
-		verify := func(token string, keys []byte) ([]byte, error) {
-			return p.cfg.VerifyJWT(token, keys, s.JWT.Issuer, s.JWT.Audience)
-		}
-		run.Identity = identify.NewJWT(s.JWT.Keys, client.ParseSelector(s.JWT.From), verify, cfg)
-	default:
-		run.Identity = identify.NewRemembered(s.Ask+" "+s.ID, cfg)
-		run.Lookups = chain.Lookups{Fields: cfg.Fields, Backend: s.Backend, Patience: defaultTimeout}
-		if b := p.backends[s.Backend]; b != nil {
-			run.Lookups.URL, run.Lookups.Patience = b.url, b.enforced.Wait()+b.Timeout
-		}
-		if find := p.cfg.Identify; find != nil {
-			run.Lookups.Func = func(r *http.Request) (client.Identity, error) {
-				who, err := find(r)
-				return client.Identity(who), err
-			}
-		} else {
-			run.Lookups.Ask, err = url.ParseRequestURI(s.Ask)
-		}
-	}
-	return err
 }

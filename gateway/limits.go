@@ -3,75 +3,10 @@ package gateway
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"slices"
-	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/charge"
-	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/limiter"
 )
-
-// limits compiles a route's limits into it.
-func (b builder) limits(rt *route) (err error) {
-	buckets, kinds := b.policy.gateway.limiter, map[string]int{}
-	for _, l := range rt.Limits {
-		cfg, err := l.compile(rt.run.Mode.Buckets())
-		if err != nil {
-			return err
-		}
-		if l.Name == "" {
-			kinds[cfg.Key.Kind]++
-			cfg.Label = numbered(cfg.Key.Kind, kinds[cfg.Key.Kind])
-			cfg.ID = rt.Name + "#" + cfg.Label
-			for slices.ContainsFunc(rt.Limits, func(other Limit) bool { return other.Name == cfg.Label }) {
-				cfg.Label += "#"
-			}
-		}
-		built, err := charge.New(buckets, cfg)
-		if err != nil {
-			return err
-		}
-		rt.limits = append(rt.limits, built)
-	}
-	charge.Sort(rt.limits)
-	rt.run.Limits.All = rt.limits
-	// In front of a room there are only limits by address, so that waiters spend no others.
-	late := func(l *charge.Limit) bool { return l.NeedsIdentity() || rt.Room != "" && l.Key.Kind != "ip" }
-	rt.run.Limits.Early = slices.DeleteFunc(slices.Clone(rt.limits), late)
-	rt.run.Limits.Before = rt.limits
-	if b.policy.cfg.Identity != nil || rt.Room != "" {
-		rt.run.Limits.Before = rt.run.Limits.Early
-		rt.run.Limits.After = slices.DeleteFunc(slices.Clone(rt.limits), func(l *charge.Limit) bool { return !late(l) })
-	}
-	if rt.run.Match.Method == "" || rt.run.Match.Method == http.MethodOptions {
-		rt.run.Limits.Preflights, err = charge.Preflights(buckets, rt.Name, rt.limits)
-	}
-	return err
-}
-
-func numbered(name string, n int) string {
-	if n == 1 {
-		return name
-	}
-	return fmt.Sprint(name, "-", n)
-}
-
-func (l Limit) compile(set charge.Set) (cfg charge.Config, err error) {
-	cfg = charge.Config{
-		ID: l.Name, Label: l.Name, Set: set, Key: client.ParseSelector(l.Key),
-		Rate: l.Rate, Burst: l.Burst, Quota: l.Quota, Concurrency: l.Concurrency, Plans: l.allowances(),
-		Cost: l.Cost, CostFrom: client.ParseSelector(l.CostFrom), Count: l.Count, Ban: l.Ban, OnOutage: l.OnOutage,
-	}
-	if l.KeyFunc != nil {
-		cfg.Key = client.Selector{Kind: "custom", Func: l.KeyFunc}
-	}
-	if set == charge.Real {
-		cfg.Wait = l.Wait
-	}
-	cfg.Location, err = time.LoadLocation(l.Timezone)
-	return cfg, err
-}
 
 // Spend takes one token from a named limit, on a handler's behalf: for each
 // e-mail that it sends to an account, say. key is the value that the limit's key would
@@ -122,21 +57,10 @@ func (g *Gateway) ResetUsage(ctx context.Context, limitName, key string) error {
 	return l.Reset(ctx, key, g.engine.LimitSwitches())
 }
 
-func (g *Gateway) findLimit(id string) (*charge.Limit, error) {
-	if l := g.limitNamed(id); l != nil {
-		return l, nil
+func (g *Gateway) findLimit(name string) (*charge.Limit, error) {
+	l, err := g.engine.LimitNamed(name)
+	if err != nil {
+		return nil, fmt.Errorf("gateway: %w", err)
 	}
-	return nil, fmt.Errorf("gateway: no limit is named %q", id)
-}
-
-func (g *Gateway) limitNamed(id string) *charge.Limit {
-	if l := g.policy.Load().limits[id]; l != nil {
-		return l
-	}
-	for _, rt := range g.attachedRoutes() {
-		if i := slices.IndexFunc(rt.limits, func(l *charge.Limit) bool { return l.ID == id }); i >= 0 {
-			return rt.limits[i]
-		}
-	}
-	return nil
+	return l, nil
 }

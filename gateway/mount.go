@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"net/http"
 	"net/url"
 
@@ -21,6 +22,18 @@ func (g *Gateway) Limits(next http.Handler) http.Handler { return g.engine.Limit
 func (g *Gateway) Route(route Route) func(next http.Handler) http.Handler {
 	attached := g.Internal().Attach(route)
 	return func(next http.Handler) http.Handler { return g.engine.RouteMiddleware(attached.Route, next) }
+}
+
+// Check reports the configured routes that mux has no pattern for, other than "/", and those
+// given to Route that are wrong. It leaves out routes that end in "*". Call it once mux has all of its routes.
+func (g *Gateway) Check(mux *http.ServeMux) error {
+	return errors.Join(append(g.engine.MissingFromMux(mux), g.engine.Problems())...)
+}
+
+// CheckRoutes is Check for another router, such as chi or Gin. Each of served
+// is one of its routes, such as "GET /products/{id}" or "GET /products/:id".
+func (g *Gateway) CheckRoutes(served ...string) error {
+	return errors.Join(append(g.engine.MissingFromRouter(served), g.engine.Problems())...)
 }
 
 // Proxy is Middleware for a reverse proxy. forward sends a request to its

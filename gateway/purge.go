@@ -20,7 +20,7 @@ func (g *Gateway) Expire(ctx context.Context, tags ...string) error {
 	if g.closed.Load() {
 		return ErrShutdown
 	}
-	g.cache.Invalidate(ctx, httpcache.Change{StaleTags: tags})
+	g.engine.Cache.Invalidate(ctx, httpcache.Change{StaleTags: tags})
 	return nil
 }
 
@@ -48,9 +48,9 @@ func (g *Gateway) Purge(ctx context.Context, what Purge) (fleetWide bool, err er
 		change.Paths = append(change.Paths, path)
 	}
 	for _, name := range what.Routes {
-		if !g.hasRoute(name) {
+		if !g.engine.HasRoute(name) {
 			return false, fmt.Errorf("gateway: no route is named %q", name)
 		}
 	}
-	return g.cache.Invalidate(ctx, change), nil
+	return g.engine.Cache.Invalidate(ctx, change), nil
 }

@@ -50,18 +50,20 @@ func (g *Gateway) reload(cfg Config) error {
 		unchanged("memory", old.cfg.Memory, cfg.Memory),
 		unchanged("changes", old.cfg.Changes, cfg.Changes),
 	}
-	for _, a := range g.attached {
-		if _, err := cfg.resolveRoute(a.cfg); err != nil && a.invalid == nil {
-			problems = append(problems, a.wrap(err))
-		}
+	for _, route := range g.attached {
+		_, err := cfg.resolveRoute(route)
+		problems = append(problems, route.inCode(err))
 	}
 	if err := errors.Join(problems...); err != nil {
 		return err
 	}
-	if err := g.apply(cfg, old); err != nil {
+	if err := g.apply(cfg, old.Policy); err != nil {
 		return err
 	}
-	g.log.Info("config reloaded", "routes", len(cfg.Routes), "mode", cfg.Mode)
+	if !cfg.fromYAML {
+		g.setInGo = cfg
+	}
+	g.engine.Log.Info("config reloaded", "routes", len(cfg.Routes), "mode", cfg.Mode)
 	return nil
 }
 
@@ -70,23 +72,4 @@ func unchanged[T any](section string, old, next T) error {
 		return nil
 	}
 	return fmt.Errorf("%s: cannot change in a reload; put it back, or restart", section)
-}
-
-// apply makes cfg the policy in force, taking over what it can from old.
-func (g *Gateway) apply(cfg Config, old *policy) error {
-	next := newPolicy(g, cfg)
-	if err := next.build(old); err != nil {
-		next.closeParts(old)
-		return err
-	}
-	next.commit()
-	if !cfg.fromYAML || old.run == nil {
-		g.setInGo = cfg
-	}
-	g.policy.Store(next)
-	g.engine.Policy.Store(next.run)
-	close(next.live)
-	g.applyToWrites(next)
-	old.closeParts(next)
-	return nil
 }

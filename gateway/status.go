@@ -6,10 +6,12 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/queue"
 	"github.com/snowshed/snowshed/redislink"
 	"github.com/snowshed/snowshed/responsecache"
+	"github.com/snowshed/snowshed/room"
 	"github.com/snowshed/snowshed/writebehind"
 )
 
@@ -107,6 +109,14 @@ type HeldBack struct {
 	Refused int `json:"refused"`
 }
 
+// RoomStatus describes a waiting room. Its counts run from the gateway's start.
+type RoomStatus struct {
+	Name string `json:"name"`
+	// Configured is the config's rate, which a control may have replaced.
+	Configured limiter.Rate `json:"rate"`
+	room.Status
+}
+
 // FilterStatus describes an existence filter.
 type FilterStatus struct {
 	Name string `json:"name"`
@@ -117,62 +127,76 @@ type FilterStatus struct {
 
 // Status makes no call to Redis.
 func (g *Gateway) Status() Status {
-	p, gates := g.policy.Load(), g.engine.GateSwitches()
-	s := Status{Ready: g.warming.Load() == 0 && !g.draining.Load() && !g.closed.Load(), Cache: g.cache.Stats(), Controls: g.switches.Load().list(), Journals: g.backlogs()}
-	s.ReloadFailed = g.reloadFailed.Load()
-	s.TopClients, s.Rooms = g.topClients(), p.roomStatus()
-	s.Identity = p.identityStatus()
-	if g.link != nil {
-		s.Redis = new(g.link.Status())
+	e, p := g.engine, g.policy.Load()
+	s := Status{
+		Ready: !e.Warming() && !g.draining.Load() && !g.closed.Load(), ReloadFailed: g.reloadFailed.Load(),
+		Cache: e.Cache.Stats(), Identity: p.identityStatus(), TopClients: g.topClients(),
 	}
-	waitingAtRoutes := map[string]int{}
-	for _, rt := range slices.Concat(p.routes, g.attachedRoutes()) {
-		s.Routes = append(s.Routes, rt.status(gates))
-		waitingAtRoutes[rt.Backend] += rt.run.Gate.Waiting()
+	if e.Link != nil {
+		s.Redis = new(e.Link.Status())
 	}
-	for _, name := range sortedNames(p.backends) {
-		b := p.backends[name].status(gates)
+	waitingAtRoutes, switches := map[string]int{}, e.GateSwitches()
+	for _, rt := range e.Routes() {
+		s.Routes = append(s.Routes, routeStatus(rt, switches))
+		waitingAtRoutes[rt.Backend] += rt.Gate.Waiting()
+	}
+	for _, name := range sortedNames(p.Backends) {
+		b := backendStatus(p.Backends[name], p.cfg.Backends[name], switches)
 		b.Waiting += waitingAtRoutes[name]
 		s.Backends = append(s.Backends, b)
 	}
-	for _, name := range sortedNames(p.filters) {
-		f := p.filters[name].Status()
+	for _, name := range sortedNames(p.Filters) {
+		f := p.Filters[name].Status()
 		s.Filters = append(s.Filters, FilterStatus{Name: name, Complete: f.Complete, IDs: f.IDs})
 	}
+	for _, name := range sortedNames(p.Rooms) {
+		s.Rooms = append(s.Rooms, RoomStatus{Name: name, Configured: p.cfg.Rooms[name].Rate, Status: p.Rooms[name].Status()})
+	}
+	for _, c := range e.Controls() {
+		s.Controls = append(s.Controls, Control{Kind: ControlKind(c.Kind), Target: c.Target, Rate: c.Rate, Reason: Reason(c.Reason), Until: c.Until})
+	}
+	journals := g.journals()
+	for _, name := range sortedNames(journals) {
+		s.Journals = append(s.Journals, journals[name].Backlog())
+	}
 	return s
 }
 
-func (rt *route) status(switches *admit.Switches) RouteStatus {
+func routeStatus(rt *chain.Route, switches *admit.Switches) RouteStatus {
 	s := RouteStatus{
-		Name: rt.Name, Match: rt.Match, Backend: rt.Backend, Room: rt.Room, Mode: rt.Mode, Priority: rt.Priority,
-		Cached: rt.Cache != nil, Unshared: rt.unshared(), Limits: map[string]limiter.Rate{},
-		Tags: slices.Concat(cmp.Or(rt.Cache, &Cache{}).Tags, rt.Invalidates, rt.Expires),
+		Name: rt.Name, Match: rt.Match.String(), Backend: rt.Backend, Mode: Mode(rt.Mode), Priority: rt.Priority,
+		Cached: rt.Cache != nil, Unshared: unshared(rt), Limits: map[string]limiter.Rate{},
+		Off: rt.Mode == chain.Enforce && switches.RouteRefusal(rt.Name, rt.Priority) != "",
 	}
-	s.Off = rt.Mode == Enforce && switches.RouteRefusal(rt.Name, rt.Priority) != ""
-	for _, l := range rt.limits {
+	if rt.Room != nil {
+		s.Room = rt.Room.Name
+	}
+	for _, l := range rt.Limits.All {
 		s.Limits[l.ID] = l.Rate
 	}
+	for _, tag := range slices.Concat(rt.Tags, rt.Invalidates, rt.Expires) {
+		s.Tags = append(s.Tags, tag.String())
+	}
 	return s
 }
 
-func (b *backend) status(switches *admit.Switches) BackendStatus {
-	gates, load := b.enforced.Status(switches), b.load.Status()
+func backendStatus(b *chain.Backend, cfg Backend, switches *admit.Switches) BackendStatus {
+	heldBack := func(callers []queue.CallerStats) (shown []HeldBack) {
+		for _, c := range callers {
+			shown = append(shown, HeldBack{Caller: b.FairBy.Show(c.Caller), Refused: c.Refused})
+		}
+		return shown
+	}
+	gates, load := b.Enforced.Status(switches), b.Load.Status()
 	s := BackendStatus{
-		Name: b.name, Breaker: gates.Breaker, InFlight: load.InFlight, Waiting: gates.Waiting,
-		Rate: b.Rate, Concurrency: b.Concurrency, QueueSize: cmp.Or(b.Queue, &Queue{}).Size, Adaptive: b.Adaptive != nil,
-		Limit: gates.Limit, Resting: gates.Resting, HeldBack: b.heldBack(gates.HeldBack),
+		Name: b.Name, Breaker: gates.Breaker, InFlight: load.InFlight, Waiting: gates.Waiting,
+		Rate: cfg.Rate, Concurrency: cfg.Concurrency, QueueSize: cmp.Or(cfg.Queue, &Queue{}).Size, Adaptive: cfg.Adaptive != nil,
+		Limit: gates.Limit, Resting: gates.Resting, HeldBack: heldBack(gates.HeldBack),
 		Calls: load.Calls, Failures: load.Failures, Timeouts: load.Timeouts, Shed: gates.Shed, Spent: load.Spent, Within: load.Within,
 		LastError: load.LastError, LastErrorAt: load.LastErrorAt,
 	}
-	if shadow := b.shadow.Status(nil); shadow.Observed {
-		s.Shadow = &ShadowStatus{Breaker: shadow.Breaker, Limit: shadow.Limit, Resting: shadow.Resting, HeldBack: b.heldBack(shadow.HeldBack)}
+	if shadow := b.Shadow.Status(nil); shadow.Observed {
+		s.Shadow = &ShadowStatus{Breaker: shadow.Breaker, Limit: shadow.Limit, Resting: shadow.Resting, HeldBack: heldBack(shadow.HeldBack)}
 	}
 	return s
-}
-
-func (b *backend) heldBack(callers []queue.CallerStats) (shown []HeldBack) {
-	for _, c := range callers {
-		shown = append(shown, HeldBack{Caller: b.fairBy.Show(c.Caller), Refused: c.Refused})
-	}
-	return shown
 }

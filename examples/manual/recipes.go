@@ -70,7 +70,7 @@ func guardClients(gw *gateway.Gateway, pool *sql.DB) (*sql.DB, *http.Client) {
 func addReviews(e *echo.Echo, gw *gateway.Gateway, addReview echo.HandlerFunc) error {
 	e.POST("/reviews", addReview, authenticateOrReplay)
 
-	path, receipts := gw.Receipts()
+	path, receipts := gw.Receipts() // needed unless the gateway is mounted with e.Use
 	e.GET(path+":token", echo.WrapHandler(receipts))
 	gw.Replay(e) // after e has all of its routes
 	return echov4.Check(gw, e)

@@ -78,10 +78,11 @@ func SetIdentity(c echo.Context, who gateway.Identity) {
 }
 
 // Check reports the configured routes that e does not have, and those given to
-// Route that are wrong. Call it once e has all of its routes.
+// Route that are wrong. Call it once e has all of its routes. If writes are deferred
+// and e has no route for their receipts, it sends e one request, to see whether the gateway answers it.
 func Check(gw *gateway.Gateway, e *echo.Echo) error {
 	gw.Internal().Server.Expect(e.Server)
-	return gw.Internal().Check(routes(e))
+	return gw.Internal().CheckEcho(e, routes(e))
 }
 
 func routes(e *echo.Echo) iter.Seq2[string, string] {

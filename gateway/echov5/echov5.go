@@ -78,8 +78,9 @@ func SetIdentity(c *echo.Context, who gateway.Identity) {
 }
 
 // Check reports the configured routes that e does not have, and those given to
-// Route that are wrong. Call it once e has all of its routes.
-func Check(gw *gateway.Gateway, e *echo.Echo) error { return gw.Internal().Check(routes(e)) }
+// Route that are wrong. Call it once e has all of its routes. If writes are deferred
+// and e has no route for their receipts, it sends e one request, to see whether the gateway answers it.
+func Check(gw *gateway.Gateway, e *echo.Echo) error { return gw.Internal().CheckEcho(e, routes(e)) }
 
 func routes(e *echo.Echo) iter.Seq2[string, string] {
 	return func(yield func(method, template string) bool) {

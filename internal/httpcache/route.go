@@ -120,6 +120,12 @@ func (c *Cache) Route(name string, p Policy) (*Route, error) {
 	return &Route{cache: c, policy: p, keying: newKeying(name, &p), tag: store.NewTag(store.Route, name), listed: listedFields(&p), hot: topclients.NewCounter()}, nil
 }
 
+// Inherit takes over what old has seen of the same handler's traffic. Call it before the first request.
+func (rt *Route) Inherit(old *Route) {
+	rt.hot = old.hot
+	rt.hasCORS.Store(old.hasCORS.Load())
+}
+
 func canonical(headers []string) []string {
 	names := make([]string, len(headers))
 	for i, header := range headers {

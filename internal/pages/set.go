@@ -53,9 +53,9 @@ type locale struct {
 	problems map[Kind][]byte // see problemStart
 }
 
-// Default returns the built-in pages.
+// Default returns the built-in pages, which are prepared only once.
 var Default = sync.OnceValue(func() *Set {
-	s, _ := New(Config{}, "")
+	s, _ := newSet(Config{}, "")
 	return s
 })
 
@@ -66,6 +66,13 @@ func New(cfg Config, busyMessage string) (*Set, error) {
 	if busyMessage == DefaultBusyMessage {
 		busyMessage = ""
 	}
+	if busyMessage == "" && len(cfg.Languages)+len(cfg.Texts)+len(cfg.Template) == 0 {
+		return Default(), nil
+	}
+	return newSet(cfg, busyMessage)
+}
+
+func newSet(cfg Config, busyMessage string) (*Set, error) {
 	own := map[language.Tag]string{} // how Texts spells each of its languages
 	names := usualLanguages(busyMessage)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Texts)) {

@@ -14,6 +14,10 @@ import (
 // Wildcard is the name of the parameter that a final "*" fills.
 const Wildcard = "*"
 
+// Methods are those that a match can name.
+var Methods = strings.Fields(`GET HEAD POST PUT PATCH DELETE OPTIONS QUERY TRACE CONNECT PURGE SEARCH
+	PROPFIND PROPPATCH REPORT MKCOL MKCALENDAR COPY MOVE LOCK UNLOCK LINK UNLINK`)
+
 // Match is a method and a path template in Echo's syntax. Only ParseMatch makes a usable one.
 type Match struct {
 	Method string // upper case; empty means any

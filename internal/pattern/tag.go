@@ -13,6 +13,7 @@ type Tag struct {
 	literals []string // one before each parameter
 	params   []string
 	tail     string
+	text     string
 }
 
 // ParseTag parses a tag. Braces always enclose a parameter's name; the wildcard's is {*}.
@@ -24,7 +25,7 @@ func ParseTag(text string) (Tag, error) {
 	if strings.ContainsFunc(rest, unicode.IsControl) {
 		return Tag{}, fmt.Errorf("the tag %q holds a control character", text)
 	}
-	var t Tag
+	t := Tag{text: rest}
 	for strings.ContainsAny(rest, "{}") {
 		literal, inside, _ := strings.Cut(rest, "{")
 		name, after, closed := strings.Cut(inside, "}")
@@ -39,6 +40,9 @@ func ParseTag(text string) (Tag, error) {
 	t.tail = rest
 	return t, nil
 }
+
+// String returns the tag as it was written.
+func (t Tag) String() string { return t.text }
 
 // Params returns the names of the parameters, in order.
 func (t Tag) Params() []string { return slices.Clone(t.params) }

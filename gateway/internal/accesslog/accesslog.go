@@ -181,11 +181,12 @@ func (l *Log) run() {
 	}
 }
 
-// Close writes the lines that are queued, for as long as ctx allows. Call it once.
-func (l *Log) Close(ctx context.Context) {
+// Close writes the lines that are queued, for as long as ctx allows. Call it once. Lines that are left are no error.
+func (l *Log) Close(ctx context.Context) error {
 	close(l.stop)
 	select {
 	case <-l.done:
 	case <-ctx.Done():
 	}
+	return nil
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
-	"github.com/snowshed/snowshed/internal/bloom"
 	"github.com/snowshed/snowshed/internal/httpcache"
 	"github.com/snowshed/snowshed/internal/httpx"
 )
@@ -18,7 +17,7 @@ const minLateCommit = 8 * time.Second
 
 // Creates says where the id that a write adds to a filter is found.
 type Creates struct {
-	Filter *bloom.Filter
+	Filter *Filter
 	Name   string
 	From   client.Selector
 }

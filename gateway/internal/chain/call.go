@@ -196,7 +196,7 @@ func (q *run) isVisitorsProbe() bool {
 
 // MayGoOn takes a slow read for a long poll, as long as its backend answers others.
 func (c *call) MayGoOn() bool {
-	v := c.run.engine.vitals.of(c.route.Backend)
+	v := c.run.engine.backend(c.route.Backend)
 	return v != nil && v.Load.SucceededWithin(c.route.Timeout/2)
 }
 

@@ -78,7 +78,7 @@ func (q *run) heldBack() error {
 		return nil
 	case w.behindBacklog:
 		return Backlog
-	case w.entry != nil && !w.entry.Repeatable && q.engine.vitals.of(q.route.Backend).awaitsProbe():
+	case w.entry != nil && !w.entry.Repeatable && q.engine.backend(q.route.Backend).awaitsProbe():
 		return admit.BreakerOpen // as the breaker's probe it could fail, and then could not be deferred
 	}
 	return nil

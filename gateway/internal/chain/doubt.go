@@ -23,7 +23,7 @@ func (q *run) doubts(status int) bool {
 	if status < http.StatusFound {
 		return false
 	}
-	v, r := q.engine.vitals.of(q.route.Backend), q.client.HTTP
+	v, r := q.engine.backend(q.route.Backend), q.client.HTTP
 	if !v.hasPath() || q.route.Mode != Enforce {
 		return false
 	}
@@ -41,10 +41,10 @@ func (q *run) doubts(status int) bool {
 }
 
 // hasPath works on nil.
-func (v *Vitals) hasPath() bool { return v != nil && v.Health != "" }
+func (v *Backend) hasPath() bool { return v != nil && v.Health != "" }
 
 // hasJustFailed covers the time for which an open breaker has let no call through.
-func (v *Vitals) hasJustFailed() bool {
+func (v *Backend) hasJustFailed() bool {
 	return time.Since(v.Load.Status().LastErrorAt) < quietFor+2*v.OpenFor
 }
 
@@ -56,7 +56,7 @@ type checkup struct {
 }
 
 // checkUp joins the checkup that is under way, or starts one. An earlier answer may be from before the outage, or from before its end.
-func (e *Engine) checkUp(v *Vitals, server http.Handler) *checkup {
+func (e *Engine) checkUp(v *Backend, server http.Handler) *checkup {
 	h := &v.health
 	h.mu.Lock()
 	defer h.mu.Unlock()

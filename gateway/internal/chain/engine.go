@@ -3,6 +3,7 @@ package chain
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -12,19 +13,21 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/accesslog"
-	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/deferred"
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/internal/httpcache"
-	"github.com/snowshed/snowshed/room"
+	"github.com/snowshed/snowshed/limiter"
+	"github.com/snowshed/snowshed/redislink"
 )
 
 // An Engine is what all of a gateway's runs share, through any number of reloads.
-// Set its fields and its Policy before the first request. It is safe for concurrent use.
+// Set its fields and call Use before the first request. It is safe for concurrent use.
 type Engine struct {
 	Log       *slog.Logger
+	Link      *redislink.Link // nil without Redis
+	Limiter   *limiter.Limiter
 	AccessLog *accesslog.Log
 	Cache     *httpcache.Cache
 	Top       *charge.Top
@@ -42,45 +45,52 @@ type Engine struct {
 	buffers   message.Buffers
 	refreshes workers
 	lookups   workers
-	vitals    allVitals
+	probers   workers
+	warming   atomic.Int32
 	replaying atomic.Int32
 	// forward is the proxy's way to a backend, and nil in an application.
 	forward atomic.Pointer[func(http.ResponseWriter, *http.Request, *url.URL) error]
+
+	attachedMu sync.Mutex
+	attached   []*Attached
 
 	observersMu sync.Mutex
 	observers   atomic.Pointer[[]*Observer]
 }
 
-// Switches are an operator's controls, in the forms that the steps read.
-type Switches struct {
-	Gates  admit.Switches
-	Limits charge.Overrides
-	Rooms  map[string]room.Control
-}
-
-// GateSwitches returns nil if there are none.
-func (e *Engine) GateSwitches() *admit.Switches {
-	if s := e.Switches.Load(); s != nil {
-		return &s.Gates
+// Use puts p in force, and stops what only the policy before it needed. Calls must not overlap.
+func (e *Engine) Use(p *Policy) {
+	old := e.Policy.Swap(p)
+	close(p.inForce)
+	for _, b := range p.Backends {
+		if b.Health != "" {
+			e.probers.try(maxProbers, func(life context.Context) {
+				defer context.AfterFunc(life, p.retire)()
+				e.watchHealth(p.life, b)
+			})
+		}
 	}
-	return nil
-}
-
-// LimitSwitches returns nil if there are none.
-func (e *Engine) LimitSwitches() *charge.Overrides {
-	if s := e.Switches.Load(); s != nil {
-		return &s.Limits
+	e.startJournal(p)
+	if old != nil {
+		old.Retire(p)
 	}
-	return nil
 }
 
-// StopBackground cancels the refreshes and the lookups, and waits for them while ctx allows.
-func (e *Engine) StopBackground(ctx context.Context) {
+// Stop ends the work in the background, and waits for it while ctx allows. The stages that it uses must still be running.
+func (e *Engine) Stop(ctx context.Context) (err error) {
+	e.probers.stop(ctx)
+	e.Answers.Close()
+	if stage := e.Journal.Load(); stage != nil {
+		if err = stage.Shutdown(ctx); err != nil {
+			err = fmt.Errorf("a replay is still running: %w", err)
+		}
+	}
 	e.refreshes.stop(ctx)
 	// Nothing is lost with a lookup, so one that ignores its context must not hold up a deploy.
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	e.lookups.stop(ctx)
+	return err
 }
 
 // An Observer is given the Result of each client's request, on that request's goroutine.

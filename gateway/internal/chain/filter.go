@@ -1,15 +1,74 @@
 package chain
 
 import (
+	"context"
+	"iter"
 	"slices"
+	"sync/atomic"
 
 	"github.com/snowshed/snowshed/internal/bloom"
+	"github.com/snowshed/snowshed/internal/changes"
+	"github.com/snowshed/snowshed/internal/httpcache"
 	"github.com/snowshed/snowshed/internal/pages"
 )
 
+// Filter is a running existence filter. It outlives a reload that changes nothing but its IDs function.
+type Filter struct {
+	*bloom.Filter
+	url string
+	cfg atomic.Pointer[bloom.Config]
+}
+
+// AddFilter takes over old, which may be nil, if it has the same settings. With no IDs, they are read from url.
+func (p *Policy) AddFilter(cfg bloom.Config, url string, old *Filter) (err error) {
+	if cfg.IDs == nil {
+		cfg.IDs = bloom.FromURL(url)
+	}
+	if old != nil && old.url == url {
+		if was := old.cfg.Load(); was.Capacity == cfg.Capacity && was.FalsePositives == cfg.FalsePositives && was.RebuildEvery == cfg.RebuildEvery {
+			p.Filters[cfg.Name] = old
+			p.OnCommit(func() { old.cfg.Store(&cfg) })
+			return nil
+		}
+	}
+	f, inForce := &Filter{url: url}, p.inForce
+	f.cfg.Store(new(cfg))
+	cfg.Link, cfg.Logger = p.Engine.Link, p.Engine.Log
+	cfg.IDs = func(ctx context.Context) iter.Seq2[string, error] {
+		select {
+		case <-inForce: // until then, new ids go to the filter that this one replaces
+			return f.cfg.Load().IDs(ctx)
+		case <-ctx.Done():
+			return func(yield func(string, error) bool) { yield("", ctx.Err()) }
+		}
+	}
+	f.Filter, err = bloom.New(cfg)
+	if err != nil {
+		return err
+	}
+	p.Filters[cfg.Name] = f
+	if old != nil && old.url != url { // the fleet's bits came from the old source
+		p.OnCommit(func() { f.Distrust(context.Background()) })
+	}
+	return nil
+}
+
+// ApplyChange takes in what was written behind the API's back, and reports whether Redis has it.
+func (e *Engine) ApplyChange(ctx context.Context, c changes.Change) (shared bool) {
+	for name, ids := range c.Created {
+		if f := e.Policy.Load().Filters[name]; f != nil {
+			f.Add(ctx, ids...)
+			c.Invalidate = slices.Concat(c.Invalidate, CreatedTags(name, ids...))
+		} else {
+			e.Log.Warn("the change stream names an unknown filter", "filter", name)
+		}
+	}
+	return e.Cache.Invalidate(ctx, httpcache.Change{Tags: c.Invalidate, StaleTags: c.Expire})
+}
+
 // Exists ties a path parameter to an existence filter.
 type Exists struct {
-	Filter      *bloom.Filter
+	Filter      *Filter
 	Name, Param string
 }
 

@@ -11,14 +11,6 @@ import (
 	"github.com/snowshed/snowshed/queue"
 )
 
-// Backend is what guards need of a backend.
-type Backend struct {
-	Timeout time.Duration
-	FairBy  client.Selector
-	// Calls that are not enforced have gates of their own, so as not to use up the real ones.
-	Enforced, Shadow *admit.Route
-}
-
 // A Guarded is one admitted call that is not a handler's, such as a query. Only its first Done counts.
 type Guarded struct {
 	held     admit.Permit
@@ -86,15 +78,15 @@ func (e *Engine) admitTo(ctx context.Context, b *Backend, mode Mode, req admit.R
 func (b *Backend) admit(ctx context.Context, mode Mode, req admit.Request, p *admit.Permit) error {
 	switch {
 	case mode == Off:
-		b.Shadow.Count(req, p)
+		b.Shadow.Guards.Count(req, p)
 		return nil
 	case mode == Shadow:
-		_ = b.Shadow.Observe(ctx, req, p) // a guard has no event to record a refusal in
+		_ = b.Shadow.Guards.Observe(ctx, req, p) // a guard has no event to record a refusal in
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
 	}
-	err := b.Enforced.Admit(ctx, req, p)
+	err := b.Enforced.Guards.Admit(ctx, req, p)
 	if reason, ok := errors.AsType[Reason](err); ok {
 		return fmt.Errorf("%w: %w", admit.ErrBusy, reason)
 	}

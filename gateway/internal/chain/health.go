@@ -45,11 +45,11 @@ func (h *health) isGood() bool {
 }
 
 // awaitsProbe reports whether the backend's breaker is to be closed by its health path, and not by a write. v may be nil.
-func (v *Vitals) awaitsProbe() bool {
+func (v *Backend) awaitsProbe() bool {
 	return v != nil && v.health.probing.Load() && !v.health.useless.Load()
 }
 
-func (e *Engine) watchHealth(ctx context.Context, v *Vitals) {
+func (e *Engine) watchHealth(ctx context.Context, v *Backend) {
 	ticks := time.NewTicker(watchEvery)
 	defer ticks.Stop()
 	for asked := (time.Time{}); ; {
@@ -69,7 +69,7 @@ func (e *Engine) watchHealth(ctx context.Context, v *Vitals) {
 
 // checkHealth asks the path, and reports whether it has. A closed breaker is not
 // told of the answer: the path may fail for a reason that harms no route.
-func (e *Engine) checkHealth(ctx context.Context, v *Vitals, asProbe bool) bool {
+func (e *Engine) checkHealth(ctx context.Context, v *Backend, asProbe bool) bool {
 	server := e.serverAt(v.URL)
 	if server == nil {
 		v.health.useless.Store(true)
@@ -78,7 +78,7 @@ func (e *Engine) checkHealth(ctx context.Context, v *Vitals, asProbe bool) bool 
 	var result admit.Result
 	if asProbe {
 		permit := new(admit.Permit)
-		if v.Probes.Admit(ctx, admit.Request{Priority: queue.Critical}, permit) != nil {
+		if v.Enforced.Guards.Admit(ctx, admit.Request{Priority: queue.Critical}, permit) != nil {
 			return false
 		}
 		defer func() { permit.Done(result) }()
@@ -112,7 +112,7 @@ func (e *Engine) serverAt(backend *url.URL) http.Handler {
 	})
 }
 
-func (e *Engine) getHealth(ctx context.Context, server http.Handler, v *Vitals) admit.Result {
+func (e *Engine) getHealth(ctx context.Context, server http.Handler, v *Backend) admit.Result {
 	bounded, cancel := context.WithTimeout(e.Server.Context(ctx), v.Timeout)
 	defer cancel()
 	target, _ := url.ParseRequestURI(v.Health) // the config's check has parsed it

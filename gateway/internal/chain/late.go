@@ -48,7 +48,7 @@ func (c *call) Overdue(written bool) (answer func()) {
 // until the breaker or the health path says that no answer is coming.
 func (c *call) backendIsDown() bool {
 	q := c.run
-	v := q.engine.vitals.of(q.route.Backend)
+	v := q.engine.backend(q.route.Backend)
 	if v != nil && !v.breakerClosed() || c.checkup != nil && c.checkup.hasEnded() && c.checkup.await() {
 		return true
 	}

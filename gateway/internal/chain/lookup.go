@@ -23,9 +23,8 @@ type Lookups struct {
 	Func   func(*http.Request) (client.Identity, error)
 	Ask    *url.URL
 	Fields identify.Fields
-	// Backend is empty if the lookups pass no gates. URL is where the proxy sends them.
-	Backend string
-	URL     *url.URL
+	// Backend is nil if the lookups pass no gates.
+	Backend *Backend
 	// Patience is the backend's timeout and the wait in its queue.
 	Patience time.Duration
 }
@@ -36,13 +35,13 @@ const lookupRoute = "identity lookup"
 // Lookup returns a call like any other to the lookups' backend, which holds nothing of the run.
 func (q *run) Lookup() identify.Lookup {
 	e, policy, mode := q.engine, q.route.Policy, q.route.Mode
-	how, b := &policy.Lookups, policy.Backends[policy.Lookups.Backend]
-	server, vitals := q.serverAt(how.URL), e.vitals.of(how.Backend)
+	how, b := &policy.Lookups, policy.Lookups.Backend
+	server := q.serverAt(b.address())
 
 	req := admit.Request{Route: lookupRoute, Priority: q.route.Priority, Caller: q.client.Address(), FairKey: q.client.Address()}
 	lookup := identify.Lookup{Timeout: how.Patience}
 	if b != nil && mode == Enforce {
-		lookup.Refusal = b.Enforced.Refusal(req)
+		lookup.Refusal = b.Enforced.Guards.Refusal(req)
 	}
 	lookup.Run = func(r *http.Request, known bool) (who client.Identity, err error) {
 		ctx, result := e.Server.Context(r.Context()), admit.Result{Broke: true}
@@ -57,7 +56,7 @@ func (q *run) Lookup() identify.Lookup {
 		}
 		who, err = e.ask(how, server, r.WithContext(ctx))
 		answered := err == nil || errors.Is(err, identify.ErrNoIdentity)
-		if answered && who.ID == "" && known && vitals.hasPath() && e.checkUp(vitals, server).await() {
+		if answered && who.ID == "" && known && b.hasPath() && e.checkUp(b, server).await() {
 			answered, err = false, errDenied
 		}
 		if answered {

@@ -51,7 +51,7 @@ func (e *Engine) ServeRouted(w http.ResponseWriter, r *http.Request, a Adapter) 
 func (e *Engine) targetsOf(r *http.Request, a Adapter) (own target, alikes []target) {
 	p, template := e.Policy.Load(), a.Template()
 	if !p.checked.Load() && !p.checked.Swap(true) {
-		if err := p.MissingFrom(a.Routes()); err != nil {
+		if err := p.missingFrom(a.Routes()); err != nil {
 			e.Log.Warn("some policies protect nothing", "error", err)
 		}
 	}

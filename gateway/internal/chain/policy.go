@@ -1,19 +1,16 @@
 package chain
 
 import (
-	"errors"
-	"fmt"
-	"iter"
+	"context"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/gateway/internal/deferred"
 	"github.com/snowshed/snowshed/gateway/internal/identify"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/gateway/internal/respond"
-	"github.com/snowshed/snowshed/internal/bloom"
 	"github.com/snowshed/snowshed/internal/pattern"
 )
 
@@ -28,17 +25,30 @@ type Policy struct {
 	// Identity is nil if only the application says who a caller is.
 	Identity identify.Source
 	Lookups  Lookups
-	Filters  map[string]*bloom.Filter
+	Filters  map[string]*Filter
 	Backends map[string]*Backend
+	Rooms    map[string]*Room
 	// RoomCookies are the names of all rooms' cookies.
 	RoomCookies []string
+	// Keys seal deferred writes. They are nil if there is no secret.
+	Keys *deferred.Keys
 
 	Pages          *respond.Pages
 	ReceiptPath    string
 	MinimalHeaders bool
 	Logging        Logging
 
+	// onCommit changes what is shared with the policy before, once nothing can fail.
+	onCommit  []func()
+	committed bool
+	inForce   chan struct{} // closed once requests can see it
+	// life ends when another policy has taken its place.
+	life   context.Context
+	retire context.CancelFunc
+
 	routes     []*Route
+	byName     map[string]*Route
+	limits     map[string]*charge.Limit // by ID
 	byTemplate map[string][]*Route
 	byPath     pattern.Router[*Route]
 	catchAlls  pattern.Router[*Route]
@@ -46,12 +56,56 @@ type Policy struct {
 	checked    atomic.Bool // the server's routes have been compared with these
 }
 
+// NewPolicy returns an empty policy. Fill it, then call Commit and Use, or else Retire.
+func (e *Engine) NewPolicy() *Policy {
+	p := &Policy{
+		Engine: e, Filters: map[string]*Filter{}, Backends: map[string]*Backend{}, Rooms: map[string]*Room{},
+		inForce: make(chan struct{}), byName: map[string]*Route{}, limits: map[string]*charge.Limit{}, byTemplate: map[string][]*Route{},
+	}
+	p.life, p.retire = context.WithCancel(context.Background())
+	return p
+}
+
+// OnCommit puts off a change to a part that p has taken over, such as a queue's size. After Commit it makes it at once.
+func (p *Policy) OnCommit(change func()) {
+	if p.committed {
+		change()
+	} else {
+		p.onCommit = append(p.onCommit, change)
+	}
+}
+
+// Commit makes the changes that were put off.
+func (p *Policy) Commit() {
+	for _, change := range p.onCommit {
+		change()
+	}
+	p.onCommit, p.committed = nil, true
+}
+
+// Retire stops p's health checks, and those of its filters and rooms that other does not use.
+func (p *Policy) Retire(other *Policy) {
+	p.retire()
+	for name, f := range p.Filters {
+		if other.Filters[name] != f {
+			f.Close()
+		}
+	}
+	for name, r := range p.Rooms {
+		if kept := other.Rooms[name]; kept == nil || kept.Room != r.Room {
+			r.Close()
+		}
+	}
+}
+
 // Add lets requests find rt.
 func (p *Policy) Add(rt *Route) error {
-	if p.byTemplate == nil {
-		p.byTemplate = map[string][]*Route{}
+	p.routes, p.byName[rt.Name] = append(p.routes, rt), rt
+	for _, l := range rt.Limits.All {
+		if p.limits[l.ID] == nil || l.Set == charge.Real {
+			p.limits[l.ID] = l
+		}
 	}
-	p.routes = append(p.routes, rt)
 	p.byTemplate[rt.Match.Path] = append(p.byTemplate[rt.Match.Path], rt)
 	p.byPath.Add(rt.Match, rt)
 	if rt.Match.CatchesAll() {
@@ -61,6 +115,9 @@ func (p *Policy) Add(rt *Route) error {
 	p.lookalikes.Add(rt.Match, alike)
 	return err
 }
+
+// Route returns the config's route of that name, or nil.
+func (p *Policy) Route(name string) *Route { return p.byName[name] }
 
 // ForPath returns the route whose match takes an escaped path as it is written, or nil.
 func (p *Policy) ForPath(method, path string) *Route {
@@ -77,36 +134,4 @@ func (p *Policy) forTemplate(method, template string) *Route {
 		}
 	}
 	return nil
-}
-
-// MissingFrom reports every route that is not among a server's methods and templates. An empty method means any.
-func (p *Policy) MissingFrom(served iter.Seq2[string, string]) error {
-	methods := map[string][]string{}
-	for method, template := range served {
-		methods[template] = append(methods[template], method)
-	}
-	var problems []error
-	for _, rt := range p.routes {
-		if !rt.isAmong(methods) {
-			problems = append(problems, fmt.Errorf("the server has no route %q; its match must be written as the server's template is", rt.Match))
-		}
-	}
-	return errors.Join(problems...)
-}
-
-func (rt *Route) isAmong(methods map[string][]string) bool {
-	serves := func(template string) bool {
-		return slices.ContainsFunc(methods[template], func(m string) bool { return m == "" || rt.Match.Method == "" || m == rt.Match.Method })
-	}
-	if !rt.Match.CatchesAll() {
-		return serves(rt.Match.Path)
-	}
-	covered := strings.TrimSuffix(rt.Match.Path, "*")
-	for template := range methods {
-		above, open := strings.CutSuffix(template, "*")
-		if serves(template) && (strings.HasPrefix(template, covered) || open && strings.HasPrefix(covered, above)) {
-			return true
-		}
-	}
-	return false
 }

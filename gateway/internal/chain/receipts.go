@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"path"
 	"strings"
+	"sync/atomic"
 
 	"github.com/snowshed/snowshed/internal/pages"
 )
@@ -25,7 +26,9 @@ func (e *Engine) servedReceipt(w http.ResponseWriter, r *http.Request) bool {
 func (e *Engine) SendReceipt(w http.ResponseWriter, r *http.Request) {
 	p, stage := e.Policy.Load(), e.Journal.Load()
 	page := pages.Page{Kind: pages.NotFound}
-	if stage != nil {
+	if arrived, ok := r.Context().Value(receiptTrialKey{}).(*atomic.Bool); ok {
+		arrived.Store(true)
+	} else if stage != nil {
 		page = stage.Receipt(w, r, p.ReceiptPath, path.Base(r.URL.Path))
 	}
 	if page.Kind != "" {

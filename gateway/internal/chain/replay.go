@@ -44,8 +44,26 @@ func ReplayedIdentity(ctx context.Context) client.Identity {
 	return rp.who
 }
 
-// Replay sends a stored write of rt through the server: past the limits, at low priority, and with no event.
-func (e *Engine) Replay(rt *Route, w http.ResponseWriter, r *http.Request, stored deferred.Replay) deferred.Report {
+// routeOf follows a stored write's route, if that was renamed or no longer defers. It returns nil if it is gone.
+func (e *Engine) routeOf(method string, stored deferred.Replay) *Route {
+	if rt := e.Policy.Load().ForPath(method, stored.Path); rt != nil {
+		return rt
+	}
+	if rt := e.RouteNamed(stored.Route); rt != nil && rt.Source == FromCode {
+		return rt
+	}
+	if e.attachedDefers() { // the match of an attached route is known only after its first request
+		return &Route{}
+	}
+	return nil
+}
+
+// replay sends a stored write through the server: past the limits, at low priority, and with no event.
+func (e *Engine) replay(w http.ResponseWriter, r *http.Request, stored deferred.Replay) deferred.Report {
+	rt := e.routeOf(r.Method, stored)
+	if rt == nil {
+		return deferred.Report{NoRoute: true}
+	}
 	e.replaying.Add(1)
 	defer e.replaying.Add(-1)
 	fields := message.Fields(stored.Identity)
@@ -57,7 +75,7 @@ func (e *Engine) Replay(rt *Route, w http.ResponseWriter, r *http.Request, store
 	trip := e.Send(Replay, e.Server.Handler(), w, r.WithContext(rp.sentWith), stored.Path)
 
 	report := deferred.Report{Unsent: rp.progress.CompareAndSwap(onItsWay, givenUp), Authenticated: rp.authenticated.Load()}
-	report.OthersSucceed = e.vitals.of(rt.Backend).othersSucceeded(stored.Route)
+	report.OthersSucceed = e.backend(rt.Backend).othersSucceeded(stored.Route)
 	if res := trip.Result; res != nil {
 		report.Unsent, report.Unsettled = res.Call.unsent(), rt.Unsettled(res.Call)
 		report.Passed = res.Passed && !report.Unsent
@@ -114,13 +132,20 @@ func hideAccepted(r *http.Request) {
 // maxReplays bounds one route's replays on one instance.
 const maxReplays = 1024
 
-// ReplayWorkers is the most writes that this instance may replay at once, on a
-// route and a backend with so many slots, where 0 is no bound. In a queue, clients go
-// first anyway. Without one, they are left the slots that they use and an eighth more.
-func (e *Engine) ReplayWorkers(backend string, queued bool, slots ...int) int {
-	clients, workers := 0, maxReplays
-	if v := e.vitals.of(backend); v != nil {
-		clients = max(v.Load.Status().InFlight-int(e.replaying.Load()), 0)
+// replayWorkers is the most writes of a route that this instance may replay at once. In a queue, clients
+// go first anyway. Without one, they are left the slots that they use and an eighth more.
+func (e *Engine) replayWorkers(route string) int {
+	rt := e.RouteNamed(route)
+	switch {
+	case e.Server.Handler() == nil:
+		return 0
+	case rt == nil:
+		return 2
+	}
+	clients, workers, slots, queued := 0, maxReplays, []int{rt.Concurrency}, false
+	if b := e.backend(rt.Backend); b != nil {
+		clients = max(b.Load.Status().InFlight-int(e.replaying.Load()), 0)
+		slots, queued = append(slots, b.Concurrency), b.Enforced.Wait() > 0
 	}
 	for _, n := range slots {
 		switch {

@@ -18,7 +18,7 @@ import (
 type Room struct {
 	*room.Room
 	// Cookie is the name of its cookie.
-	Cookie string
+	Name, Cookie string
 	// backends holds each *admit.Backend behind the room. Routes that are given in code add theirs while it runs.
 	backends sync.Map
 }
@@ -29,23 +29,26 @@ func CheckRoom(cfg room.Config) error {
 	return cfg.Validate()
 }
 
-// NewRoom takes over the line of old, which may be nil. old keeps its config until commit is called.
-func (e *Engine) NewRoom(cfg room.Config, old *Room) (r *Room, commit func(), err error) {
-	r = &Room{Cookie: roomhttp.CookiePrefix + cfg.Name}
-	name := cfg.Name
-	cfg.Control = func() (c room.Control) {
+// AddRoom takes over the line of old, which may be nil, and keeps its config until Commit.
+func (p *Policy) AddRoom(cfg room.Config, old *Room) (err error) {
+	e, r := p.Engine, &Room{Name: cfg.Name, Cookie: roomhttp.CookiePrefix + cfg.Name}
+	cfg.Link, cfg.Control = e.Link, func() (c room.Control) {
 		if s := e.Switches.Load(); s != nil {
-			c = s.Rooms[name]
+			c = s.rooms[r.Name]
 		}
 		c.Paused = r.hasBackendDown(e.GateSwitches())
 		return c
 	}
 	if old == nil {
 		r.Room, err = room.New(cfg)
-		return r, func() {}, err
+	} else {
+		r.Room, err = old.Room, cfg.Validate()
+		p.OnCommit(func() { _ = r.Reconfigure(cfg) })
 	}
-	r.Room = old.Room
-	return r, func() { _ = r.Reconfigure(cfg) }, cfg.Validate()
+	if err == nil {
+		p.Rooms[r.Name], p.RoomCookies = r, append(p.RoomCookies, r.Cookie)
+	}
+	return err
 }
 
 // StandsBefore makes the line stand still while b's breaker is open.

@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
@@ -77,9 +78,11 @@ type Route struct {
 
 	Gate *admit.Route
 	// Gated says that it has a backend, or slots of its own.
-	Gated    bool
-	Priority queue.Priority
-	FairBy   client.Selector
+	Gated bool
+	// Concurrency is how many those are.
+	Concurrency int
+	Priority    queue.Priority
+	FairBy      client.Selector
 
 	Timeout, IdleTimeout time.Duration
 	// LongestRead is 0 if the config has set the timeout.
@@ -108,6 +111,46 @@ type Limits struct {
 	Before, After []*charge.Limit
 	// Preflights are charged to a CORS preflight in their place.
 	Preflights []*charge.Limit
+}
+
+// SetLimits gives rt its limits, once it has its Policy, Match and Room. One with no ID is named after rt and its kind of key.
+func (rt *Route) SetLimits(configs []charge.Config) (err error) {
+	buckets, l, kinds := rt.Policy.Engine.Limiter, &rt.Limits, map[string]int{}
+	for _, cfg := range configs {
+		if cfg.ID == "" {
+			kinds[cfg.Key.Kind]++
+			cfg.Label = cfg.Key.Kind
+			if n := kinds[cfg.Key.Kind]; n > 1 {
+				cfg.Label += "-" + strconv.Itoa(n)
+			}
+			cfg.ID = rt.Name + "#" + cfg.Label
+			for slices.ContainsFunc(configs, func(other charge.Config) bool { return other.ID == cfg.Label }) {
+				cfg.Label += "#"
+			}
+		}
+		built, err := charge.New(buckets, cfg)
+		if err != nil {
+			return err
+		}
+		l.All = append(l.All, built)
+	}
+	charge.Sort(l.All)
+	for _, limit := range l.All {
+		// In front of a room there are only limits by address, so that waiters spend no others.
+		if limit.NeedsIdentity() || rt.Room != nil && limit.Key.Kind != "ip" {
+			l.After = append(l.After, limit)
+		} else {
+			l.Early = append(l.Early, limit)
+		}
+	}
+	l.Before = l.Early
+	if rt.Policy.Identity == nil && rt.Room == nil {
+		l.Before, l.After = l.All, nil
+	}
+	if rt.Match.Method == "" || rt.Match.Method == http.MethodOptions {
+		l.Preflights, err = charge.Preflights(buckets, rt.Name, l.All)
+	}
+	return err
 }
 
 func (l *Limits) waitForTokens() bool {

@@ -1,10 +1,7 @@
 package chain
 
 import (
-	"context"
-	"net/url"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/snowshed/snowshed/breaker"
@@ -20,20 +17,9 @@ const (
 	sampleLasts = 2 * time.Second
 )
 
-// Vitals are the signs of whether a backend works: its other calls, and its
+// vitals are the signs of whether a backend works: its other calls, and its
 // health path. A write that has only one try waits for a good sign.
-type Vitals struct {
-	Name string
-	Load *admit.Load
-	// Gates are the enforced ones, and Probes admits a call that belongs to no route.
-	Gates  *admit.Backend
-	Probes *admit.Route
-	// OpenFor is its breaker's.
-	OpenFor, Timeout time.Duration
-	// Health is a path to GET, or empty. URL is where the proxy finds the backend.
-	Health string
-	URL    *url.URL
-
+type vitals struct {
 	health health
 	// atLastReplay holds, by route, the count of successes at its last replay.
 	atLastReplay sync.Map
@@ -45,45 +31,13 @@ type Vitals struct {
 	heldSince time.Time
 }
 
-// allVitals holds the Vitals of the current config.
-type allVitals struct {
-	byName  atomic.Pointer[map[string]*Vitals]
-	probers workers
-	retire  context.CancelFunc // ends the probers of byName
-}
-
-func (a *allVitals) of(backend string) *Vitals {
-	if byName := a.byName.Load(); byName != nil {
-		return (*byName)[backend]
+// ready reports whether a write of the route that has only one try is worth sending now.
+func (e *Engine) ready(route string) bool {
+	rt := e.RouteNamed(route)
+	if rt == nil {
+		return true
 	}
-	return nil
-}
-
-// SetVitals replaces those of the last config, and starts to ask their health paths. Calls must not overlap.
-func (e *Engine) SetVitals(byName map[string]*Vitals) {
-	a := &e.vitals
-	if a.retire != nil {
-		a.retire()
-	}
-	current, retire := context.WithCancel(context.Background())
-	a.retire = retire
-	a.byName.Store(&byName)
-	for _, v := range byName {
-		if v.Health != "" {
-			a.probers.try(maxProbers, func(life context.Context) {
-				defer context.AfterFunc(life, retire)()
-				e.watchHealth(current, v)
-			})
-		}
-	}
-}
-
-// StopProbes waits for the requests to health paths to end, while ctx allows.
-func (e *Engine) StopProbes(ctx context.Context) { e.vitals.probers.stop(ctx) }
-
-// Ready reports whether a write of rt that has only one try is worth sending now.
-func (e *Engine) Ready(rt *Route) bool {
-	v := e.vitals.of(rt.Backend)
+	v := e.backend(rt.Backend)
 	switch {
 	case rt.Mode == Enforce && rt.Gate.Refusal(admit.Request{Route: rt.Name, Write: true}) != nil:
 		return false
@@ -96,7 +50,7 @@ func (e *Engine) Ready(rt *Route) bool {
 }
 
 // othersSucceeded reports whether a call has succeeded since the route's last replay. v may be nil.
-func (v *Vitals) othersSucceeded(route string) bool {
+func (v *Backend) othersSucceeded(route string) bool {
 	if v == nil {
 		return false
 	}
@@ -106,15 +60,15 @@ func (v *Vitals) othersSucceeded(route string) bool {
 	return known && successes > before.(int64)
 }
 
-func (v *Vitals) breakerClosed() bool {
-	state := v.Gates.Status(nil).Breaker
+func (v *Backend) breakerClosed() bool {
+	state := v.Enforced.Status(nil).Breaker
 	return state == "" || state == breaker.Closed.String()
 }
 
 // callsSucceed reports whether as many calls have succeeded as failed since it
 // was last asked, or there seem to be no calls to go by. Behind an open breaker
 // it waits out a whole rest, so that any other call becomes the probe first.
-func (v *Vitals) callsSucceed() bool {
+func (v *Backend) callsSucceed() bool {
 	load, now, quiet := v.Load.Status(), time.Now(), quietFor
 	if !v.breakerClosed() {
 		quiet += v.OpenFor

@@ -23,10 +23,6 @@ func (t Template) Excludes(methods ...string) bool {
 	return t.Method != "" && !slices.Contains(methods, t.Method)
 }
 
-// Methods are those that a match can name.
-var Methods = strings.Fields(`GET HEAD POST PUT PATCH DELETE OPTIONS QUERY TRACE CONNECT PURGE SEARCH
-	PROPFIND PROPPATCH REPORT MKCOL MKCALENDAR COPY MOVE LOCK UNLOCK LINK UNLINK`)
-
 // Match parses a route's match, which may be empty.
 func (c *Checker) Match(at Field, text string) Template {
 	if text == "" {
@@ -35,8 +31,8 @@ func (c *Checker) Match(at Field, text string) Template {
 	m, err := pattern.ParseMatch(text)
 	if err != nil {
 		c.Fail(at, "%v", err)
-	} else if (Template{m}).Excludes(Methods...) {
-		c.Unknown(at, "method", m.Method, Methods)
+	} else if (Template{m}).Excludes(pattern.Methods...) {
+		c.Unknown(at, "method", m.Method, pattern.Methods)
 		m.Method = ""
 	}
 	return Template{m}

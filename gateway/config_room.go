@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"fmt"
 	"strings"
 	"time"
 
@@ -23,14 +22,6 @@ type Room struct {
 	Session time.Duration `yaml:"session"`
 	// PerAddress is about how many places in the line one address may hold. Default 50.
 	PerAddress int `yaml:"per_address"`
-}
-
-// RoomStatus describes a waiting room. Its counts run from the gateway's start.
-type RoomStatus struct {
-	Name string `json:"name"`
-	// Configured is the config's rate, which a control may have replaced.
-	Configured limiter.Rate `json:"rate"`
-	room.Status
 }
 
 func (r *resolver) waitingRooms(at resolve.Field, rooms map[string]Room, hasSecret bool) map[string]Room {
@@ -66,41 +57,4 @@ func (r *resolver) routeRoom(at resolve.Field, route Route) string {
 		}
 	}
 	return name
-}
-
-// rooms keeps the line of each room that old has too.
-func (b builder) rooms(old *policy) error {
-	p, g := b.policy, b.policy.gateway
-	p.rooms = map[string]*chain.Room{}
-	for name, w := range p.cfg.Rooms {
-		built, commit, err := g.engine.NewRoom(room.Config{
-			Name: name, Rate: charge.PerSecond(w.Rate), Burst: w.Burst, Session: w.Session, PerAddress: w.PerAddress, Secrets: p.cfg.Secret, Link: g.link,
-		}, old.rooms[name])
-		if err != nil {
-			return fmt.Errorf("rooms.%s: %w", name, err)
-		}
-		p.rooms[name], p.run.RoomCookies = built, append(p.run.RoomCookies, built.Cookie)
-		b.later(commit)
-	}
-	return nil
-}
-
-func (g *Gateway) checkRoomControl(c Control) error {
-	switch {
-	case g.policy.Load().rooms[c.Target] == nil:
-		return fmt.Errorf("no room is named %q", c.Target)
-	case c.Kind == ControlRoomStop:
-		return nil
-	}
-	if _, err := limiter.ParseRate(c.Rate.String()); err != nil {
-		return err
-	}
-	return chain.CheckRoom(room.Config{Rate: charge.PerSecond(c.Rate)})
-}
-
-func (p *policy) roomStatus() (all []RoomStatus) {
-	for _, name := range sortedNames(p.rooms) {
-		all = append(all, RoomStatus{Name: name, Configured: p.cfg.Rooms[name].Rate, Status: p.rooms[name].Status()})
-	}
-	return all
 }
