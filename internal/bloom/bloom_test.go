@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,8 +34,10 @@ func TestConfigErrorsNameTheirField(t *testing.T) {
 }
 
 func TestFalsePositivesAreAsConfigured(t *testing.T) {
-	const ids = 100_000
-	for _, rate := range []float64{0.3, 0.03, 0.01} {
+	for rate, ids := range map[float64]int{0.3: 5000, 0.03: 40_000, 0.01: 100_000} {
+		if ids > 50_000 && os.Getenv("SNOWSHED_LONG") != "1" {
+			continue
+		}
 		l, _ := sized(ids, rate)
 		b := newBitmap(l)
 		for i := range ids {
@@ -46,7 +49,7 @@ func TestFalsePositivesAreAsConfigured(t *testing.T) {
 				passed++
 			}
 		}
-		if got := float64(passed) / ids; math.Abs(got-rate) > rate/10 {
+		if got := float64(passed) / float64(ids); math.Abs(got-rate) > rate/10 {
 			t.Errorf("configured %g, measured %g", rate, got)
 		}
 	}

@@ -55,7 +55,7 @@ func (f *Filter) keepBuilt() {
 		sizeApplied bool // once only, or the instances in a rollout would take turns for ever
 		complete    bool
 	)
-	for ok := true; ok; ok = sleep(f.closed, lookEvery) == nil {
+	for ok := true; ok; ok = sleep(f.closed, beatEvery) == nil {
 		f.distrustIfDue()
 		status := f.store.status()
 		if status.Complete != complete {

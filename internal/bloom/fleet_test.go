@@ -9,7 +9,8 @@ import (
 )
 
 func TestOneInstanceBuildsForTheFleet(t *testing.T) {
-	each(t, func(t *testing.T, server redistest.Server) {
+	t.Parallel()
+	redistest.Each(t, func(t *testing.T, server redistest.Server) {
 		db, client := newTable(50), redistest.Client(t, server.Addr())
 		a, b := instance(t, server.Addr(), db.config()), instance(t, server.Addr(), db.config())
 		awaitRefusals(t, a, b)
@@ -131,7 +132,7 @@ func TestTooMuchDebtBecomesARebuild(t *testing.T) {
 	awaitRefusals(t, a)
 	proxy.Cut()
 	id := db.insert()
-	a.Add(t.Context(), append(make([]string, maxOwed), id)...)
+	a.store.add(t.Context(), append(make([]digest, maxOwed), digestOf(id)))
 	proxy.Mend()
 	mustPassUntilComplete(t, a, id)
 	if n := db.listings.Load(); n != 2 {

@@ -153,10 +153,7 @@ func mustPassUntilComplete(t *testing.T, f *Filter, ids ...string) {
 
 func each(t *testing.T, test func(*testing.T, redistest.Server)) {
 	t.Parallel()
-	redistest.Each(t, func(t *testing.T, server redistest.Server) {
-		t.Parallel()
-		test(t, server)
-	})
+	redistest.Either(t, test)
 }
 
 // movableClient returns a client that can be sent to another server, as in a failover.

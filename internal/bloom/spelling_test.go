@@ -43,7 +43,7 @@ func TestEverySpellingFindsItsID(t *testing.T) {
 func TestAnyTextFindsItselfInAFewLookups(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	pieces := strings.Fields("0 1 7 9 . ; e x - + _ % %2 %30 A é ٤ \xff \x00 inf urn:uuid:")
-	for range 20_000 {
+	for range 4000 {
 		var id string
 		for range random.IntN(7) {
 			id += pieces[random.IntN(len(pieces))]

@@ -35,11 +35,7 @@ func New(cfg Config) (*Cache, error) {
 		return nil, errors.New("responsecache: MaxBytes is negative")
 	}
 	maxBytes := cmp.Or(cfg.MaxBytes, DefaultMaxBytes)
-	s, err := store.New(cfg.Link, maxBytes, cmp.Or(cfg.Logger, slog.Default()))
-	if err != nil {
-		return nil, err
-	}
-	return &Cache{store: s, bodies: bodies.NewBudget(maxBytes)}, nil
+	return &Cache{store: store.New(cfg.Link, maxBytes, cmp.Or(cfg.Logger, slog.Default())), bodies: bodies.NewBudget(maxBytes)}, nil
 }
 
 // Shutdown sends the invalidations that are still pending, and stops the
@@ -115,19 +111,10 @@ func (c *Cache) repeats(againAfter time.Duration) []time.Duration {
 func (c *Cache) Copies(change Change) int { return c.store.Count(change.hardTags()) }
 
 // Stats sizes a Cache at one moment.
-type Stats struct {
-	// Entries and Bytes are what memory holds.
-	Entries int   `json:"entries"`
-	Bytes   int64 `json:"bytes"`
-	// Owed counts the invalidations that Redis has not confirmed.
-	Owed int `json:"owed"`
-}
+type Stats = store.Stats
 
 // Stats does not call Redis.
-func (c *Cache) Stats() Stats {
-	s := c.store.Stats()
-	return Stats{Entries: s.Entries, Bytes: s.Bytes, Owed: s.Pending}
-}
+func (c *Cache) Stats() Stats { return c.store.Stats() }
 
 func namedTags(names []string) []store.Tag {
 	tags := make([]store.Tag, len(names))

@@ -35,10 +35,10 @@ type fleet struct {
 	maxRate float64
 }
 
-// eachFleet runs test on both kinds of Redis, and then checks the keys that it left.
+// eachFleet runs test on a Redis of its own, and then checks the keys that it left.
 func eachFleet(t *testing.T, p policy, test func(t *testing.T, f *fleet)) {
 	t.Parallel()
-	redistest.Each(t, func(t *testing.T, server redistest.Server) {
+	redistest.Either(t, func(t *testing.T, server redistest.Server) {
 		f := newFleet(t, server, p)
 		test(t, f)
 		redistest.CheckKeys(t, f.redis, prefix)

@@ -50,6 +50,9 @@ func runTrial(f *fleet, seed uint64, unfenced bool) *trial {
 		})
 	}
 	for step := range steps {
+		if unfenced && tr.outdated.Load() > 0 {
+			break
+		}
 		member, row := tr.random.IntN(members), tr.random.IntN(rows)
 		switch dice := tr.random.IntN(100); {
 		case step%200 == 100:
@@ -164,13 +167,14 @@ func TestThePromise(t *testing.T) {
 
 func TestThePromiseIsBrokenWithoutTheFence(t *testing.T) {
 	t.Parallel()
-	server := redistest.Mini(t)
-	for seed := range uint64(10) {
-		if tr := runTrial(newFleet(t, server, withStaleCopies), seed, true); tr.outdated.Load() > 0 {
-			t.Logf("%d of %d reads had an old value", tr.outdated.Load(), tr.checked.Load())
-			return
+	redistest.Either(t, func(t *testing.T, server redistest.Server) {
+		for seed := range uint64(10) {
+			if tr := runTrial(newFleet(t, server, withStaleCopies), seed, true); tr.outdated.Load() > 0 {
+				t.Logf("%d of %d reads had an old value", tr.outdated.Load(), tr.checked.Load())
+				return
+			}
+			redistest.Client(t, server.Addr()).FlushAll(t.Context())
 		}
-		redistest.Client(t, server.Addr()).FlushAll(t.Context())
-	}
-	t.Error("the checker found no old value")
+		t.Error("the checker found no old value")
+	})
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/snowshed/snowshed/internal/httpcache"
 )
 
-var floodSize = flag.Int("flood", 20_000, "how many distinct URLs and tags flood the cache")
+// 6,000 URLs are twice what the cache holds, and their tags fill a generation of invalidations.
+var floodSize = flag.Int("flood", 6000, "how many distinct URLs and tags flood the cache")
 
 func liveHeap() int64 {
 	var stats runtime.MemStats
@@ -22,7 +23,8 @@ func liveHeap() int64 {
 }
 
 func TestFloodsLeaveTheHeapBoundedAndHotCopiesInPlace(t *testing.T) {
-	const maxBytes, bookkeeping, hotPages = 4 << 20, 12 << 20, 50
+	const maxBytes, hotPages = 4 << 20, 50
+	bookkeeping := map[string]int64{"URLs": 2 << 20, "tags": 12 << 20}
 	for name, flood := range map[string]func(s *site, i int){
 		"URLs": func(s *site, i int) {
 			serve(s, &http.Request{Method: http.MethodGet, URL: &url.URL{Path: fmt.Sprint("/cold/", i)}})
@@ -51,7 +53,7 @@ func TestFloodsLeaveTheHeapBoundedAndHotCopiesInPlace(t *testing.T) {
 			grown := liveHeap() - before
 			t.Logf("the heap grew by %.1f MiB; hot copies missed %d times", float64(grown)/(1<<20), misses)
 			// Eviction is approximate, so 1% of the hot reads may miss.
-			if grown > maxBytes+bookkeeping || misses > *floodSize/500*hotPages/100 {
+			if grown > maxBytes+bookkeeping[name] || misses > *floodSize/500*hotPages/100 {
 				t.Fail()
 			}
 		})

@@ -5,6 +5,8 @@ package redistest
 
 import (
 	"context"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -47,6 +49,17 @@ func Each(t *testing.T, test func(t *testing.T, s Server)) {
 	t.Helper()
 	t.Run("miniredis", func(t *testing.T) { test(t, Mini(t)) })
 	t.Run("redis-server", func(t *testing.T) { test(t, Real(t)) })
+}
+
+// Either runs test on redis-server alone, since a script costs miniredis many times
+// as much. It is Each where there is no redis-server, and with SNOWSHED_LONG=1.
+func Either(t *testing.T, test func(t *testing.T, s Server)) {
+	t.Helper()
+	if _, err := exec.LookPath("redis-server"); err != nil || os.Getenv("SNOWSHED_LONG") == "1" {
+		Each(t, test)
+		return
+	}
+	test(t, Real(t))
 }
 
 // Client returns a client with default options, which is closed with the test.

@@ -64,8 +64,6 @@ type Entry struct {
 	unverified atomic.Bool
 	// demoted says that it is served only as a degraded answer.
 	demoted atomic.Bool
-	// nextRecheck is when a refused caller may look in Redis for a newer one.
-	nextRecheck atomic.Int64
 	// readAt is when memory last counted a read of it, and removed says that it has left memory.
 	readAt  atomic.Int64
 	removed atomic.Bool

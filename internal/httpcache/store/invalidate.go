@@ -106,6 +106,7 @@ func (s *Store) invalidate(ctx context.Context, changes []change) receipt {
 	if len(changes) == 0 {
 		return r
 	}
+	defer signal(s.invalidated)
 	if s.link == nil {
 		r.at, r.previous = s.local.add(changes, 0)
 		return r
@@ -184,7 +185,8 @@ func (s *Store) bumpCommand(b batch, writtenAt map[Tag]moment) redislink.Command
 	kind, suffix := "soft", ""
 	switch b.effect {
 	case hard:
-		if kind = "hard"; writtenAt != nil {
+		kind = "hard"
+		if writtenAt != nil {
 			ages := make([]string, len(b.tags))
 			for i, t := range b.tags {
 				ages[i] = strconv.FormatInt(s.clock.now().sub(writtenAt[t]).Microseconds(), 10)

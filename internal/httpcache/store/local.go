@@ -120,10 +120,7 @@ func (m *localInvalidations) put(t Tag, found invalidatedAt) {
 	case len(m.young) >= maxTagsPerGeneration:
 		m.rotate()
 	case len(m.young) == tagsPerGeneration:
-		select {
-		case m.full <- struct{}{}:
-		default:
-		}
+		signal(m.full)
 	}
 }
 

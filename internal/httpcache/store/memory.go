@@ -20,7 +20,21 @@ type cache[V any] interface {
 	Values() iter.Seq[V]
 	EstimatedSize() int
 	WeightedSize() uint64
-	StopAllGoroutines() bool
+	CleanUp()
+}
+
+// newCache returns a cache that does its upkeep as it is used. Waking a
+// goroutine for that, once in a few reads, would cost more than the upkeep.
+func newCache[V any](options *otter.Options[string, V]) cache[V] {
+	options.Executor = func(work func()) { work() }
+	c := otter.Must(options)
+	c.StopAllGoroutines()
+	return c
+}
+
+// newKeySet returns a set that forgets each key after a time.
+func newKeySet(after time.Duration) cache[struct{}] {
+	return newCache(&otter.Options[string, struct{}]{MaximumSize: maxKeysInSet, ExpiryCalculator: otter.ExpiryWriting[string, struct{}](after)})
 }
 
 // Peek returns key's copy in memory, fresh or not, unless it was invalidated.

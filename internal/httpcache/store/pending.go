@@ -135,9 +135,7 @@ func (s *Store) flush(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, flushFor)
 	defer cancel()
 	for s.replay(ctx); s.pending.count() > 0; s.replay(ctx) {
-		select {
-		case <-time.After(upkeepEvery):
-		case <-ctx.Done():
+		if !sleep(ctx, upkeepEvery) {
 			return fmt.Errorf("%d invalidations never reached Redis; other instances may serve the old values for some seconds after it is back", s.pending.count())
 		}
 	}

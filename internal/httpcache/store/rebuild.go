@@ -46,7 +46,7 @@ func (r *rebuild) lead(ctx context.Context) (Result, error) {
 			return r.settle(result), nil
 		}
 		if q.Refusal != nil {
-			r.noteAskedRedis()
+			s.askedRedis.Set(q.Key, struct{}{})
 			s.endFlight(r.flight, flightResult{err: errLeaderLeft}) // each waiter may be refused or not
 			return r.refuse()
 		}
@@ -130,12 +130,10 @@ func (r *rebuild) sleep(ctx context.Context, pause time.Duration) error {
 	if time.Until(r.giveUpAt) < pause {
 		return ErrOverdue
 	}
-	select {
-	case <-time.After(pause):
-		return nil
-	case <-ctx.Done():
+	if !sleep(ctx, pause) {
 		return ctx.Err()
 	}
+	return nil
 }
 
 func (r *rebuild) refreshesInBackground() bool {

@@ -7,7 +7,6 @@ const (
 	recheckRefusedAfter = time.Second
 	// Callers that have a copy to serve ask it this many times a second, over all keys.
 	refusedRechecks = 10
-	maxRefusedKeys  = 10_000
 )
 
 // Rank is how a caller stands with whatever may refuse its load.
@@ -36,20 +35,8 @@ func (r *rebuild) worthAskingRedis() bool {
 	if s.link == nil || r.query.Reload || r.query.MemoryOnly {
 		return false
 	}
-	if !r.hasCopy() {
-		_, asked := s.notInRedis.GetIfPresent(r.query.Key)
-		return !asked
-	}
-	return s.clock.now() >= moment(r.held.nextRecheck.Load()) && s.rechecks.Allow()
-}
-
-// noteAskedRedis spares Redis the next refused callers of this key.
-func (r *rebuild) noteAskedRedis() {
-	if s := r.store; r.hasCopy() {
-		r.held.nextRecheck.Store(int64(s.clock.now().add(recheckRefusedAfter)))
-	} else {
-		s.notInRedis.Set(r.query.Key, struct{}{})
-	}
+	_, asked := s.askedRedis.GetIfPresent(r.query.Key)
+	return !asked && (!r.hasCopy() || s.rechecks.Allow())
 }
 
 // refuse answers a caller that may not load.

@@ -93,8 +93,5 @@ func (s *Store) awaitRepeats(ctx context.Context) {
 		wait = min(wait, time.Until(deadline)/2)
 	}
 	now := s.clock.now()
-	select {
-	case <-time.After(s.repeats.lastBefore(now.add(wait)).sub(now)):
-	case <-ctx.Done():
-	}
+	sleep(ctx, s.repeats.lastBefore(now.add(wait)).sub(now))
 }

@@ -2,9 +2,12 @@ package store
 
 import (
 	"context"
+	"slices"
 
 	"github.com/snowshed/snowshed/redislink"
 )
+
+const slidesPerTrip = 128
 
 var extendEntry = redislink.NewScript(luaEntryID + `
 if entryID(KEYS[1]) == ARGV[1] and redis.call('PTTL', KEYS[1]) < tonumber(ARGV[2]) then
@@ -36,22 +39,14 @@ func (s *Store) Slide(c Copy) {
 	}
 }
 
-// shareSlides runs apart from upkeep, so that renewals never hold up an invalidation.
+// shareSlides tells Redis of the renewals so far.
 func (s *Store) shareSlides(ctx context.Context) {
-	for {
-		select {
-		case e := <-s.slides:
-			commands := []redislink.Command{s.extension(e)}
-			for len(s.slides) > 0 && len(commands) < scriptsPerTrip {
-				commands = append(commands, s.extension(<-s.slides))
-			}
-			s.link.DoAll(ctx, commands...)
-		case <-ctx.Done():
-			return
-		}
+	commands := make([]redislink.Command, len(s.slides))
+	for i := range commands {
+		e := <-s.slides
+		commands[i] = extendEntry.Command([]string{s.redisKey("e", e.slot)}, e.id, e.keptUntil().sub(s.clock.now()).Milliseconds())
 	}
-}
-
-func (s *Store) extension(e *Entry) redislink.Command {
-	return extendEntry.Command([]string{s.redisKey("e", e.slot)}, e.id, e.keptUntil().sub(s.clock.now()).Milliseconds())
+	for trip := range slices.Chunk(commands, slidesPerTrip) {
+		s.link.DoAll(ctx, trip...)
+	}
 }

@@ -15,6 +15,7 @@ import (
 )
 
 const (
+	// upkeepEvery is how often repeats and pending invalidations are looked at, while there are any.
 	upkeepEvery = 50 * time.Millisecond
 	// Every entry becomes unverified at once when Redis goes or comes back
 	// empty, so only this many are reloaded a second.
@@ -25,7 +26,7 @@ const (
 	maxSlides = 4096
 	// A key whose answer could not be shared is loaded by each caller for this long.
 	uncoalescedFor = 10 * time.Second
-	maxUncoalesced = 10_000
+	maxKeysInSet   = 10_000
 )
 
 // Store is safe for concurrent use.
@@ -37,8 +38,8 @@ type Store struct {
 	memory      cache[*Entry]
 	recent      *recentEntries
 	uncoalesced cache[struct{}]
-	// notInRedis holds the keys that a refused caller has just looked for in vain.
-	notInRedis   cache[struct{}]
+	// askedRedis holds the keys that a refused caller has just looked for.
+	askedRedis   cache[struct{}]
 	rechecks     *rate.Limiter
 	roster       roster
 	ledger       ledger
@@ -49,6 +50,8 @@ type Store struct {
 	reloads      *rate.Limiter
 	sweptReloads *rate.Limiter
 	slides       chan *Entry
+	// invalidated wakes upkeep.
+	invalidated chan struct{}
 
 	unsubscribe func()
 	stopUpkeep  context.CancelFunc
@@ -56,12 +59,14 @@ type Store struct {
 }
 
 // New starts a store of at most maxBytes in memory. link may be nil.
-func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error) {
+func New(link *redislink.Link, maxBytes int64, log *slog.Logger) *Store {
 	s := &Store{
 		link:         link,
 		log:          log,
 		clock:        clock{start: time.Now()},
 		recent:       &recentEntries{seed: maphash.MakeSeed()},
+		uncoalesced:  newKeySet(uncoalescedFor),
+		askedRedis:   newKeySet(recheckRefusedAfter),
 		pending:      &pendingInvalidations{},
 		repeats:      &repeats{due: map[moment]map[change]struct{}{}},
 		flights:      flights{byKey: map[string]*flight{}},
@@ -69,25 +74,18 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 		sweptReloads: rate.NewLimiter(sweptReloads, sweptBurst),
 		rechecks:     rate.NewLimiter(refusedRechecks, refusedRechecks),
 		slides:       make(chan *Entry, maxSlides),
+		invalidated:  make(chan struct{}, 1),
 		unsubscribe:  func() {},
 	}
 	s.local = newLocalInvalidations(&s.clock)
-
-	var err error
-	s.memory, err = otter.New(&otter.Options[string, *Entry]{
+	s.memory = newCache(&otter.Options[string, *Entry]{
 		MaximumWeight:    uint64(maxBytes),
-		Executor:         inline,
 		OnAtomicDeletion: func(gone otter.DeletionEvent[string, *Entry]) { s.recent.remove(gone.Value) },
 		Weigher:          func(_ string, e *Entry) uint32 { return uint32(min(e.weight(), math.MaxUint32)) },
 		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[string, *Entry]) time.Duration {
 			return max(e.Value.keptUntil().sub(s.clock.now()), 1) // otter reads 0 as "for ever"
 		}),
 	})
-	if err != nil {
-		return nil, err
-	}
-	s.uncoalesced = newKeySet(maxUncoalesced, uncoalescedFor)
-	s.notInRedis = newKeySet(maxRefusedKeys, recheckRefusedAfter)
 
 	ctx, cancel := context.WithCancel(context.Background())
 	s.stopUpkeep = cancel
@@ -96,27 +94,18 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) (*Store, error)
 		s.roster.id = newID()
 		s.roster.unsettled.Store(true)
 		s.sign(ctx)
-		s.upkeepDone.Go(func() { every(ctx, upkeepEvery, s.sign) })
-		s.upkeepDone.Go(func() { every(ctx, reportEvery, s.report) })
+		s.upkeepDone.Go(func() {
+			for sleep(ctx, reportEvery) {
+				s.sign(ctx)
+				s.shareSlides(ctx)
+				s.report(ctx)
+			}
+		})
 	}
-	s.upkeepDone.Go(func() { every(ctx, upkeepEvery, s.upkeep) })
+	s.upkeepDone.Go(func() { s.upkeep(ctx) })
 	s.upkeepDone.Go(func() { s.forgetInvalidations(ctx) })
-	s.upkeepDone.Go(func() { s.shareSlides(ctx) })
-	return s, nil
+	return s
 }
-
-// newKeySet returns a set that forgets each key after a time.
-func newKeySet(size int, after time.Duration) cache[struct{}] {
-	return otter.Must(&otter.Options[string, struct{}]{
-		MaximumSize:      size,
-		Executor:         inline,
-		ExpiryCalculator: otter.ExpiryWriting[string, struct{}](after),
-	})
-}
-
-// inline does otter's upkeep on the caller. Waking a goroutine for it, once in
-// a few reads, costs more than the upkeep.
-func inline(work func()) { work() }
 
 // Shutdown stops the store after sending the pending
 // invalidations. Its error counts those that could not be sent.
@@ -130,55 +119,65 @@ func (s *Store) Shutdown(ctx context.Context) error {
 		s.report(ctx)
 	}
 	s.unsubscribe()
-	s.memory.StopAllGoroutines()
-	s.uncoalesced.StopAllGoroutines()
-	s.notInRedis.StopAllGoroutines()
 	return err
 }
 
-// Stats sizes the store at one moment.
+// Stats sizes a store at one moment.
 type Stats struct {
-	Entries, Pending int
-	Bytes            int64
+	// Entries and Bytes are what memory holds.
+	Entries int   `json:"entries"`
+	Bytes   int64 `json:"bytes"`
+	// Owed counts the invalidations that Redis has not confirmed.
+	Owed int `json:"owed"`
 }
 
 // Stats does not call Redis.
 func (s *Store) Stats() Stats {
-	return Stats{Entries: s.memory.EstimatedSize(), Bytes: int64(s.memory.WeightedSize()), Pending: s.pending.count()}
+	s.memory.CleanUp()
+	return Stats{Entries: s.memory.EstimatedSize(), Bytes: int64(s.memory.WeightedSize()), Owed: s.pending.count()}
 }
 
+// upkeep sends the repeats that fall due, and the invalidations that Redis has
+// missed. It sleeps while there are none.
 func (s *Store) upkeep(ctx context.Context) {
-	s.invalidate(ctx, s.repeats.take(s.clock.now()))
-	s.replay(ctx)
-}
-
-func every(ctx context.Context, interval time.Duration, work func(context.Context)) {
-	tick := time.NewTicker(interval)
-	defer tick.Stop()
-	for {
-		select {
-		case <-tick.C:
-			work(ctx)
-		case <-ctx.Done():
-			return
+	for await(ctx, s.invalidated) && sleep(ctx, upkeepEvery) {
+		s.invalidate(ctx, s.repeats.take(s.clock.now()))
+		s.replay(ctx)
+		if s.pending.count() > 0 || s.repeats.lastBefore(never) != 0 {
+			signal(s.invalidated)
 		}
 	}
 }
 
 // forgetInvalidations applies old invalidations to every entry, so that they can be dropped.
 func (s *Store) forgetInvalidations(ctx context.Context) {
-	for {
-		select {
-		case <-s.local.full:
-			s.local.rotateAfter(func() {
-				for e := range s.memory.Values() {
-					if !s.local.apply(e) {
-						s.drop(e)
-					}
+	for await(ctx, s.local.full) {
+		s.local.rotateAfter(func() {
+			for e := range s.memory.Values() {
+				if !s.local.apply(e) {
+					s.drop(e)
 				}
-			})
-		case <-ctx.Done():
-			return
-		}
+			}
+		})
 	}
 }
+
+// signal wakes the goroutine that waits on c, without waiting for it.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// await reports whether c had a value before ctx ended.
+func await[T any](ctx context.Context, c <-chan T) bool {
+	select {
+	case <-c:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) bool { return await(ctx, time.After(d)) }

@@ -38,10 +38,7 @@ func newStore(t *testing.T, server redistest.Server) *Store {
 		t.Cleanup(link.Close)
 		redistest.Eventually(t, "Redis", func() bool { return link.Status().Healthy && link.Status().Hearing })
 	}
-	s, err := New(link, 1<<20, slog.New(slog.DiscardHandler))
-	if err != nil {
-		t.Fatal(err)
-	}
+	s := New(link, 1<<20, slog.New(slog.DiscardHandler))
 	t.Cleanup(func() { _ = s.Shutdown(context.Background()) })
 	return s
 }
