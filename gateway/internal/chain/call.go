@@ -31,8 +31,7 @@ type call struct {
 	route *Route
 	use   atomic.Int32
 
-	spare spareRequest
-	late  *lateAnswer // nil unless the client was answered before the handler returned
+	late *lateAnswer // nil unless the client was answered before the handler returned
 	// checkup is the latest that an overdue write has asked for, or nil.
 	checkup *checkup
 }
@@ -49,7 +48,7 @@ func (q *run) invoke() (failure error) {
 	}
 	plan := q.plan()
 	if plan.Replaceable {
-		c.spare = q.spare()
+		q.spare = q.spareRequest()
 	}
 
 	defer func() {
@@ -64,7 +63,7 @@ func (q *run) invoke() (failure error) {
 		}
 	}()
 	c.began = true
-	c.handler.Run(w, r, q.handler, plan, c)
+	c.handler.Run(w, r, q.handler, plan, c, &q.engine.calls)
 	return nil
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/deferred"
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
+	"github.com/snowshed/snowshed/gateway/internal/invoke"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/internal/httpcache"
 	"github.com/snowshed/snowshed/limiter"
@@ -43,6 +44,7 @@ type Engine struct {
 	OwnPages atomic.Bool
 
 	buffers   message.Buffers
+	calls     invoke.Pool
 	refreshes workers
 	lookups   workers
 	probers   workers

@@ -19,7 +19,7 @@ type spareRequest struct {
 	target, query             string
 }
 
-func (q *run) spare() spareRequest {
+func (q *run) spareRequest() spareRequest {
 	switch r, rt := q.client.HTTP, q.route; {
 	case q.fill != nil && q.fill.Stores: // the cache gives the handler a copy
 		return spareRequest{whole: r}
@@ -59,12 +59,12 @@ func (c *call) backendIsDown() bool {
 }
 
 func (c *call) answerLate() {
-	q, r := c.run, c.spare.whole
+	q, r := c.run, c.run.spare.whole
 	defer func() { _ = q.engine.logPanic(recover(), q.client.HTTP) }()
 	if r == nil {
 		r = &http.Request{
-			Method: q.method, RequestURI: c.spare.target, URL: &url.URL{RawQuery: c.spare.query},
-			Header: http.Header{"Accept": c.spare.accept, "Accept-Language": c.spare.language, "Referer": c.spare.referer},
+			Method: q.method, RequestURI: q.spare.target, URL: &url.URL{RawQuery: q.spare.query},
+			Header: http.Header{"Accept": q.spare.accept, "Accept-Language": q.spare.language, "Referer": q.spare.referer},
 		}
 	}
 	respond.Bypass(q.w)

@@ -48,6 +48,7 @@ type run struct {
 	write   *write          // nil unless it is a write with idempotency or defer
 	fill    *httpcache.Fill // nil unless the cache has missed
 	permit  admit.Permit
+	spare   spareRequest
 	call    *call // nil until the handler runs
 	result  Result
 

@@ -190,7 +190,7 @@ func (c *Call) breakOff() {
 func (c *Call) endWrites(at time.Time) {
 	conn := http.NewResponseController(c.out.to)
 	_ = conn.SetWriteDeadline(at)
-	if c.body.ReadCloser != nil {
+	if c.hasBody {
 		_ = conn.SetReadDeadline(at)
 	}
 }

@@ -4,24 +4,11 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 
 	"golang.org/x/net/http/httpguts"
 )
 
 // This file keeps the handler's headers apart from those of outer middleware, so that its response can be withdrawn.
-
-// scratch is the memory that a writer needs until its response has been sent.
-type scratch struct {
-	outer []headerField // the headers from before the handler ran
-	// own is the header map of a replaceable call, which must not share one with whoever may answer for it.
-	own http.Header
-}
-
-var scratches = sync.Pool{New: func() any { return &scratch{own: http.Header{}} }}
-
-// spent is the scratch of a writer that has given its own back. It is only read.
-var spent scratch
 
 type headerField struct {
 	name   string

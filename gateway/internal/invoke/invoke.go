@@ -45,14 +45,14 @@ const Never = 100 * 365 * 24 * time.Hour
 
 // Plan says how to run a handler.
 type Plan struct {
-	// Passive asks the Handler to leave its errors unrendered.
-	Passive bool
 	// Timeout ends its context, and breaks off a read or a write that the client is holding up.
 	Timeout time.Duration
 	// Longest is how far the deadline may move on, by one Timeout each time that Hooks.MayGoOn agrees.
 	Longest time.Duration
 	// IdleTimeout moves the deadline on to this long after each read or write.
 	IdleTimeout time.Duration
+	// Passive asks the Handler to leave its errors unrendered.
+	Passive bool
 	// Detached lets the call run on to its Timeout after the client has left, unless it is a stream.
 	Detached bool
 	// Replaceable lets Hooks.Overdue answer the client while the handler is still running.
@@ -141,11 +141,11 @@ type Call struct {
 	hooks Hooks
 	ctx   callContext
 	out   writer
-	body  watchedBody
 
 	given    *http.Request
 	own      http.Request // the handler's copy
 	began    time.Time
+	hasBody  bool
 	returned bool
 	cutOff   bool
 	err      error
@@ -156,12 +156,12 @@ type Call struct {
 }
 
 // Run calls the handler. A panic passes through it.
-func (c *Call) Run(w http.ResponseWriter, r *http.Request, h Handler, plan Plan, hooks Hooks) {
+func (c *Call) Run(w http.ResponseWriter, r *http.Request, h Handler, plan Plan, hooks Hooks, pool *Pool) {
 	plan.Replaceable = plan.Replaceable && plan.Timeout > 0 && (r.ContentLength == 0 || inMemory(r))
 	c.plan, c.hooks, c.began = plan, hooks, time.Now()
 	c.ctx.parent, c.ctx.hooks, c.ctx.timed = r.Context(), hooks, plan.Timeout > 0
 	c.given, c.own = r, *r.WithContext(&c.ctx)
-	c.out.start(c, w)
+	c.out.start(c, w, pool.get())
 	if c.ctx.timed {
 		c.deadline, c.ctx.detached = plan.Timeout, plan.Detached
 		// A context derived from one with a deadline relies on it, so none is announced that may be outlasted.
@@ -169,11 +169,10 @@ func (c *Call) Run(w http.ResponseWriter, r *http.Request, h Handler, plan Plan,
 			c.ctx.deadline = c.began.Add(max(plan.Timeout, plan.Longest))
 		}
 		if r.Body != nil && r.Body != http.NoBody {
-			c.body = watchedBody{ReadCloser: r.Body, call: c}
-			c.own.Body = &c.body
+			c.hasBody, c.own.Body = true, &watchedBody{ReadCloser: r.Body, call: c}
 		}
 		c.mu.Lock()
-		c.timer = time.AfterFunc(plan.Timeout, c.tick)
+		c.timer = c.out.startTimer(c, plan.Timeout)
 		c.mu.Unlock()
 	}
 	c.cutOff, c.err = h.Next(&c.out, &c.own)

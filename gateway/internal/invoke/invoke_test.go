@@ -39,7 +39,7 @@ func (s *script) Resume(context.Context) error { s.hear("resume"); return nil }
 
 func run(w http.ResponseWriter, r *http.Request, plan Plan, s *script, h handler) (*Call, Result) {
 	c := &Call{}
-	c.Run(w, r, h, plan, s)
+	c.Run(w, r, h, plan, s, &Pool{})
 	return c, c.End()
 }
 

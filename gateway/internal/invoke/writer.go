@@ -45,8 +45,8 @@ type writer struct {
 	lateHeader, lateWrite bool
 }
 
-func (w *writer) start(c *Call, to http.ResponseWriter) {
-	w.to, w.call, w.header, w.scratch, w.length = to, c, to.Header(), scratches.Get().(*scratch), -1
+func (w *writer) start(c *Call, to http.ResponseWriter, s *scratch) {
+	w.to, w.call, w.header, w.scratch, w.length = to, c, to.Header(), s, -1
 	for name, values := range w.header {
 		w.outer = append(w.outer, headerField{name, values})
 	}
@@ -256,10 +256,7 @@ func (w *writer) finish() {
 	}
 	// What a handler started may outlive it after a timeout or in a stream, and still use the writer.
 	if !w.call.timedOut && !w.streaming {
-		clear(w.own)
-		clear(w.outer)
-		w.outer = w.outer[:0]
-		scratches.Put(w.scratch)
+		w.giveBack()
 		w.header, w.scratch = w.to.Header(), &spent
 	}
 }
