@@ -28,7 +28,8 @@ func (b *Breaker) Limit() int {
 	}
 	b.mu.Lock()
 	defer b.unlock()
-	if b.advanceRamp(b.now()); b.ramp == nil {
+	b.advanceRamp(b.now())
+	if b.ramp == nil {
 		return 0
 	}
 	return int(b.ramp.limit)
@@ -37,7 +38,8 @@ func (b *Breaker) Limit() int {
 // advanceRamp needs b.mu.
 func (b *Breaker) advanceRamp(now time.Duration) {
 	if r := b.ramp; r != nil {
-		if r.advance(now); r.limit > lastLimit || now-r.began >= maxRamp {
+		r.advance(now)
+		if r.limit > lastLimit || now-r.began >= maxRamp {
 			b.ramp = nil
 		}
 	}

@@ -69,7 +69,8 @@ func (b *Breaker) routeFor(name string, key id, now time.Duration) *route {
 	}
 	r := b.routes.byID[key]
 	if r == nil {
-		if b.sweepRoutes(now); len(b.routes.byID) >= maxRoutes {
+		b.sweepRoutes(now)
+		if len(b.routes.byID) >= maxRoutes {
 			return nil
 		}
 		r = b.newRoute(strings.Clone(name), key)

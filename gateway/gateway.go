@@ -66,7 +66,7 @@ func New(rdb redis.UniversalClient, cfg Config) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{engine: &chain.Engine{Log: cmp.Or(cfg.Logger, slog.Default()), Top: charge.NewTop()}, lookups: identify.NewCounts(), setInGo: cfg}
+	g := &Gateway{engine: chain.NewEngine(cmp.Or(cfg.Logger, slog.Default())), lookups: identify.NewCounts(), setInGo: cfg}
 	if err := start(g, rdb, cfg); err != nil {
 		return nil, errors.Join(err, g.Shutdown(context.Background()))
 	}

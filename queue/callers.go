@@ -77,7 +77,8 @@ func (cs *callers) fade(now time.Time) (shrunk float64) {
 		return 1
 	}
 	cs.scaled = now
-	if cs.scale *= math.Exp(min(float64(elapsed)/float64(fadeTime), 100)); cs.scale < 1e30 {
+	cs.scale *= math.Exp(min(float64(elapsed)/float64(fadeTime), 100))
+	if cs.scale < 1e30 {
 		return 1
 	}
 	shrunk, cs.scale = 1/cs.scale, 1

@@ -197,7 +197,8 @@ func (f *fairness) occupy(c *call) {
 		return
 	}
 	c.caller.held++
-	if c.heavy = f.isHeavy(c.caller); c.heavy {
+	c.heavy = f.isHeavy(c.caller)
+	if c.heavy {
 		f.heavyHeld++
 	}
 }

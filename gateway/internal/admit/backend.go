@@ -124,6 +124,17 @@ func (b *Backend) IsOpen(switches *Switches) bool {
 	return switches.holdsOpen(b.cfg.Name) || b.breakers != nil && b.breakers.of("").State() == breaker.Open
 }
 
+// OnTrial reports whether the breaker is not closed, so that any call under way is a probe or a straggler.
+func (b *Backend) OnTrial() bool {
+	return b.breakers != nil && b.breakers.of("").State() != breaker.Closed
+}
+
+// Calls counts those that have ended, under any config.
+func (b *Backend) Calls() (succeeded, failed uint64, lastFailure time.Time) {
+	s := b.cfg.Load.Status()
+	return s.Calls - min(s.Failures, s.Calls), s.Failures, s.LastErrorAt // a timeout is counted as a failure before it is counted as a call
+}
+
 // Status is a Backend at one moment.
 type Status struct {
 	Shed uint64

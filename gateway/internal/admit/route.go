@@ -167,8 +167,5 @@ func (r *Route) backendFor(within *Permit, enforced bool) *Backend {
 	return r.cfg.Backend
 }
 
-// OnTrial reports whether the backend's breaker is not closed, so that any call under way is a probe or a straggler.
-func (r *Route) OnTrial() bool {
-	b := r.cfg.Backend.breakers
-	return b != nil && b.of("").State() != breaker.Closed
-}
+// OnTrial is that of the route's backend.
+func (r *Route) OnTrial() bool { return r.cfg.Backend.OnTrial() }

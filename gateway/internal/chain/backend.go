@@ -7,6 +7,7 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/gateway/internal/health"
 )
 
 // Backend is a backend of the config made ready to run.
@@ -23,7 +24,7 @@ type Backend struct {
 	// Calls that are not enforced have gates of their own, so as not to use up the real ones.
 	Enforced, Shadow Gates
 
-	vitals
+	monitor *health.Monitor // set by Use
 }
 
 // Gates are a backend's breaker, rate and slots.
@@ -44,3 +45,9 @@ func (b *Backend) address() *url.URL {
 	}
 	return b.URL
 }
+
+// hasPath works on nil.
+func (b *Backend) hasPath() bool { return b != nil && b.Health != "" }
+
+// awaitsProbe works on nil.
+func (b *Backend) awaitsProbe() bool { return b != nil && b.monitor.AwaitsProbe() }

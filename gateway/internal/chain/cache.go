@@ -83,7 +83,7 @@ func (q *run) join(lookup *httpcache.Lookup) (answered bool, failure error) {
 func (q *run) refreshLater() bool {
 	fill, w, r := q.fill.InBackground()
 	e, to, h, refused := q.engine, target{route: q.route, path: q.client.Path}, q.handler, q.refused
-	return e.refreshes.try(maxRefreshes, func(ctx context.Context) {
+	return e.refreshes.try(func(ctx context.Context) {
 		defer func() { _ = e.logPanic(recover(), r) }()
 		refresh := e.newRun(to, w, r, h)
 		refresh.ctx.Context = ctx

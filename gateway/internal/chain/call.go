@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/health"
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
 	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/internal/pages"
@@ -33,7 +34,7 @@ type call struct {
 
 	late *lateAnswer // nil unless the client was answered before the handler returned
 	// checkup is the latest that an overdue write has asked for, or nil.
-	checkup *checkup
+	checkup *health.Checkup
 }
 
 // errUnrendered ends a run whose handler has left its error for outer middleware to answer.
@@ -195,8 +196,8 @@ func (q *run) isVisitorsProbe() bool {
 
 // MayGoOn takes a slow read for a long poll, as long as its backend answers others.
 func (c *call) MayGoOn() bool {
-	v := c.run.engine.backend(c.route.Backend)
-	return v != nil && v.Load.SucceededWithin(c.route.Timeout/2)
+	b := c.run.engine.backend(c.route.Backend)
+	return b != nil && b.Load.SucceededWithin(c.route.Timeout/2)
 }
 
 // Sending announces a write that may not have committed yet, so finish announces it again.

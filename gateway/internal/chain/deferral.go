@@ -44,7 +44,7 @@ func (q *run) prepareDeferral() {
 	if w.key != "" {
 		entry.Same = w.id.Same()
 	}
-	if (cfg.Anonymous || !q.isStranger()) && entry.Capture(r, w.content) && q.engine.Server.adopt(r, q.engine.Log) {
+	if (cfg.Anonymous || !q.isStranger()) && entry.Capture(r, w.content) && q.engine.Server.Adopt(r, q.engine.Log) {
 		w.entry = entry
 	}
 	if w.key == "" {
@@ -184,7 +184,8 @@ func shapeUpTo(m *pattern.Match, n int) string {
 	segments := strings.Split(m.Path, "/")
 	for i, segment := range segments {
 		if at := strings.IndexAny(segment, ":*"); at >= 0 {
-			if segments[i], n = segment[:at+1], n-1; n == 0 {
+			segments[i], n = segment[:at+1], n-1
+			if n == 0 {
 				return strings.Join(segments[:i+1], "/")
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/accesslog"
+	"github.com/snowshed/snowshed/gateway/internal/appserver"
 	"github.com/snowshed/snowshed/gateway/internal/charge"
 	"github.com/snowshed/snowshed/gateway/internal/deferred"
 	"github.com/snowshed/snowshed/gateway/internal/idempotency"
@@ -24,7 +25,7 @@ import (
 )
 
 // An Engine is what all of a gateway's runs share, through any number of reloads.
-// Set its fields and call Use before the first request. It is safe for concurrent use.
+// Set the fields of its stages and call Use before the first request. It is safe for concurrent use.
 type Engine struct {
 	Log       *slog.Logger
 	Link      *redislink.Link // nil without Redis
@@ -39,15 +40,15 @@ type Engine struct {
 	// Journal is nil until there is a secret. It needs no route that defers, since
 	// the writes of one that has been removed must still be replayed or shown.
 	Journal atomic.Pointer[deferred.Stage]
-	Server  Server
+	Server  appserver.Server
 	// OwnPages says that some route, of any config so far or in Go, has had Route.OwnPages.
 	OwnPages atomic.Bool
 
 	buffers   message.Buffers
 	calls     invoke.Pool
-	refreshes workers
-	lookups   workers
-	probers   workers
+	refreshes *workers
+	lookups   *workers
+	probers   *workers
 	warming   atomic.Int32
 	replaying atomic.Int32
 	// forward is the proxy's way to a backend, and nil in an application.
@@ -60,17 +61,20 @@ type Engine struct {
 	observers   atomic.Pointer[[]*Observer]
 }
 
+// NewEngine returns one that has no stages yet.
+func NewEngine(log *slog.Logger) *Engine {
+	return &Engine{Log: log, Top: charge.NewTop(), refreshes: newWorkers(maxRefreshes), lookups: newWorkers(maxLookups), probers: newWorkers(maxProbers)}
+}
+
 // Use puts p in force, and stops what only the policy before it needed. Calls must not overlap.
 func (e *Engine) Use(p *Policy) {
+	for _, b := range p.Backends {
+		b.monitor = e.newMonitor(b)
+	}
 	old := e.Policy.Swap(p)
 	close(p.inForce)
 	for _, b := range p.Backends {
-		if b.Health != "" {
-			e.probers.try(maxProbers, func(life context.Context) {
-				defer context.AfterFunc(life, p.retire)()
-				e.watchHealth(p.life, b)
-			})
-		}
+		e.watch(p.life, b)
 	}
 	e.startJournal(p)
 	if old != nil {

@@ -5,98 +5,68 @@ import (
 	"context"
 	"net/http"
 	"net/url"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
+	"github.com/snowshed/snowshed/gateway/internal/health"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/queue"
 )
 
-const (
-	watchEvery = 100 * time.Millisecond
-	askEvery   = 500 * time.Millisecond
-	// An answer counts for this long, and so does a write's wish for one.
-	healthLasts = 3 * askEvery
-)
+// This file joins a backend's health.Monitor to its gates and to the server.
 
-// health is what a backend's health path has said. The path is asked only while
-// the breaker is not closed, a write waits for a good sign, or an answer is in doubt.
-type health struct {
-	wantedAt, goodAt atomic.Pointer[time.Time]
-	// probing says that the breaker is not closed, and waits for the path.
-	probing atomic.Bool
-	// useless says that the path cannot be asked, or is a wrong one.
-	useless atomic.Bool
-
-	mu      sync.Mutex
-	checkup *checkup // the latest, or nil
-}
-
-func isRecent(at *atomic.Pointer[time.Time]) bool {
-	last := at.Load()
-	return last != nil && time.Since(*last) < healthLasts
-}
-
-func (h *health) isGood() bool {
-	h.wantedAt.Store(new(time.Now()))
-	return isRecent(&h.goodAt) && !h.probing.Load()
-}
-
-// awaitsProbe reports whether the backend's breaker is to be closed by its health path, and not by a write. v may be nil.
-func (v *Backend) awaitsProbe() bool {
-	return v != nil && v.health.probing.Load() && !v.health.useless.Load()
-}
-
-func (e *Engine) watchHealth(ctx context.Context, v *Backend) {
-	ticks := time.NewTicker(watchEvery)
-	defer ticks.Stop()
-	for asked := (time.Time{}); ; {
-		select {
-		case <-ticks.C:
-		case <-ctx.Done():
-			return
-		}
-		closed := v.breakerClosed()
-		v.health.probing.Store(!closed)
-		if time.Since(asked) >= askEvery && (!closed || isRecent(&v.health.wantedAt)) && e.checkHealth(ctx, v, !closed) {
-			asked = time.Now()
-			v.health.probing.Store(!v.breakerClosed())
-		}
+func (e *Engine) newMonitor(b *Backend) *health.Monitor {
+	return &health.Monitor{
+		Backend: b.Enforced.Backend, OpenFor: b.OpenFor, HasPath: b.Health != "", Background: e.Background,
+		OnWrongPath: func(status int) {
+			e.Log.Warn("the backend's health path says nothing of its health; name one that needs no credentials", "backend", b.Name, "path", b.Health, "status", status)
+		},
 	}
 }
 
-// checkHealth asks the path, and reports whether it has. A closed breaker is not
-// told of the answer: the path may fail for a reason that harms no route.
-func (e *Engine) checkHealth(ctx context.Context, v *Backend, asProbe bool) bool {
-	server := e.serverAt(v.URL)
+// watch lets b's monitor ask its health path until life ends.
+func (e *Engine) watch(life context.Context, b *Backend) {
+	ask := func(ctx context.Context, asProbe bool) int { return e.askHealth(ctx, e.serverAt(b.URL), b, asProbe) }
+	if b.hasPath() {
+		e.probers.try(func(context.Context) { b.monitor.Watch(life, ask) })
+	}
+}
+
+// checkUp asks b's health path through server, which may be nil.
+func (e *Engine) checkUp(b *Backend, server http.Handler) *health.Checkup {
+	return b.monitor.Check(func(ctx context.Context, asProbe bool) int { return e.askHealth(ctx, server, b, asProbe) })
+}
+
+// askHealth is a health.Ask.
+func (e *Engine) askHealth(ctx context.Context, server http.Handler, b *Backend, asProbe bool) (status int) {
 	if server == nil {
-		v.health.useless.Store(true)
-		return false
+		return health.NoServer
 	}
 	var result admit.Result
 	if asProbe {
 		permit := new(admit.Permit)
-		if v.Enforced.Guards.Admit(ctx, admit.Request{Priority: queue.Critical}, permit) != nil {
-			return false
+		if b.Enforced.Guards.Admit(ctx, admit.Request{Priority: queue.Critical}, permit) != nil {
+			return health.Refused
 		}
 		defer func() { permit.Done(result) }()
 		ctx = context.WithValue(ctx, permitKey{e}, permit) // so that a guard in its handler lets it through
 	}
 
-	result = e.getHealth(ctx, server, v)
-	wrongPath := result.Status/100 == 4 && result.Status != http.StatusTooManyRequests
-	if was := v.health.useless.Swap(wrongPath); wrongPath && !was {
-		e.Log.Warn("the backend's health path says nothing of its health; name one that needs no credentials", "backend", v.Name, "path", v.Health, "status", result.Status)
+	bounded, cancel := context.WithTimeout(e.Server.Context(ctx), b.Timeout)
+	defer cancel()
+	target, _ := url.ParseRequestURI(b.Health) // the config's check has parsed it
+	r := &http.Request{
+		Method: http.MethodGet, URL: target, RequestURI: b.Health, Host: cmp.Or(b.URL, &url.URL{Host: "localhost"}).Host, RemoteAddr: "127.0.0.1:0",
+		Header: http.Header{"User-Agent": {"snowshed-health"}}, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Body: http.NoBody,
 	}
-	if result.Status < http.StatusBadRequest && !result.Broke && !result.TimedOut {
-		v.health.goodAt.Store(new(time.Now()))
-	} else {
-		v.health.goodAt.Store(nil)
+	w := message.NewRecorder(nil, 0)
+	trip := e.Send(Probe, server, w, r.WithContext(bounded), target.EscapedPath())
+
+	status = cmp.Or(w.Status(), http.StatusOK)
+	result = admit.Result{Status: status, Broke: trip.Panic != nil, TimedOut: bounded.Err() != nil, Skipped: ctx.Err() != nil || status/100 == 4}
+	if result.Broke || result.TimedOut {
+		return http.StatusServiceUnavailable
 	}
-	result.Skipped = result.Skipped || result.Status/100 == 4
-	return true
+	return status
 }
 
 // serverAt returns the proxy's way to a backend, or else the application's server. It is nil if there is none yet.
@@ -110,17 +80,4 @@ func (e *Engine) serverAt(backend *url.URL) http.Handler {
 			w.WriteHeader(http.StatusBadGateway)
 		}
 	})
-}
-
-func (e *Engine) getHealth(ctx context.Context, server http.Handler, v *Backend) admit.Result {
-	bounded, cancel := context.WithTimeout(e.Server.Context(ctx), v.Timeout)
-	defer cancel()
-	target, _ := url.ParseRequestURI(v.Health) // the config's check has parsed it
-	r := &http.Request{
-		Method: http.MethodGet, URL: target, RequestURI: v.Health, Host: cmp.Or(v.URL, &url.URL{Host: "localhost"}).Host, RemoteAddr: "127.0.0.1:0",
-		Header: http.Header{"User-Agent": {"snowshed-health"}}, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Body: http.NoBody,
-	}
-	w := message.NewRecorder(nil, 0)
-	trip := e.Send(Probe, server, w, r.WithContext(bounded), target.EscapedPath())
-	return admit.Result{Status: cmp.Or(w.Status(), http.StatusOK), Broke: trip.Panic != nil, TimedOut: bounded.Err() != nil, Skipped: ctx.Err() != nil}
 }

@@ -48,12 +48,12 @@ func (c *call) Overdue(written bool) (answer func()) {
 // until the breaker or the health path says that no answer is coming.
 func (c *call) backendIsDown() bool {
 	q := c.run
-	v := q.engine.backend(q.route.Backend)
-	if v != nil && !v.breakerClosed() || c.checkup != nil && c.checkup.hasEnded() && c.checkup.await() {
+	b := q.engine.backend(q.route.Backend)
+	if b != nil && b.Enforced.OnTrial() || c.checkup != nil && c.checkup.HasEnded() && c.checkup.IsDown() {
 		return true
 	}
-	if v.hasPath() {
-		c.checkup = q.engine.checkUp(v, q.serverAt(v.URL))
+	if b.hasPath() {
+		c.checkup = q.engine.checkUp(b, q.serverAt(b.URL))
 	}
 	return false
 }

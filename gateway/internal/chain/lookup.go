@@ -56,7 +56,7 @@ func (q *run) Lookup() identify.Lookup {
 		}
 		who, err = e.ask(how, server, r.WithContext(ctx))
 		answered := err == nil || errors.Is(err, identify.ErrNoIdentity)
-		if answered && who.ID == "" && known && b.hasPath() && e.checkUp(b, server).await() {
+		if answered && who.ID == "" && known && b.hasPath() && e.checkUp(b, server).IsDown() {
 			answered, err = false, errDenied
 		}
 		if answered {
@@ -93,7 +93,7 @@ func (e *Engine) ask(how *Lookups, server http.Handler, r *http.Request) (who cl
 
 // serverAt is Engine.serverAt, or else the server that the request came in by.
 func (q *run) serverAt(backend *url.URL) http.Handler {
-	server, own := q.engine.serverAt(backend), q.engine.Server.learn(q.client.HTTP)
+	server, own := q.engine.serverAt(backend), q.engine.Server.Learn(q.client.HTTP)
 	switch {
 	case server != nil:
 		return server
@@ -115,4 +115,4 @@ func applicationOf(h invoke.Handler) http.Handler {
 }
 
 // Background runs a lookup until the gateway stops, and reports false if too many are running.
-func (e *Engine) Background(work func(context.Context)) bool { return e.lookups.try(maxLookups, work) }
+func (e *Engine) Background(work func(context.Context)) bool { return e.lookups.try(work) }

@@ -42,7 +42,7 @@ type Policy struct {
 	onCommit  []func()
 	committed bool
 	inForce   chan struct{} // closed once requests can see it
-	// life ends when another policy has taken its place.
+	// life ends when another policy has taken its place, or the gateway stops.
 	life   context.Context
 	retire context.CancelFunc
 
@@ -62,7 +62,7 @@ func (e *Engine) NewPolicy() *Policy {
 		Engine: e, Filters: map[string]*Filter{}, Backends: map[string]*Backend{}, Rooms: map[string]*Room{},
 		inForce: make(chan struct{}), byName: map[string]*Route{}, limits: map[string]*charge.Limit{}, byTemplate: map[string][]*Route{},
 	}
-	p.life, p.retire = context.WithCancel(context.Background())
+	p.life, p.retire = context.WithCancel(e.probers.life)
 	return p
 }
 

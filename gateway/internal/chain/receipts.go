@@ -14,7 +14,7 @@ func (e *Engine) servedReceipt(w http.ResponseWriter, r *http.Request) bool {
 	if e.Journal.Load() == nil {
 		return false
 	}
-	e.Server.notice(r)
+	e.Server.Notice(r)
 	if r.Method != http.MethodGet && r.Method != http.MethodHead || !strings.HasPrefix(r.URL.Path, e.Policy.Load().ReceiptPath) {
 		return false
 	}

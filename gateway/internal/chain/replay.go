@@ -75,7 +75,9 @@ func (e *Engine) replay(w http.ResponseWriter, r *http.Request, stored deferred.
 	trip := e.Send(Replay, e.Server.Handler(), w, r.WithContext(rp.sentWith), stored.Path)
 
 	report := deferred.Report{Unsent: rp.progress.CompareAndSwap(onItsWay, givenUp), Authenticated: rp.authenticated.Load()}
-	report.OthersSucceed = e.backend(rt.Backend).othersSucceeded(stored.Route)
+	if b := e.backend(rt.Backend); b != nil {
+		report.OthersSucceed = b.monitor.OthersSucceeded(stored.Route)
+	}
 	if res := trip.Result; res != nil {
 		report.Unsent, report.Unsettled = res.Call.unsent(), rt.Unsettled(res.Call)
 		report.Passed = res.Passed && !report.Unsent
@@ -127,6 +129,19 @@ func hideAccepted(r *http.Request) {
 	if len(r.Header[deferred.AcceptedHeader])+len(r.Header[deferred.AcceptedAlias]) > 0 && r.Context().Value(replayKey{}) == nil {
 		deferred.RemoveAccepted(r.Header)
 	}
+}
+
+// ready reports whether a write of the route that has only one try is worth sending now.
+func (e *Engine) ready(route string) bool {
+	rt := e.RouteNamed(route)
+	if rt == nil {
+		return true
+	}
+	if rt.Mode == Enforce && rt.Gate.Refusal(admit.Request{Route: rt.Name, Write: true}) != nil {
+		return false
+	}
+	b := e.backend(rt.Backend)
+	return b == nil || b.monitor.Ready()
 }
 
 // maxReplays bounds one route's replays on one instance.

@@ -2,60 +2,45 @@ package chain
 
 import (
 	"context"
-	"sync"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const maxRefreshes, maxProbers, maxLookups = 256, 256, 4096
 
-// workers runs a bounded number of things in the background. The zero value is ready.
+// workers runs a bounded number of things in the background.
 type workers struct {
-	mu      sync.Mutex
-	life    context.Context
-	cancel  context.CancelFunc
-	busy    int
-	stopped bool
-	running sync.WaitGroup
+	most   int64
+	places *semaphore.Weighted
+	life   context.Context
+	cancel context.CancelFunc
+}
+
+func newWorkers(most int64) *workers {
+	life, cancel := context.WithCancel(context.Background())
+	return &workers{most: most, places: semaphore.NewWeighted(most), life: life, cancel: cancel}
 }
 
 // try reports whether work was started.
-func (w *workers) try(most int, work func(context.Context)) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.stopped || w.busy == most {
+func (w *workers) try(work func(context.Context)) bool {
+	if !w.places.TryAcquire(1) {
 		return false
 	}
-	if w.life == nil {
-		w.life, w.cancel = context.WithCancel(context.Background())
+	if w.life.Err() != nil {
+		w.places.Release(1)
+		return false
 	}
-	w.busy++
-	life := w.life
-	w.running.Go(func() {
-		work(life)
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.busy--
-	})
+	go func() {
+		defer w.places.Release(1)
+		work(w.life)
+	}()
 	return true
 }
 
 // stop cancels the running work and waits for it, while ctx allows.
 func (w *workers) stop(ctx context.Context) {
-	w.mu.Lock()
-	w.stopped = true
-	cancel := w.cancel
-	w.mu.Unlock()
-	if cancel == nil {
-		return
-	}
-	cancel()
-
-	done := make(chan struct{})
-	go func() {
-		w.running.Wait()
-		close(done)
-	}()
-	select {
-	case <-done:
-	case <-ctx.Done():
+	w.cancel()
+	if w.places.Acquire(ctx, w.most) == nil {
+		w.places.Release(w.most)
 	}
 }

@@ -105,7 +105,8 @@ func (w *writer) WriteHeader(status int) {
 	case httpx.IsInterim(status):
 		w.sendInterim(status)
 	default:
-		if w.decide(status); w.disposition == Send {
+		w.decide(status)
+		if w.disposition == Send {
 			w.commit()
 		}
 	}
@@ -180,7 +181,8 @@ func (w *writer) Write(p []byte) (n int, err error) {
 		w.held = append(w.held, p...)
 		return len(p), nil
 	}
-	if w.stopHolding(); w.disposition == Discard {
+	w.stopHolding()
+	if w.disposition == Discard {
 		return len(p), nil
 	}
 	for w.call.plan.IdleTimeout > 0 && len(p)-n > flowingWrite {
@@ -207,7 +209,8 @@ func (w *writer) send(p []byte) (n int, err error) {
 		return 0, http.ErrHandlerTimeout
 	}
 	defer func() {
-		if w.leave(waits, &err); waits && err == nil {
+		w.leave(waits, &err)
+		if waits && err == nil {
 			err = w.resume()
 		}
 	}()
@@ -216,7 +219,8 @@ func (w *writer) send(p []byte) (n int, err error) {
 
 func (w *writer) Flush() {
 	w.WriteHeader(http.StatusOK)
-	if w.stopHolding(); w.disposition == Send && w.enter(true) {
+	w.stopHolding()
+	if w.disposition == Send && w.enter(true) {
 		defer func() {
 			w.leave(true, nil)
 			_ = w.resume()

@@ -1,4 +1,6 @@
-package chain
+// Package appserver knows the application's own HTTP server, through which the gateway
+// sends replays, health checks and identity lookups.
+package appserver
 
 import (
 	"cmp"
@@ -10,9 +12,8 @@ import (
 	"sync/atomic"
 )
 
-// Server is the application's own, through which deferred writes are replayed.
-// A replay gets what the server gives to every request: the values of its
-// BaseContext, and http.ServerContextKey and http.LocalAddrContextKey.
+// Server gives such a request what the real one gives to every request: the values of its BaseContext,
+// and http.ServerContextKey and http.LocalAddrContextKey. The zero Server is ready, and safe for concurrent use.
 type Server struct {
 	handler atomic.Pointer[http.Handler]
 	known   atomic.Pointer[knownServer]
@@ -37,14 +38,15 @@ func (s *Server) Expect(server *http.Server) {
 	s.known.CompareAndSwap(nil, newKnownServer(server, nil))
 }
 
-// notice learns the server from the first request.
-func (s *Server) notice(r *http.Request) {
+// Notice learns the server from the first request.
+func (s *Server) Notice(r *http.Request) {
 	if known := s.known.Load(); known == nil || !known.seen {
-		s.learn(r)
+		s.Learn(r)
 	}
 }
 
-func (s *Server) learn(r *http.Request) *http.Server {
+// Learn takes the server that r came in by, and returns it. That may be nil.
+func (s *Server) Learn(r *http.Request) *http.Server {
 	server, _ := r.Context().Value(http.ServerContextKey).(*http.Server)
 	addr, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
 	if known := s.known.Load(); server != nil && addr != nil && (known == nil || !known.seen || known.server != server) {
@@ -53,10 +55,10 @@ func (s *Server) learn(r *http.Request) *http.Server {
 	return server
 }
 
-// adopt takes the server that a write came in by, and its handler if there is
+// Adopt takes the server that a write came in by, and its handler if there is
 // none. It reports whether the write could be replayed.
-func (s *Server) adopt(r *http.Request, log *slog.Logger) bool {
-	if server := s.learn(r); server != nil && s.handler.Load() == nil {
+func (s *Server) Adopt(r *http.Request, log *slog.Logger) bool {
+	if server := s.Learn(r); server != nil && s.handler.Load() == nil {
 		s.handler.CompareAndSwap(nil, new(cmp.Or[http.Handler](server.Handler, http.DefaultServeMux)))
 	}
 	if s.handler.Load() == nil && !s.warned.Swap(true) {
