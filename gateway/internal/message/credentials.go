@@ -2,7 +2,6 @@ package message
 
 import (
 	"crypto/sha256"
-	"encoding/binary"
 	"net/http"
 	"net/url"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
-	"github.com/snowshed/snowshed/internal/reqheader"
 )
 
 // A CredentialReader sums up a request's credentials quickly enough for every
@@ -77,7 +75,7 @@ func (c *CredentialReader) Read(r *http.Request) (p Presented) {
 	all := c.appendHeaders(room[:0], r, &p)
 	all = c.appendCookies(all, r, &p)
 	if p.Any() {
-		p.Digest = sha256.Sum256(appendSized(all, strings.ToLower(r.Host)))
+		p.Digest = sha256.Sum256(all.Add(strings.ToLower(r.Host)))
 	}
 	return p
 }
@@ -129,7 +127,7 @@ func (c *CredentialReader) sessionParts(r *http.Request) (parts []string) {
 	return parts
 }
 
-func (c *CredentialReader) appendHeaders(to []byte, r *http.Request, p *Presented) []byte {
+func (c *CredentialReader) appendHeaders(to Fields, r *http.Request, p *Presented) Fields {
 	var room [8]string
 	names := room[:0]
 	for name, values := range r.Header {
@@ -140,27 +138,27 @@ func (c *CredentialReader) appendHeaders(to []byte, r *http.Request, p *Presente
 	slices.Sort(names)
 	for _, name := range names {
 		for _, value := range r.Header[name] {
-			to = appendSized(appendSized(to, name), value)
+			to = to.Add(name, value)
 		}
 	}
 	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
-		to, p.Header = appendSized(appendSized(to, ":tls"), string(r.TLS.PeerCertificates[0].Raw)), true
+		to, p.Header = to.Add(":tls", string(r.TLS.PeerCertificates[0].Raw)), true
 	}
 	return to
 }
 
-func (c *CredentialReader) appendCookies(to []byte, r *http.Request, p *Presented) []byte {
+func (c *CredentialReader) appendCookies(to Fields, r *http.Request, p *Presented) Fields {
 	var room [128]byte
-	proofs := room[:0]
+	proofs := Fields(room[:0])
 	for _, line := range r.Header["Cookie"] {
 		for pair := range strings.SplitSeq(line, ";") {
 			pair = strings.TrimSpace(pair)
 			switch role := c.roleOfCookie(pair); role {
 			case incidental:
 			case proof:
-				proofs, p.Cookies = appendSized(appendSized(proofs, "Cookie"), pair), true
+				proofs, p.Cookies = proofs.Add("Cookie", pair), true
 			default:
-				to, p.Cookies, p.Session = appendSized(appendSized(to, "Cookie"), pair), true, p.Session || role == credential
+				to, p.Cookies, p.Session = to.Add("Cookie", pair), true, p.Session || role == credential
 			}
 		}
 	}
@@ -181,16 +179,10 @@ func (c *CredentialReader) roleOfCookie(pair string) role {
 	end := strings.IndexByte(pair, '=') + 1
 	found, ok := c.roles.Load(pair[:end])
 	if !ok {
-		switch name := cookieName(pair); {
-		case end == 0:
+		if end == 0 {
 			return unknown
-		case reqheader.IsSessionCookie(name), roleOf(name) == credential:
-			found = credential
-		case analytics.MatchString(name):
-			found = incidental
-		case strings.EqualFold(name, "XSRF-TOKEN"): // for scripts, and often new on each page. A page repeats other CSRF cookies in its forms.
-			found = proof
 		}
+		found = roleOfCookie(cookieName(pair))
 		if end <= longestKnownName && c.roles.Size() < maxKnownNames {
 			c.roles.Store(strings.Clone(pair[:end]), found)
 		}
@@ -199,10 +191,6 @@ func (c *CredentialReader) roleOfCookie(pair string) role {
 		return unknown
 	}
 	return found
-}
-
-func appendSized(to []byte, text string) []byte {
-	return append(binary.AppendUvarint(to, uint64(len(text))), text...)
 }
 
 // passedOn are the headers that a session may be tied to, and that cannot make it another user's.

@@ -33,7 +33,7 @@ func UnorderedFingerprint(r *http.Request, body Body) string {
 	case boundary != "":
 		content = sortedParts(string(content), boundary)
 	case json.Valid(content):
-		content, _ = appendJSON(nil, content)
+		content = sortedJSON(content)
 	case strings.HasPrefix(strings.ToLower(r.Header.Get("Content-Type")), "application/x-www-form-urlencoded"):
 		content = []byte(sortedForm(string(content)))
 	}
@@ -105,58 +105,12 @@ func sortedByName(fields []string, ends ...string) []string {
 	return fields
 }
 
-// appendJSON appends the first value of valid JSON in a form that depends on
-// neither spaces nor the order of members, and returns what follows the value.
-// Strings and numbers stay as they were written: decoding them would make
-// 9007199254740993 equal to its neighbour.
-func appendJSON(out, in []byte) (_, rest []byte) {
-	switch in = skipSeparators(in); in[0] {
-	case '{':
-		return appendObject(out, in)
-	case '[':
-		out = append(out, '[')
-		for in = skipSeparators(in[1:]); in[0] != ']'; in = skipSeparators(in) {
-			out, in = appendJSON(out, in)
-		}
-		return append(out, ']'), in[1:]
-	}
-	end := scalarLength(in)
-	return append(append(out, in[:end]...), ','), in[end:]
-}
-
-// appendObject appends a digest, so that nested objects are not copied once for each level.
-func appendObject(out, in []byte) (_, rest []byte) {
-	type member struct{ name, value []byte }
-	var members []member
-	for in = skipSeparators(in[1:]); in[0] != '}'; in = skipSeparators(in) {
-		m := member{name: in[:scalarLength(in)]}
-		m.value, in = appendJSON(nil, in[len(m.name):])
-		members = append(members, m)
-	}
-	slices.SortStableFunc(members, func(a, b member) int { return bytes.Compare(a.name, b.name) })
-	sum := sha256.New()
-	for _, m := range members {
-		sum.Write(m.name)
-		sum.Write(m.value)
-	}
-	return sum.Sum(append(out, '{')), in[1:]
-}
-
-func skipSeparators(in []byte) []byte { return bytes.TrimLeft(in, " \t\r\n,:") }
-
-// scalarLength measures the string, number or literal with which in starts.
-func scalarLength(in []byte) int {
-	if in[0] != '"' {
-		if end := bytes.IndexAny(in, " \t\r\n,]}"); end >= 0 {
-			return end
-		}
-		return len(in)
-	}
-	end := 1
-	for ; in[end] != '"'; end++ {
-		if in[end] == '\\' {
-			end++
-		}
-	}
-	return end + 1
+// sortedJSON takes valid JSON. Numbers stay as they were written: decoding them would make 9007199254740993 equal to its neighbour.
+func sortedJSON(text []byte) []byte {
+	var value any
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	_ = decoder.Decode(&value)
+	sorted, _ := json.Marshal(value) // which sorts the members of an object
+	return sorted
 }

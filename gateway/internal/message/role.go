@@ -59,3 +59,15 @@ func roleOf(name string) role {
 	}
 	return unknown
 }
+
+func roleOfCookie(name string) role {
+	switch {
+	case reqheader.IsSessionCookie(name), roleOf(name) == credential:
+		return credential
+	case analytics.MatchString(name):
+		return incidental
+	case strings.EqualFold(name, "XSRF-TOKEN"): // for scripts, and often new on each page. A page repeats other CSRF cookies in its forms.
+		return proof
+	}
+	return unknown
+}

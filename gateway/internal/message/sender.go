@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/snowshed/snowshed/gateway/internal/client"
-	"github.com/snowshed/snowshed/internal/reqheader"
 )
 
 // Credentials names what tells one user from another, besides the headers and cookies whose names say so.
@@ -48,10 +47,10 @@ func (c Credentials) sender(r *client.Request, allCookies bool) Sender {
 		cookies = c.cookies(r.HTTP)
 	}
 	for _, pair := range cookies {
-		switch name := cookieName(pair); {
-		case len(c.Cookies) > 0, reqheader.IsSessionCookie(name), roleOf(name) == credential:
+		switch role := roleOfCookie(cookieName(pair)); {
+		case len(c.Cookies) > 0, role == credential:
 			sessions = append(sessions, pair)
-		case !analytics.MatchString(name):
+		case role != incidental:
 			others = append(others, pair)
 		}
 	}
