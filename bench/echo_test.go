@@ -42,14 +42,17 @@ func newEcho(otherRoutes int) *echo.Echo {
 	return e
 }
 
-// fieldsOnlyEcho limits nothing, and shows what it costs to send the two fields at all.
-func fieldsOnlyEcho() *echo.Echo {
+// leastEcho protects nothing. It shows what it costs to send the two RateLimit fields and to give the handler a deadline.
+func leastEcho() *echo.Echo {
 	policy, state := []string{`"ip";q=1000000;w=1`}, []string{`"ip";r=999999;t=1`}
 	e := newEcho(0)
 	e.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
 			h := c.Response().Header()
 			h["Ratelimit-Policy"], h["Ratelimit"] = policy, state
+			ctx, cancel := context.WithTimeout(c.Request().Context(), 10*time.Second)
+			defer cancel()
+			c.SetRequest(c.Request().WithContext(ctx))
 			return next(c)
 		}
 	})

@@ -33,7 +33,7 @@ func BenchmarkHTTP(b *testing.B) {
 	contenders := []contender{
 		loading(b, "uncached", serve(b, protectedEcho(b, redis.Addr(), setup{route: uncachedRoute})), http.StatusOK, true),
 		loading(b, "bare Echo", bare, http.StatusOK, true),
-		loading(b, "RateLimit fields only", serve(b, fieldsOnlyEcho()), http.StatusOK, true),
+		loading(b, "fields and deadline only", serve(b, leastEcho()), http.StatusOK, true),
 		loading(b, "cached", cached, http.StatusOK, true),
 		frozen,
 		loading(b, "refused", serve(b, protectedEcho(b, redis.Addr(), setup{route: floodedRoute})), http.StatusTooManyRequests, true),
@@ -63,7 +63,7 @@ func BenchmarkHTTP(b *testing.B) {
 	all.compare("bare Echo", "by hand")
 	all.compare("uncached", "bare Echo")
 	all.compare("minimal, uncached", "bare Echo")
-	all.compare("RateLimit fields only", "bare Echo")
+	all.compare("fields and deadline only", "bare Echo")
 	all.compare("refused", "cached")
 	all.compare("cached, Redis frozen", "cached")
 	all.compare("cached, 1000 routes", "cached, 10 routes")

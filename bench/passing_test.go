@@ -27,6 +27,7 @@ func BenchmarkProxy(b *testing.B) {
 
 	contenders := []contender{
 		through("proxy", startBinary(b, uncached.yaml(redis, origin), onCore("0", buildBinary(b, ".."))...)),
+		through("net/http's proxy", startBinary(b, uncached.yaml(redis, origin), onCore("0", build(b, ".", "./plainproxy"))...)),
 		through("nginx", runNginx(b, "1", "upstream origin { server "+origin+"; keepalive 64; keepalive_requests 1000000; }",
 			limitInNginx+`proxy_http_version 1.1; proxy_set_header Connection ""; proxy_set_header Host $http_host;
 			proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for; proxy_pass http://origin;`, onCore("0", "nginx")...)),
@@ -36,5 +37,6 @@ func BenchmarkProxy(b *testing.B) {
 	}
 	all := contest(contenders)
 	all.compare("proxy", "nginx")
+	all.compare("net/http's proxy", "nginx")
 	all.compare("other proxy", "nginx")
 }
