@@ -27,7 +27,7 @@ var commandSets = []commandSet{
 	{feature: forStreams, optional: true, tries: []string{
 		"XADD KEY 1-1 a 1", "XLEN KEY", "XRANGE KEY (0-1 +", "XREVRANGE KEY + -", "XGROUP CREATE KEY g 0 MKSTREAM",
 		"XREADGROUP GROUP g c STREAMS KEY >", "XPENDING KEY g", "XAUTOCLAIM KEY g c 0 0-0", "XINFO GROUPS KEY",
-		"XINFO CONSUMERS KEY g", "XACK KEY g 1-1", "XGROUP DELCONSUMER KEY g c", "XDEL KEY 1-1", "XTRIM KEY MINID 2",
+		"XACK KEY g 1-1", "XDEL KEY 1-1", "XTRIM KEY MINID 2",
 	}},
 	{feature: forLists, optional: true, tries: []string{
 		"RPUSH KEY a b", "LLEN KEY", "LINDEX KEY 0", "LRANGE KEY 0 -1", "LREM KEY 1 b", "LTRIM KEY 0 0", "LPOP KEY",

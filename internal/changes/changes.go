@@ -9,7 +9,6 @@ package changes
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"log/slog"
 	"time"
@@ -20,59 +19,38 @@ import (
 const (
 	pollEvery    = 100 * time.Millisecond
 	upkeepEvery  = time.Second
-	reclaimAfter = 2 * time.Second  // an entry unacknowledged for this long is applied again
-	removeAfter  = 30 * time.Second // a consumer idle for this long, with nothing pending, is removed
+	reclaimAfter = 2 * time.Second // an entry unacknowledged for this long is applied again
 	keyLifetime  = 7 * 24 * time.Hour
 	maxBatch     = 128
 )
 
-// Config configures a Consumer.
+// Config configures a Consumer. Every field is required.
 type Config struct {
-	// Link reaches Redis. Without one there is nothing to consume.
 	Link *redislink.Link
-	// Stream is the stream's key, after the link's prefix. Default "changes".
-	Stream string
-	// Group is the consumer group that the fleet shares. Default "snowshed".
-	Group string
+	// Stream is the stream's key after the link's prefix, and Group the consumer group that the fleet shares.
+	Stream, Group string
 	// Apply carries out a batch of entries, one call at a time, and reports
-	// whether the effect has reached Redis. If not, the entries come again. Required.
+	// whether the effect has reached Redis. If not, the entries come again.
 	Apply func(context.Context, Change) (shared bool)
-	// Logger hears of malformed entries and of a stream that cannot be read. Default slog.Default().
+	// Logger hears of malformed entries and of a stream that cannot be read.
 	Logger *slog.Logger
 }
 
 // Consumer is one instance's reader of the stream.
 type Consumer struct {
-	cfg    Config
-	stream stream
-	stop   context.CancelFunc
-	done   chan struct{}
+	cfg  Config
+	key  string
+	stop context.CancelFunc
+	done chan struct{}
 
-	batch      int    // shrinks after a failure, in case the entries are too big to read in time
-	replyLost  bool   // entries may have been handed to us unseen
-	reclaimAt  string // where the search for abandoned entries goes on
-	nextUpkeep time.Time
-	refusals   int // polls in a row that Redis answered with an error
+	batch    int // shrinks after a failure, in case the entries are too big to read in time
+	refusals int // polls in a row that Redis answered with an error
 }
 
 // Start begins to consume in the background.
 func Start(cfg Config) *Consumer {
-	if cfg.Stream == "" {
-		cfg.Stream = "changes"
-	}
-	if cfg.Group == "" {
-		cfg.Group = "snowshed"
-	}
-	if cfg.Logger == nil {
-		cfg.Logger = slog.Default()
-	}
 	ctx, stop := context.WithCancel(context.Background())
-	c := &Consumer{cfg: cfg, stop: stop, done: make(chan struct{}), batch: maxBatch, reclaimAt: streamStart}
-	if cfg.Link == nil {
-		close(c.done)
-		return c
-	}
-	c.stream = stream{link: cfg.Link, key: cfg.Link.Key(cfg.Stream), group: cfg.Group, consumer: rand.Text()}
+	c := &Consumer{cfg: cfg, key: cfg.Link.Key(cfg.Stream), stop: stop, done: make(chan struct{}), batch: maxBatch}
 	go c.run(ctx)
 	return c
 }
@@ -86,68 +64,41 @@ func (c *Consumer) Close() {
 
 func (c *Consumer) run(ctx context.Context) {
 	defer close(c.done)
-	for ctx.Err() == nil {
-		backlog, err := c.poll(ctx)
+	for nextUpkeep := time.Now(); ctx.Err() == nil; {
+		moreNew, err := c.consume(ctx, readScript)
+		moreOld := false
+		if err == nil && time.Now().After(nextUpkeep) {
+			if moreOld, err = c.consume(ctx, upkeepScript); !moreOld {
+				nextUpkeep = time.Now().Add(upkeepEvery)
+			}
+		}
 		c.note(err)
-		if backlog {
-			continue
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pollEvery):
+		if !moreNew && !moreOld {
+			select {
+			case <-ctx.Done():
+			case <-time.After(pollEvery):
+			}
 		}
 	}
-	_ = c.stream.leave(context.WithoutCancel(ctx)) // failing that, the others remove this consumer
 }
 
-// poll applies one batch of new entries and, when it is time, one of abandoned entries.
-func (c *Consumer) poll(ctx context.Context) (backlog bool, err error) {
-	from := newEntries
-	if c.replyLost {
-		from = streamStart
-	}
-	entries, err := c.stream.read(ctx, from, c.batch)
-	c.replyLost = err != nil
-	if err != nil {
+// consume applies the entries that script returns, and reports whether more
+// are waiting. Its calls carry invalidations, so they are exempt from the budget.
+func (c *Consumer) consume(ctx context.Context, script *redislink.Script) (more bool, err error) {
+	read := script.Command([]string{c.key}, c.cfg.Group, c.batch, keyLifetime.Milliseconds(), reclaimAfter.Milliseconds())
+	read.Exempt, read.Bulk = true, true
+	entries, err := c.cfg.Link.Do(ctx, read).Slice()
+	change, ids, malformed := parse(entries)
+	if len(ids) == 0 || !c.cfg.Apply(ctx, change) {
 		return false, err
 	}
-	shared, err := c.apply(ctx, entries)
-	if err != nil {
-		return false, err
-	}
-	backlog = shared && (from != newEntries || len(entries) == c.batch)
-	if time.Now().Before(c.nextUpkeep) {
-		return backlog, nil
-	}
-
-	entries, c.reclaimAt, err = c.stream.reclaim(ctx, c.reclaimAt, c.batch)
-	if err != nil {
-		return false, err
-	}
-	if shared, err = c.apply(ctx, entries); err != nil {
-		return false, err
-	}
-	if shared && c.reclaimAt != streamStart {
-		return backlog || len(entries) > 0, nil
-	}
-	c.nextUpkeep = time.Now().Add(upkeepEvery)
-	return backlog, c.stream.tidy(ctx)
-}
-
-func (c *Consumer) apply(ctx context.Context, entries []entry) (shared bool, err error) {
-	if len(entries) == 0 {
-		return true, nil
-	}
-	change, faults := combine(entries)
-	if !change.empty() && !c.cfg.Apply(ctx, change) {
-		return false, nil
-	}
-	if len(faults) > 0 {
+	if len(malformed) > 0 {
 		c.cfg.Logger.Warn("skipped malformed fields in the change stream",
-			"stream", c.stream.key, "count", len(faults), "entry", faults[0].entry, "field", faults[0].field,
+			"stream", c.key, "count", len(malformed), "entry", malformed[0].entry, "field", malformed[0].field,
 			"hint", "fields are tag, expire and created:FILTER, and each needs a value")
 	}
-	return true, c.stream.acknowledge(context.WithoutCancel(ctx), entries)
+	err = c.cfg.Link.Do(ctx, redislink.Command{Key: c.key, Args: append([]any{"XACK", c.key, c.cfg.Group}, ids...), Exempt: true}).Err()
+	return err == nil && len(entries) == c.batch, err
 }
 
 // note adapts to the outcome of a poll. Outages are the link's to report.
@@ -163,6 +114,6 @@ func (c *Consumer) note(err error) {
 	// A single refusal is a stream that vanished in the middle of a poll.
 	c.refusals++
 	if c.refusals == 2 {
-		c.cfg.Logger.Error("cannot read the change stream", "stream", c.stream.key, "error", err)
+		c.cfg.Logger.Error("cannot read the change stream", "stream", c.key, "error", err)
 	}
 }
