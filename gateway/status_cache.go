@@ -20,7 +20,7 @@ type Unshared struct {
 	Header string `json:"header"`
 	// Bypasses says that requests with it get no copy. Otherwise each value gets its own.
 	Bypasses bool `json:"bypasses"`
-	// Requests is a lower bound on the recent ones that it kept from a copy.
+	// Requests estimates those that it kept from a copy in the last 30 to 60 seconds.
 	Requests int `json:"requests"`
 	// Advice says what to set.
 	Advice string `json:"advice"`

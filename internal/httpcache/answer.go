@@ -20,15 +20,15 @@ const maxRanges = 16
 // keep it in memory.
 func (v *lookup) send(source Source, e *store.Entry) Answer {
 	h := headOf(e)
-	status := h.status
+	status := int(h.Status)
 	var lost error
 	switch {
-	case h.status == http.StatusOK && v.fields.has(hasCondition) && rfc9111.NotModified(v.r.Header, h.header):
+	case h.Status == http.StatusOK && v.fields.has(hasCondition) && rfc9111.NotModified(v.r.Header, h.header):
 		status = sendNotModified(v.w)
-	case h.status == http.StatusOK && v.fields.has(hasRange) && v.mayAnswerRange(h):
+	case h.Status == http.StatusOK && v.fields.has(hasRange) && v.mayAnswerRange(h):
 		status, lost = sendRange(v.w, v.r, h, v.route.cache.bodies.Open(v.clientFor(len(e.Body)), &e.Body))
 	default:
-		v.w.WriteHeader(h.status)
+		v.w.WriteHeader(status)
 		if v.r.Method != http.MethodHead && len(e.Body) > 0 {
 			lost = v.route.cache.bodies.Send(v.w, v.clientFor(len(e.Body)), &e.Body)
 		}

@@ -35,7 +35,7 @@ func (rt *Route) ownerOf(r *http.Request, fields fieldSet, query *Query) (owner,
 	case !p.Public:
 		if name := rt.credentialIn(r, fields); name != "" {
 			if name != notAHeader {
-				rt.splits.note(name, nil, true)
+				rt.splits.counts.Add(bypassMark + name)
 			}
 			return "", "fwd=bypass; detail=credentials"
 		}

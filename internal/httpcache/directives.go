@@ -44,5 +44,5 @@ func (d requestDirectives) refuse(c store.Copy) bool {
 	if d.NoCache || c.Entry == nil {
 		return d.NoCache
 	}
-	return d.MaxAge.Set && headOf(c.Entry).age+c.Age >= d.MaxAge.Duration || d.MinFresh.Set && c.FreshFor < d.MinFresh.Duration
+	return d.MaxAge.Set && headOf(c.Entry).Age+c.Age >= d.MaxAge.Duration || d.MinFresh.Set && c.FreshFor < d.MinFresh.Duration
 }

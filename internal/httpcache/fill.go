@@ -30,13 +30,13 @@ type Fill struct {
 	Needless bool
 
 	lookup
-	ctx          context.Context // ends when the client leaves
-	load         *store.Load     // nil if nothing can be stored or served
-	standIn      store.Copy      // the stale copy, once the load has failed
-	notFoundTags []string
-	storedTags   []string
-	background   bool
-	wouldStore   *store.Value // under Policy.Shadow
+	miss       Miss
+	ctx        context.Context // ends when the client leaves
+	load       *store.Load     // nil if nothing can be stored or served
+	standIn    store.Copy      // the stale copy, for SendCopy or Stale
+	forwarded  string          // its Cache-Status, if it goes to the handler
+	background bool
+	wouldStore *store.Value // under Policy.Shadow
 
 	capture *capture // the handler's writer if there is a load,
 	passing relay    // and otherwise
@@ -64,12 +64,12 @@ func (f *Fill) Sent() bool { return f.sent.Load() }
 func (f *Fill) Buffered() bool { return f.capture != nil && f.capture.mode <= buffering }
 
 // CanWait reports whether the client can have its stale copy now, and the handler run in the background.
-func (f *Fill) CanWait() bool { return f.load != nil && f.load.Background }
+func (f *Fill) CanWait() bool { return f.load != nil && f.standIn.Entry != nil }
 
 // InBackground returns a Fill for the same load that has no client, with its
 // writer and request. If it is used, end f with SendCopy.
 func (f *Fill) InBackground() (refresh *Fill, w http.ResponseWriter, r *http.Request) {
-	refresh = &Fill{HasCopy: f.HasCopy, Stores: true, lookup: f.lookup, load: f.load, notFoundTags: f.notFoundTags, storedTags: f.storedTags, background: true}
+	refresh = &Fill{HasCopy: f.HasCopy, Stores: true, lookup: f.lookup, load: f.load, miss: f.miss, background: true}
 	refresh.ctx = context.WithoutCancel(f.r.Context())
 	refresh.w, refresh.r, refresh.from = noClient{}, f.r.Clone(refresh.ctx), nil
 	return refresh, refresh.w, refresh.r
@@ -77,15 +77,14 @@ func (f *Fill) InBackground() (refresh *Fill, w http.ResponseWriter, r *http.Req
 
 // SendCopy answers with the stale copy, and leaves the load to the Fill from InBackground.
 func (f *Fill) SendCopy() Answer {
-	stale := f.load.Copy()
 	f.load = nil
-	return f.hit(stale)
+	return f.hit(take(&f.standIn), false)
 }
 
 // Begin returns the writer and the request for the handler. If others may get
 // its response, the request asks for the whole of it, and outlasts a client that leaves.
 func (f *Fill) Begin(ctx context.Context) (http.ResponseWriter, *http.Request) {
-	f.ctx = ctx
+	f.ctx, f.standIn = ctx, store.Copy{}
 	f.called.Store(true)
 	if f.load == nil || f.route.policy.Shadow {
 		return f.pass(), f.r
@@ -157,14 +156,9 @@ func (f *Fill) Commit(suspect bool) (Answer, error) {
 		f.release()
 		return Answer{Lost: c.lost}, nil
 	}
-	stored := f.load.Commit(f.ctx, value).Copy
+	stored := f.load.Commit(f.ctx, value)
 	f.release()
-	h, header := headOf(stored.Entry), f.w.Header()
-	h.copyTo(header)
-	if h.age >= time.Second {
-		header["Age"] = h.stampsFor(stored).ageLine
-	}
-	f.route.addStatus(header, f.cacheStatus()+"; stored")
+	f.setHeaders(stored, false, f.cacheStatus()+"; stored")
 	return f.send(FromHandler, stored.Entry), nil
 }
 
@@ -196,12 +190,12 @@ func (c *capture) finish(suspect bool) (*store.Value, error) {
 		return nil, ErrCutOff
 	}
 	if isNotFound(c.status) {
-		c.tags.add(f.notFoundTags...)
+		c.tags.add(f.miss.NotFoundTags...)
 	}
-	c.tags.add(f.storedTags...)
+	c.tags.add(f.miss.StoredTags...)
 	moveOwnHeaders(c.own, f.w.Header())
 	tags, ok := c.tags.list()
-	head := encodeHead(c.status, c.own, f.r.Header, c.storage, f.madeUnder(), len(c.body))
+	head := f.encodeHead(c.status, c.own, c.storage, len(c.body))
 	if trailers := c.trailers(); !ok || len(head) > maxHead || trailers != nil {
 		maps.Copy(f.w.Header(), trailers) // first, or a short body would go unchunked
 		c.relay("not-storable", true)
@@ -215,14 +209,6 @@ func (c *capture) finish(suspect bool) (*store.Value, error) {
 		c.body = slices.Clone(c.body) // drops the buffer's spare room
 	}
 	return &store.Value{Head: head, Body: c.body, Life: c.storage.life, Tags: tags}, nil
-}
-
-func (v *lookup) madeUnder() madeUnder {
-	under := madeUnder{Revision: v.route.revision, AnySite: v.anySite}
-	if v.ignoresParameter() {
-		under.QueryRules = v.route.queryRules
-	}
-	return under
 }
 
 // Abandon voids what the handler has written, and lets the waiters go with err.
@@ -251,8 +237,7 @@ func (f *Fill) release() {
 // Stale sends the stale copy, marked as degraded for that reason. If there is
 // none the Status is 0, and the caller writes the answer.
 func (f *Fill) Stale(reason string) Answer {
-	c, header := f.standIn, f.w.Header()
-	f.standIn = store.Copy{}
+	c, header := take(&f.standIn), f.w.Header()
 	switch {
 	case f.route.policy.Shadow:
 		return Answer{}
@@ -263,13 +248,10 @@ func (f *Fill) Stale(reason string) Answer {
 		f.route.MarkRefused(header)
 		return Answer{}
 	case f.called.Load(): // RFC 9211 calls it a hit only if the request went no further
-		h := headOf(c.Entry)
-		stamps := h.stampsFor(c)
-		h.copyTo(header)
-		header["Age"] = stamps.ageLine
-		f.route.addStatus(header, f.cacheStatus()+"; ttl="+strconv.FormatInt(int64(stamps.ttl), 10))
+		ttl := headOf(c.Entry).stampsFor(c).ttl
+		f.setHeaders(c, true, f.cacheStatus()+"; ttl="+strconv.FormatInt(int64(ttl), 10))
 	default:
-		f.setHitHeaders(c)
+		f.setHitHeaders(c, false)
 	}
 	source := sourceOf(c)
 	if source == StaleCopy { // a copy that was only being checked again is still fresh

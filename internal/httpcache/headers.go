@@ -40,7 +40,7 @@ type hitStamps struct {
 }
 
 func (h *head) stampsFor(c store.Copy) *hitStamps {
-	age, ttl := (h.age+c.Age)/time.Second, c.FreshFor/time.Second
+	age, ttl := (h.Age+c.Age)/time.Second, c.FreshFor/time.Second
 	if c.FreshFor <= 0 {
 		ttl--
 	}
@@ -74,14 +74,12 @@ func setField(to http.Header, name string, values []string) {
 	to[name] = values
 }
 
-func (h *head) copyTo(to http.Header) { h.copyExcept(to, 0) }
-
-// copyExcept leaves out the fields of the given kinds.
-func (h *head) copyExcept(to http.Header, left fieldKind) {
+// copyTo can leave out Date and Content-Length.
+func (h *head) copyTo(to http.Header, noDate, noLength bool) {
 	for i := range h.fields {
 		switch f := &h.fields[i]; {
-		case f.kind&left != 0:
-		case f.kind == jointField:
+		case noDate && f.name == "Date", noLength && f.name == "Content-Length":
+		case f.joint:
 			setField(to, f.name, f.values)
 		default:
 			to[f.name] = f.values
@@ -89,19 +87,25 @@ func (h *head) copyExcept(to http.Header, left fieldKind) {
 	}
 }
 
-// setHitHeaders sets the headers of a copy that no request was sent for.
-// net/http writes its own Date and Content-Length for less than those of a handler.
-func (v *lookup) setHitHeaders(c store.Copy) {
+// setHeaders sets the headers of a copy for which a request went to the handler.
+func (v *lookup) setHeaders(c store.Copy, withAge bool, status string) {
 	h, to := headOf(c.Entry), v.w.Header()
-	var left fieldKind
-	if v.serverCounts(c.Body) {
-		left = lengthField
+	h.copyTo(to, false, false)
+	if withAge || h.Age >= time.Second {
+		to["Age"] = h.stampsFor(c).ageLine
 	}
-	if !v.route.statesAge(h, to) {
-		h.copyExcept(to, left|dateField)
+	v.route.addStatus(to, status)
+}
+
+// setHitHeaders sets the headers of a copy that no request was sent for. net/http writes its
+// own Date and Content-Length for less than those of a handler, the latter if counted is true.
+func (v *lookup) setHitHeaders(c store.Copy, counted bool) {
+	h, to := headOf(c.Entry), v.w.Header()
+	withAge := v.route.statesAge(h, to)
+	h.copyTo(to, !withAge, counted)
+	if !withAge {
 		return
 	}
-	h.copyExcept(to, left)
 	stamps := h.stampsFor(c)
 	to["Age"] = stamps.ageLine
 	if !v.route.policy.MinimalHeaders {
@@ -122,11 +126,11 @@ func hasLifetime(h http.Header) bool {
 // serverBuffer is the largest body that net/http holds back, to add its length.
 const serverBuffer = 2048
 
-// serverCounts reports whether the server will add the Content-Length of body itself.
-func (v *lookup) serverCounts(body []byte) bool {
-	r := v.r
-	return len(body) > 0 && len(body) <= serverBuffer && r.Method == http.MethodGet && r.ProtoAtLeast(1, 1) &&
-		v.forwarded == "" && r.Context().Value(http.LocalAddrContextKey) != nil // an answer at the deadline is flushed, so only a hit in memory is sure
+// serverCounts reports whether the server will add the Content-Length of the copy
+// found. Only a hit in memory is sure, since an answer at the deadline is flushed.
+func (l *Lookup) serverCounts() bool {
+	r, size := l.r, len(l.found.Body)
+	return size > 0 && size <= serverBuffer && r.Method == http.MethodGet && r.ProtoAtLeast(1, 1) && r.Context().Value(http.LocalAddrContextKey) != nil
 }
 
 // markDegraded says why a stale copy stands in, and keeps it out of caches downstream.

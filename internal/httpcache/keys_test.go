@@ -89,24 +89,7 @@ func TestAWarmUpServesNoOtherHostOrPrefix(t *testing.T) {
 	}
 }
 
-func TestMadeUpSitesFillNeitherRedisNorMemory(t *testing.T) {
-	eachFleet(t, forAMinute, func(t *testing.T, f *fleet) {
-		in := f.join()
-		for i := range 70 { // as a load balancer sends them
-			host := fmt.Sprint("shop", i, ".example")
-			in.get("http://"+host+"/a", "X-Forwarded-Host: "+host)
-		}
-		for i := range 100 {
-			in.get("/a", fmt.Sprint("X-Host: ", i))
-		}
-		if n := len(f.keys("e")); n != 70+63 {
-			t.Errorf("Redis has %d entries, want 70 of one site and one each of 63 more", n)
-		}
-		in.wantBody("/a", "170", "X-Host: 99")
-		in.invalidate("a")
-		in.wantBody("/a", "171", "X-Host: 99")
-	})
-
+func TestMadeUpSitesPushOutNoHotCopy(t *testing.T) {
 	s := siteOn(t, newCache(t, httpcache.Config{MaxBytes: 100 << 10}), forAMinute, &source{handle: numbered})
 	for i := range 2000 {
 		if i%100 == 0 {

@@ -55,11 +55,9 @@ type lookup struct {
 	anySite bool   // it is a warm-up for every scheme and port
 	client  string // see clientFor
 
-	key     cacheKey
-	level   keyLevel
-	varying *varying // set above plainKey
-
-	forwarded string // the Cache-Status of a request that goes to the handler
+	key   cacheKey
+	level keyLevel
+	vary  []string // what the key adds above plainKey
 }
 
 // Lookup finds r's copy in memory. ctx is r's context or one derived from it. from and query may be nil.
@@ -100,31 +98,33 @@ func (l *Lookup) Send() Answer {
 	if l.bypass != "" {
 		return l.sendNotCached()
 	}
-	return l.hit(l.takeFound())
+	counted := l.serverCounts()
+	return l.hit(take(&l.found), counted)
 }
 
-// takeFound lets go of the copy, which a slow client would otherwise keep in memory.
-func (l *Lookup) takeFound() store.Copy {
-	found := l.found
-	l.found = store.Copy{}
-	return found
+// take lets go of a copy, which a slow client would otherwise keep in memory.
+func take(held *store.Copy) store.Copy {
+	c := *held
+	*held = store.Copy{}
+	return c
 }
 
 // current applies today's TTL to a copy that may have been stored under a longer one.
 func (rt *Route) current(c store.Copy, h *head) store.Copy {
-	if h.basis == statedFreshness || h.basis == routeTTL && c.Age < rt.policy.TTL {
+	if h.Basis == statedFreshness || h.Basis == routeTTL && c.Age < rt.policy.TTL {
 		return c
 	}
-	if oldest := rt.policy.oldestFresh(h.basis); c.Age >= oldest {
+	if oldest := rt.policy.oldestFresh(h.Basis); c.Age >= oldest {
 		c.Shorten(oldest)
 		c.FreshFor = min(c.FreshFor, oldest-c.Age)
 	}
 	return c
 }
 
-func (v *lookup) hit(c store.Copy) Answer {
+// hit sends c. See setHitHeaders for counted.
+func (v *lookup) hit(c store.Copy, counted bool) Answer {
 	v.route.cache.store.Slide(c)
-	v.setHitHeaders(c)
+	v.setHitHeaders(c, counted)
 	return v.send(sourceOf(c), c.Entry)
 }
 

@@ -1,11 +1,9 @@
 package httpcache
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
-	"time"
 
 	"github.com/snowshed/snowshed/internal/httpcache/store"
 )
@@ -38,67 +36,79 @@ var errNotCached = errors.New("not cached")
 // is not: the request was refused, or the rebuild that it waited for failed, and
 // the Fill only holds the Stale copy.
 func (l *Lookup) Join(ctx context.Context, m Miss) (Answer, *Fill, error) {
-	f := &Fill{lookup: l.lookup, ctx: ctx, notFoundTags: m.NotFoundTags, storedTags: m.StoredTags}
-	found := l.takeFound()
+	found := take(&l.found)
+	f := &Fill{lookup: l.lookup, ctx: ctx, miss: m, forwarded: l.bypass}
 	switch {
 	case l.bypass != "":
-		f.forwarded = l.bypass
 		return Answer{}, f, nil
 	case l.route.policy.Shadow:
-		f.joinInShadow(m.Tags)
+		f.joinInShadow()
 		return Answer{}, f, nil
 	case m.WarmUp && found.Entry == nil && !f.hasScheme():
 		f.anySite, f.key, f.level = true, f.keyFor(true), plainKey
 	}
 	f.noteSplit()
 
-	result, err := f.ask(m, f.directives.refuse(found))
-	if err == nil && result.Source == store.Stored && f.directives.refuse(result.Copy) { // it came from Redis
-		result, err = f.ask(m, true)
+	result, err := f.ask(f.directives.refuse(found))
+	if result.Entry != nil && result.Source == store.Stored && f.directives.refuse(result.Copy) { // it came from Redis
+		result, err = f.ask(true)
 	}
-	switch load := result.Load; {
+	c, load := result.Copy, result.Load
+	if load != nil {
+		c = load.StandIn()
+	}
+	// An ordinary answer needs no mark: it is fresh, or may be served during a refresh.
+	ordinary := c.Entry != nil && c.ServableWhileRefreshing()
+	needNotWait := ordinary && m.Background && !f.readsOnly()
+	switch {
 	case load != nil && f.directives.OnlyIfCached:
-		load.Fail(ctx, errNotCached)
-		if c := load.StandIn(); c.Entry != nil && c.ServableWhileRefreshing() {
-			return f.hit(c), nil, nil
+		if load.Fail(ctx, errNotCached); !ordinary {
+			return f.sendNotCached(), nil, nil
 		}
-		return f.sendNotCached(), nil, nil
 	case load != nil:
 		f.lead(load)
+		if needNotWait {
+			f.standIn = c
+		}
 		return Answer{}, f, nil
-	case err != nil, result.Despite != nil && sourceOf(result.Copy) == StaleCopy:
-		f.standIn = result.Copy
-		return Answer{}, f, cmp.Or(err, result.Despite)
+	case err != nil && !needNotWait && (c.Entry == nil || sourceOf(c) == StaleCopy):
+		f.standIn = c
+		return Answer{}, f, err
 	case result.Source == store.Joined:
-		return f.sendJoined(result.Copy), nil, nil
-	case sourceOf(result.Copy) == StaleCopy && !result.ServableWhileRefreshing():
-		f.standIn = result.Copy
+		f.setHeaders(c, f.route.statesAge(headOf(c.Entry), f.w.Header()), f.forwarded+"; collapsed")
+		return f.send(FreshCopy, c.Entry), nil, nil
+	case !ordinary:
+		f.standIn = c
 		answer := f.Stale(refreshing)
 		answer.Refreshing = true
 		return answer, nil, nil
 	}
-	return f.hit(result.Copy), nil, nil
+	return f.hit(c, false), nil, nil
 }
 
 // ask fetches the request's entry, going on to a longer key if it finds another variant.
-func (f *Fill) ask(m Miss, reload bool) (store.Result, error) {
-	shared := f.isShared()
+func (f *Fill) ask(reload bool) (store.Result, error) {
 	for {
-		q := f.route.storeQuery(f.key, m.Tags)
+		q := f.route.storeQuery(f.key, f.miss.Tags)
 		q.Key, q.Fallbacks = f.variantOf(q.Key), f.fallbacks()
-		q.Fits, q.Reload, q.MemoryOnly, q.ReadOnly = f.fits, reload, !shared, f.readsOnly()
-		q.Rank, q.Background = m.Rank, m.Background && !q.ReadOnly
+		q.Fits, q.Reload, q.ReadOnly, q.Rank = f.fits, reload, f.readsOnly(), f.miss.Rank
 		if !f.directives.OnlyIfCached {
-			q.Refusal = m.Refusal
+			q.Refusal = f.miss.Refusal
 		}
-		f.forwarded = forwardReason(reload, f.level != plainKey)
+		switch {
+		case reload:
+			f.forwarded = forwardedByRequest
+		case f.level != plainKey:
+			f.forwarded = "fwd=vary-miss"
+		default:
+			f.forwarded = "fwd=uri-miss"
+		}
 
 		result, err := f.route.cache.store.Fetch(f.ctx, &q)
-		if err != nil || result.Source != store.Redirected {
+		if result.Source != store.Redirected {
 			return result, err
 		}
-		other := headOf(result.Entry)
-		f.level, f.varying = f.nextLevel(f.match(other)), f.route.varied.note(other)
+		f.follow(headOf(result.Entry))
 	}
 }
 
@@ -109,24 +119,3 @@ func (v *lookup) readsOnly() bool {
 }
 
 const forwardedByRequest = "fwd=request"
-
-func forwardReason(reload, varies bool) string {
-	switch {
-	case reload:
-		return forwardedByRequest
-	case varies:
-		return "fwd=vary-miss"
-	}
-	return "fwd=uri-miss"
-}
-
-// sendJoined sends the answer of another request's rebuild.
-func (v *lookup) sendJoined(c store.Copy) Answer {
-	h, header := headOf(c.Entry), v.w.Header()
-	h.copyTo(header)
-	if v.route.statesAge(h, header) || h.age >= time.Second {
-		header["Age"] = h.stampsFor(c).ageLine
-	}
-	v.route.addStatus(header, v.forwarded+"; collapsed")
-	return v.send(FreshCopy, c.Entry)
-}

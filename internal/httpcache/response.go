@@ -15,20 +15,33 @@ import (
 // maxHead bounds the headers of a stored response.
 const maxHead = 64 << 10
 
+// headRecord is the fixed part of an encoded head. Each header follows as its name, its
+// number of values and those values, with a uvarint length before each text. A change to
+// this needs a new entryFormat in package store.
+type headRecord struct {
+	Status uint16
+	Basis  basis
+	Age    time.Duration // when it was stored
+
+	// The rest describes the policy and the request that the copy was made under.
+	Revision uint64
+	// QueryRules is the route's, if they left a parameter out of the key, or else 0.
+	QueryRules uint64
+	// Accepted is the digest of Accept-Encoding, and Variant that of the other headers in Vary.
+	Accepted, Variant rfc9111.Variant
+	// Compressible says that the request allowed compression, and AnySite that its scheme and port are not known.
+	Compressible, AnySite bool
+}
+
 // head is a stored response without its body. Only its stamps change.
 type head struct {
-	status  int
-	basis   basis
-	age     time.Duration // when it was stored
-	variant rfc9111.Variant
-	header  http.Header
-	madeUnder
-
+	headRecord
+	header http.Header
 	fields []field // header again, quicker to walk
-	vary   []string
-	// plainVary is vary without Accept-Encoding.
-	plainVary []string
-	encoding  string
+	// vary lacks Accept-Encoding, which variesOnEncoding stands for.
+	vary             []string
+	variesOnEncoding bool
+	encoding         string
 	// ageMatters says that a cache downstream needs its age.
 	ageMatters bool
 	stamps     atomic.Pointer[hitStamps]
@@ -37,55 +50,11 @@ type head struct {
 type field struct {
 	name   string
 	values []string
-	kind   fieldKind
+	joint  bool // see isJointList
 }
 
-// fieldKind marks the fields that are not simply copied.
-type fieldKind uint8
-
-const (
-	jointField fieldKind = 1 << iota
-	lengthField
-	dateField
-)
-
-func kindOf(name string) fieldKind {
-	switch {
-	case isJointList(name):
-		return jointField
-	case name == "Content-Length":
-		return lengthField
-	case name == "Date":
-		return dateField
-	}
-	return 0
-}
-
-// An encoded head is headVersion, a madeUnder and a headRecord. Each header follows
-// as its name, its number of values and those values, with a uvarint length before each text.
-const headVersion = 0xf2
-
-type headRecord struct {
-	Status  uint16
-	Basis   basis
-	Age     time.Duration
-	Variant rfc9111.Variant
-}
-
-// madeUnder describes the policy and the request that a copy was made under.
-type madeUnder struct {
-	Revision uint64
-	// QueryRules is the route's, if they left a parameter out of the key, or else 0.
-	QueryRules uint64
-	// Accepted is the digest of Accept-Encoding, and Compressible says that it allowed compression.
-	Accepted     rfc9111.Variant
-	Compressible bool
-	// AnySite says that the request's scheme and port are not known.
-	AnySite bool
-}
-
-// encodeHead describes the response to request, whose body is size bytes long.
-func encodeHead(status int, header, request http.Header, t storage, under madeUnder, size int) []byte {
+// encodeHead describes a response to the request, whose body is size bytes long.
+func (v *lookup) encodeHead(status int, header http.Header, t storage, size int) []byte {
 	header = header.Clone()
 	rfc9111.StripHopByHop(header)
 	delete(header, "Age")
@@ -96,16 +65,23 @@ func encodeHead(status int, header, request http.Header, t storage, under madeUn
 		header.Set("Content-Length", strconv.Itoa(size))
 	}
 
-	under.Accepted, under.Compressible = rfc9111.VariantOf(request, onlyEncoding), rfc9111.AcceptsCompression(request[acceptEncoding])
-	record := headRecord{uint16(status), t.basis, t.age, rfc9111.VariantOf(request, withoutEncoding(rfc9111.VaryNames(header)))}
-	out, _ := binary.Append([]byte{headVersion}, binary.BigEndian, under) // fails only for types of no fixed size
-	out, _ = binary.Append(out, binary.BigEndian, record)
-	appendText := func(text string) { out = append(binary.AppendUvarint(out, uint64(len(text))), text...) }
+	request := v.r.Header
+	vary, _ := varyOf(header)
+	record := headRecord{
+		Status: uint16(status), Basis: t.basis, Age: t.age, Revision: v.route.revision,
+		Accepted: rfc9111.VariantOf(request, onlyEncoding), Variant: rfc9111.VariantOf(request, vary),
+		Compressible: rfc9111.AcceptsCompression(request[acceptEncoding]), AnySite: v.anySite,
+	}
+	if v.ignoresParameter() {
+		record.QueryRules = v.route.queryRules
+	}
+	out, _ := binary.Append(nil, binary.BigEndian, record) // fails only for types of no fixed size
+	addText := func(text string) { out = append(binary.AppendUvarint(out, uint64(len(text))), text...) }
 	for name, values := range header {
-		appendText(name)
+		addText(name)
 		out = binary.AppendUvarint(out, uint64(len(values)))
 		for _, value := range values {
-			appendText(value)
+			addText(value)
 		}
 	}
 	return out
@@ -122,40 +98,24 @@ func headOf(e *store.Entry) *head {
 }
 
 func decodeHead(data []byte) *head {
-	if len(data) == 0 || data[0] != headVersion {
-		return nil
-	}
-	var under madeUnder
-	n, err := binary.Decode(data[1:], binary.BigEndian, &under)
-	if err != nil {
-		return nil
-	}
-	data = data[1+n:]
-	var record headRecord
-	n, err = binary.Decode(data, binary.BigEndian, &record)
-	if err != nil || record.Status < 200 || record.Status > 999 {
-		return nil
-	}
-	h := &head{status: int(record.Status), basis: record.Basis, age: record.Age, variant: record.Variant, header: http.Header{}}
-	h.madeUnder = under
-	in := headReader{rest: data[n:]}
+	h := &head{header: http.Header{}}
+	n, err := binary.Decode(data, binary.BigEndian, &h.headRecord)
+	in := headReader{rest: data[n:], broken: err != nil || h.Status < 200 || h.Status > 999}
 	for len(in.rest) > 0 && !in.broken {
-		f := field{name: in.text()}
-		f.values = make([]string, in.count()) // with no spare room, so that an Add copies
-		for i := range f.values {
-			f.values[i] = in.text()
+		name := in.text()
+		values := make([]string, in.count()) // with no spare room, so that an Add copies
+		for i := range values {
+			values[i] = in.text()
 		}
-		h.header[f.name], f.kind = f.values, kindOf(f.name)
-		h.fields = append(h.fields, f)
+		h.header[name], h.fields = values, append(h.fields, field{name, values, isJointList(name)})
 	}
 	if in.broken {
 		return nil
 	}
 	h.ageMatters = hasLifetime(h.header)
-	h.vary, h.encoding = rfc9111.VaryNames(h.header), strings.Join(h.header["Content-Encoding"], ",")
-	h.plainVary = withoutEncoding(h.vary)
-	if strings.EqualFold(h.encoding, "identity") {
-		h.encoding = ""
+	h.vary, h.variesOnEncoding = varyOf(h.header)
+	if encoding := strings.Join(h.header["Content-Encoding"], ","); !strings.EqualFold(encoding, "identity") {
+		h.encoding = encoding
 	}
 	return h
 }

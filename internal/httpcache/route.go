@@ -86,10 +86,10 @@ type Route struct {
 	cache  *Cache
 	policy Policy
 	keying
-	tag    store.Tag
-	hot    *topclients.Counter
-	varied varyHint
-	sites  sharedSites
+	tag store.Tag
+	hot *topclients.Counter
+	// varied is the last response that was another variant than a request's. It finds a variant whose first one has left the cache.
+	varied atomic.Pointer[head]
 	listed map[string]fieldSet
 	splits splits
 	// hasCORS says that the handler has been seen to allow an origin.
@@ -117,7 +117,10 @@ func (c *Cache) Route(name string, p Policy) (*Route, error) {
 	p.MaxSize, p.Patience = cmp.Or(p.MaxSize, DefaultMaxSize), cmp.Or(p.Patience, DefaultPatience)
 	p.CredentialHeaders, p.IgnoreHeaders = canonical(p.CredentialHeaders), canonical(p.IgnoreHeaders)
 	p.Vary, p.VaryCookies = slices.Sorted(slices.Values(canonical(p.Vary))), slices.Sorted(slices.Values(p.VaryCookies))
-	return &Route{cache: c, policy: p, keying: newKeying(name, &p), tag: store.NewTag(store.Route, name), listed: listedFields(&p), hot: topclients.NewCounter()}, nil
+	return &Route{
+		cache: c, policy: p, keying: newKeying(name, &p), tag: store.NewTag(store.Route, name), listed: listedFields(&p),
+		hot: topclients.NewCounter(), splits: splits{counts: topclients.NewCounter()},
+	}, nil
 }
 
 // Inherit takes over what old has seen of the same handler's traffic. Call it before the first request.

@@ -11,10 +11,10 @@ import (
 // without their bodies, which ones it would have stored. It sees only this
 // process's requests, and one variant of each URL.
 
-func (f *Fill) joinInShadow(tags []string) {
+func (f *Fill) joinInShadow() {
 	key := f.key
 	key.text = "s" + key.text
-	q := f.route.storeQuery(key, tags)
+	q := f.route.storeQuery(key, f.miss.Tags)
 	q.Alone = true
 	result, _ := f.route.cache.store.Fetch(f.ctx, &q) // one that is alone waits for nothing that could fail
 	if result.Load != nil {

@@ -3,15 +3,9 @@ package httpcache
 import (
 	"hash/maphash"
 	"strings"
-	"sync"
-	"time"
-)
+	"sync/atomic"
 
-const (
-	maxSplitHeaders = 16
-	maxSplitName    = 64
-	// splitMemory is how long a header is remembered after it last split or bypassed a copy.
-	splitMemory = 10 * time.Minute
+	"github.com/snowshed/snowshed/internal/topclients"
 )
 
 // Split is a request header that keeps requests from sharing a copy.
@@ -20,85 +14,39 @@ type Split struct {
 	Header string
 	// Bypasses says that it is a credential, so its requests get no copy. Otherwise each value gets its own.
 	Bypasses bool
-	// Requests is a lower bound on the recent ones that it kept from a copy.
+	// Requests estimates those that it kept from a copy in the last 30 to 60 seconds.
 	Requests int
 }
 
-// splits counts the most frequent headers in bounded memory: when it is full,
-// a new name takes one from every count instead (the Misra-Gries summary).
+// bypassMark is put before the name of a credential. No header's name has it.
+const bypassMark = ":"
+
 type splits struct {
-	mu     sync.Mutex
-	byName map[string]*split
+	counts *topclients.Counter
+	// last holds the latest values of some headers: 32 bits of the name's hash, and 32 of the value's.
+	last [64]atomic.Uint64
 }
 
-type split struct {
-	Split
-	lastValue uint64
-	lastAt    time.Time
-}
+var splitSeed = maphash.MakeSeed()
 
-var valueSeed = maphash.MakeSeed()
-
-// note counts a bypass, or a miss with another value than the header last had.
-// So a header that is the same on every request is never blamed.
-func (s *splits) note(name string, values []string, bypasses bool) {
-	if !s.mu.TryLock() { // a sample is enough, and no request should wait for it
-		return
-	}
-	defer s.mu.Unlock()
-	name, now := name[:min(len(name), maxSplitName)], time.Now()
-	found := s.byName[name]
-	if found == nil || now.Sub(found.lastAt) > splitMemory {
-		if found == nil && !s.makeRoom() {
-			return
-		}
-		found = &split{Split: Split{Header: strings.Clone(name)}}
-		s.byName[found.Header] = found
-	}
-	var value uint64
-	if !bypasses && len(values) > 0 {
-		value = maphash.String(valueSeed, values[0])
-	}
-	if bypasses || value != found.lastValue && !found.lastAt.IsZero() {
-		found.Requests++
-	}
-	found.Bypasses, found.lastValue, found.lastAt = bypasses, value, now
-}
-
-func (s *splits) makeRoom() bool {
-	if s.byName == nil {
-		s.byName = map[string]*split{}
-	}
-	if len(s.byName) < maxSplitHeaders {
-		return true
-	}
-	for name, other := range s.byName {
-		other.Requests--
-		if other.Requests <= 0 {
-			delete(s.byName, name)
-		}
-	}
-	return len(s.byName) < maxSplitHeaders
-}
-
-// noteSplit counts the other headers of a request that has missed.
+// noteSplit counts the other headers of a request that has missed, if they have a new
+// value. So a header that is the same on every request is never blamed.
 func (v *lookup) noteSplit() {
-	if !v.fields.has(hasOther) {
-		return
-	}
+	s := &v.route.splits
 	for _, name := range v.otherNames(nil) {
-		v.route.splits.note(name, v.r.Header[name], false)
+		id := maphash.String(splitSeed, name) >> 32
+		seen := id<<32 | maphash.String(splitSeed, v.r.Header[name][0])>>32
+		if before := s.last[id%uint64(len(s.last))].Swap(seen); before>>32 == id && before != seen {
+			s.counts.Add(name)
+		}
 	}
 }
 
 // TopSplit returns the header that most often keeps this process's requests from sharing a copy. It is zero if none does.
 func (rt *Route) TopSplit() (top Split) {
-	rt.splits.mu.Lock()
-	defer rt.splits.mu.Unlock()
-	for _, s := range rt.splits.byName {
-		if s.Requests > top.Requests && time.Since(s.lastAt) <= splitMemory {
-			top = s.Split
-		}
+	for _, c := range rt.splits.counts.Top(1) {
+		top.Header, top.Bypasses = strings.CutPrefix(c.Name, bypassMark)
+		top.Requests = int(c.Weight)
 	}
 	return top
 }

@@ -99,12 +99,12 @@ func ReadThrough[T any](ctx context.Context, c *Cache, it Item, load func(contex
 
 	result, err := c.store.Fetch(ctx, q)
 	switch {
-	case err != nil:
-		return value, err
-	case result.Load == nil:
+	case result.Load != nil:
+		return fillItem(ctx, result.Load, it, load)
+	case result.Entry != nil:
 		return decodeItem[T](result.Copy)
 	}
-	return fillItem(ctx, result.Load, it, load)
+	return value, err
 }
 
 // fillItem runs the source for the caller and for those who wait for its Load.
@@ -144,28 +144,28 @@ func WriteThrough[T any](ctx context.Context, c *Cache, it Item, write func(cont
 	if err != nil {
 		return value, err
 	}
-	var began, committed bool
-	watched := func(ctx context.Context) (T, error) {
-		began = true
+	load := c.store.BeginWrite(ctx, q)
+	var inv store.Invalidation // stays empty if the guard refuses
+	var stored *store.Value
+	defer func() {
+		if load.Invalidate(ctx, inv); stored != nil {
+			load.Commit(ctx, stored)
+		}
+	}()
+	value, stored, err = produce(ctx, it, true, func(ctx context.Context) (T, error) {
+		inv = store.Invalidation{Failed: q.Tags, Again: c.repeats(0)} // a write that fails or panics may have committed
 		made, err := write(ctx)
-		committed = err == nil || errors.Is(err, ErrNotFound)
+		if err == nil || errors.Is(err, ErrNotFound) {
+			inv.Hard, inv.Failed = q.Tags, nil
+		}
 		return made, err
-	}
-	c.store.Write(ctx, q, func() (v *store.Value, inv store.Invalidation) {
-		value, v, err = produce(ctx, it, true, watched)
-		switch {
-		case committed:
-			inv = store.Invalidation{Hard: q.Tags, Again: c.repeats(0)}
-		case began && mayYetCommit(err):
-			inv = store.Invalidation{Failed: q.Tags, Again: c.repeats(q.Patience)}
-		case began:
-			inv = store.Invalidation{Failed: q.Tags, Again: c.repeats(0)}
-		}
-		if !committed {
-			v = nil
-		}
-		return v, inv
 	})
+	if inv.Failed != nil && mayYetCommit(err) {
+		inv.Again = c.repeats(q.Patience)
+	}
+	if inv.Hard == nil {
+		stored = nil
+	}
 	return value, err
 }
 

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"sync/atomic"
 
 	"github.com/snowshed/snowshed/internal/httpcache/rfc9111"
 	"github.com/snowshed/snowshed/internal/httpcache/store"
@@ -27,41 +26,42 @@ const acceptEncoding = "Accept-Encoding"
 
 var onlyEncoding = []string{acceptEncoding}
 
-func withoutEncoding(vary []string) []string {
-	return slices.DeleteFunc(slices.Clone(vary), func(name string) bool { return name == acceptEncoding })
+// varyOf lists what a response varies on besides Accept-Encoding.
+func varyOf(h http.Header) (names []string, onEncoding bool) {
+	all := rfc9111.VaryNames(h)
+	names = slices.DeleteFunc(all, func(name string) bool { return name == acceptEncoding })
+	return names, len(names) < len(all)
 }
 
-func (h *head) variesOnEncoding() bool { return len(h.plainVary) < len(h.vary) }
-
-// match is what a stored response is to one request.
-type match uint8
-
-const (
-	usable   match = iota
-	outdated       // made under an older policy
-	unusable
-	otherVariant
-	otherEncoding
-)
-
-func (v *lookup) match(h *head) match {
+// match says what a stored response is to the request. With Elsewhere, it is another
+// variant or encoding, and the request's own is at the level returned.
+func (v *lookup) match(h *head) (store.Fit, keyLevel) {
+	var level keyLevel
 	switch request := v.r.Header; {
 	case h == nil:
-		return unusable
-	case len(h.plainVary) > 0 && h.variant != rfc9111.VariantOf(request, h.plainVary):
-		return otherVariant
-	case h.variesOnEncoding() && !h.suitsEncoding(request):
-		return otherEncoding
+	case len(h.vary) > 0 && h.Variant != rfc9111.VariantOf(request, h.vary):
+		level = variantKey
+	case h.variesOnEncoding && !h.suitsEncoding(request):
+		level = encodingKey
 	case h.AnySite && v.hasSite() && h.redirectsTo(v.r.URL.Path): // as from http to https: it could loop
-		return unusable
+	case h.Revision == v.route.revision:
+		return store.Fits, 0
+	case h.QueryRules == 0 || h.QueryRules == v.route.queryRules: // or else it may answer a parameter that now counts
+		return store.Outdated, 0
 	}
-	if h.Revision == v.route.revision {
-		return usable
+	if level > v.level {
+		return store.Elsewhere, level
 	}
-	if h.QueryRules != 0 && h.QueryRules != v.route.queryRules { // it may answer a parameter that now counts
-		return unusable
+	return store.Replace, 0
+}
+
+// follow goes on to the key that h, which is Elsewhere, points to.
+func (v *lookup) follow(h *head) {
+	_, v.level = v.match(h)
+	v.vary = h.vary
+	if last := v.route.varied.Load(); last == nil || !slices.Equal(last.vary, h.vary) {
+		v.route.varied.Store(h)
 	}
-	return outdated
 }
 
 // suitsEncoding also holds for a request like the one that the origin gave this encoding to.
@@ -70,7 +70,7 @@ func (h *head) suitsEncoding(request http.Header) bool {
 }
 
 func (h *head) redirectsTo(path string) bool {
-	if h.status/100 != 3 {
+	if h.Status/100 != 3 {
 		return false
 	}
 	to, err := url.Parse(h.header.Get("Location"))
@@ -80,36 +80,8 @@ func (h *head) redirectsTo(path string) bool {
 // mayRevalidate reports whether a 304 can renew h for a request. It must not
 // pass off one site's copy as another's, or keep a copy uncompressed for ever.
 func (h *head) mayRevalidate(request http.Header) bool {
-	compresses := h.variesOnEncoding() && h.encoding == "" && !h.Compressible && rfc9111.AcceptsCompression(request[acceptEncoding])
-	return h.status == http.StatusOK && rfc9111.HasValidator(h.header) && !h.AnySite && !compresses
-}
-
-// varying is what a response varies on, with and without Accept-Encoding.
-type varying struct{ vary, plainVary []string }
-
-// varyHint is what the route's responses last varied on. It finds a variant
-// whose first one has left the cache.
-type varyHint struct{ atomic.Pointer[varying] }
-
-func (hint *varyHint) note(h *head) *varying {
-	last := hint.Load()
-	if last == nil || !slices.Equal(last.vary, h.vary) {
-		last = &varying{h.vary, h.plainVary}
-		hint.Store(last)
-	}
-	return last
-}
-
-// nextLevel is where to look after a copy with match m, or the current level if nowhere.
-func (v *lookup) nextLevel(m match) keyLevel {
-	switch m {
-	case otherVariant:
-		return max(v.level, variantKey)
-	case otherEncoding:
-		return encodingKey
-	default:
-		return v.level
-	}
+	compresses := h.variesOnEncoding && h.encoding == "" && !h.Compressible && rfc9111.AcceptsCompression(request[acceptEncoding])
+	return h.Status == http.StatusOK && rfc9111.HasValidator(h.header) && !h.AnySite && !compresses
 }
 
 // variantOf returns key as it is at the request's level.
@@ -125,7 +97,7 @@ func (v *lookup) variantIn(key string, class byte) string {
 	if v.level == plainKey {
 		return key
 	}
-	variant := rfc9111.VariantOf(v.r.Header, v.varying.plainVary)
+	variant := rfc9111.VariantOf(v.r.Header, v.vary)
 	return key + "\r" + string(variant[:]) + string(rune(class))
 }
 
@@ -152,44 +124,32 @@ func (v *lookup) fallbacks() (keys []string) {
 	return keys
 }
 
-// peek returns the request's copy in memory, fresh or not, and leaves the lookup at its level.
+// peek returns the request's copy in memory, fresh or not, and leaves the lookup at its
+// level. Where a key holds nothing it tries the next, with what the route last varied on.
 func (v *lookup) peek(ctx context.Context) store.Copy {
-	for {
+	for v.level <= encodingKey {
 		c := v.route.cache.store.Peek(ctx, v.variantOf(v.key.text))
-		if c.Entry == nil {
-			if v.level == plainKey {
-				return v.peekByHint(ctx)
-			}
-			return c
-		}
-		h := headOf(c.Entry)
-		m := v.match(h)
-		if m == usable {
-			return v.route.current(c, h)
-		}
-		next := v.nextLevel(m)
-		if next == v.level {
-			return store.Copy{}
-		}
-		v.level, v.varying = next, v.route.varied.note(h)
-	}
-}
-
-func (v *lookup) peekByHint(ctx context.Context) store.Copy {
-	v.varying = v.route.varied.Load()
-	if v.varying == nil {
-		return store.Copy{}
-	}
-	for v.level = variantKey; v.level <= encodingKey; v.level++ {
-		if c := v.route.cache.store.Peek(ctx, v.variantOf(v.key.text)); c.Entry != nil {
-			switch h := headOf(c.Entry); v.match(h) {
-			case usable:
+		if c.Entry != nil {
+			h := headOf(c.Entry)
+			switch fit, _ := v.match(h); fit {
+			case store.Fits:
 				return v.route.current(c, h)
-			case outdated:
+			case store.Outdated:
 				return store.Copy{}
-			default:
+			case store.Elsewhere:
+				v.follow(h)
+				continue
+			case store.Replace:
 			}
 		}
+		if v.level == plainKey {
+			hint := v.route.varied.Load()
+			if hint == nil {
+				break
+			}
+			v.vary = hint.vary
+		}
+		v.level++
 	}
 	v.level = plainKey
 	return store.Copy{}
@@ -198,16 +158,9 @@ func (v *lookup) peekByHint(ctx context.Context) store.Copy {
 // fits judges an entry that the store has found.
 func (v *lookup) fits(e *store.Entry) store.Fit {
 	h := headOf(e)
-	switch m := v.match(h); {
-	case m == usable:
-		if h.basis != statedFreshness {
-			e.Shorten(v.route.policy.oldestFresh(h.basis))
-		}
-		return store.Fits
-	case m == outdated:
-		return store.Outdated
-	case v.nextLevel(m) != v.level:
-		return store.Elsewhere
+	fit, _ := v.match(h)
+	if fit == store.Fits && h.Basis != statedFreshness {
+		e.Shorten(v.route.policy.oldestFresh(h.Basis))
 	}
-	return store.Replace
+	return fit
 }

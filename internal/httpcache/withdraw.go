@@ -26,7 +26,7 @@ func isAboutTheURL(status int) bool {
 
 // withdraws reports whether a response says that its URL's previous copy may no longer be shown.
 func (v *lookup) withdraws(previous *head, status int, h http.Header) bool {
-	if previous.status >= http.StatusBadRequest || len(h[degradedHeader]) > 0 { // the fallback of a gateway further in
+	if previous.Status >= http.StatusBadRequest || len(h[degradedHeader]) > 0 { // the fallback of a gateway further in
 		return false
 	}
 	switch status {
@@ -34,7 +34,7 @@ func (v *lookup) withdraws(previous *head, status int, h http.Header) bool {
 		http.StatusNotFound, http.StatusGone, http.StatusUnavailableForLegalReasons:
 		return true
 	case http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther, http.StatusTemporaryRedirect, http.StatusPermanentRedirect:
-		return previous.status < http.StatusMultipleChoices && !previous.AnySite // it may be right for another site
+		return previous.Status < http.StatusMultipleChoices && !previous.AnySite // it may be right for another site
 	}
 	d, _ := v.obeyed(h)
 	return status < http.StatusBadRequest && (d.Private || d.NoStore)

@@ -202,10 +202,10 @@ func (l *lookupRun) run(life context.Context, anew bool) {
 		Key: key, Resource: l.prefix, Partition: l.of[0], Patience: l.Timeout, Refusal: l.Refusal, Reload: anew,
 	})
 	if found.Load == nil {
-		if err != nil {
+		if found.Entry == nil {
 			l.end(nil, err)
 		} else {
-			l.end(vouchedIn(found.Entry, &l.of), found.Despite)
+			l.end(vouchedIn(found.Entry, &l.of), err)
 		}
 		return
 	}

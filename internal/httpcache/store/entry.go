@@ -50,6 +50,8 @@ type Entry struct {
 	filled moment
 	// since is when its source was about to be read; later invalidations count against it.
 	since moment
+	// own is the time of one that does not: see Load.Invalidate.
+	own moment
 	// tags are all of its tags, Value.Tags last. asOf holds their versions'
 	// stamps, or is nil if it was filled without Redis.
 	tags []Tag

@@ -17,58 +17,70 @@ import (
 // So with 3 instances and 100 callers on each, 3 ask Redis and 1 reads the source.
 // A caller that has a stale copy takes it instead of waiting.
 
+// fetch is one call of Fetch. Its Load is given to the caller if no copy answers.
+// Until then, Previous is the best copy so far.
+type fetch struct {
+	Load
+	giveUpAt time.Time
+
+	mayReload  bool // it was granted the reload of an unverified or swept copy
+	retried    bool // it has started over after a flight that gave it nothing
+	sawRefusal bool // it has waited for a leader of its own priority that was refused
+	sawCopyOf  *flight
+}
+
 // Fetch answers q from a copy or from another caller's load. Otherwise its
-// Result holds a Load, which the caller must end.
+// Result holds a Load, which the caller must end. With an error, it holds the
+// stale copy that stands in, if there is one.
 func (s *Store) Fetch(ctx context.Context, q *Query) (Result, error) {
 	q.prepare()
-	r := &rebuild{store: s, query: q, giveUpAt: time.Now().Add(q.Patience)}
+	r := &fetch{Load: Load{store: s, query: q}, giveUpAt: time.Now().Add(q.Patience)}
 	arrived := s.clock.tick()
 	for {
 		if result, ok := r.consider(s.peekAny(ctx, q)); ok {
 			return result, nil
 		}
 		if _, uncoalesced := s.uncoalesced.GetIfPresent(q.Key); uncoalesced || q.Alone {
-			return r.startLoad(s.localSnapshot()), nil
+			return r.startLoad(s.localSnapshot())
 		}
 		if q.Refusal != nil && !r.worthAskingRedis() {
-			return r.refuse()
+			return r.giveUp(q.Refusal)
 		}
 		if q.Reload || q.ReadOnly { // its load would be of no use to others
-			return r.lead(ctx)
+			return r.lead(ctx, nil)
 		}
 
 		f, leads := s.joinFlight(q)
 		if leads {
-			r.flight = f
-			return r.lead(ctx)
+			return r.lead(ctx, f)
 		}
 		if q.Refusal != nil && r.hasCopy() {
-			return r.refuse()
+			return r.giveUp(q.Refusal)
 		}
 		if r.needNotWait() {
-			return s.result(r.held, Stored), nil
+			return s.result(r.Previous, Stored), nil
 		}
 
 		end, err := r.await(ctx, f)
 		switch {
 		case err != nil:
-			return r.standIn(r.hasCopy(), err)
+			return r.giveUp(err)
 		case end.entry != nil:
 			if result, ok := r.join(ctx, end, arrived); ok {
 				return result, nil
 			}
 		case !r.triesAgain(end):
-			return r.standIn(r.hasCopy(), end.err)
+			return r.giveUp(end.err)
 		}
 	}
 }
 
 // triesAgain reports whether a caller starts over after the flight that it waited
 // for ended with no entry. Otherwise it takes the flight's error as its own.
-func (r *rebuild) triesAgain(end flightResult) bool {
+func (r *fetch) triesAgain(end flightResult) bool {
 	q := r.query
 	switch {
-	case errors.Is(end.err, errLeaderLeft):
+	case errors.Is(end.err, lookAgain.err):
 		return true
 	case end.err == nil:
 		// The leader's answer cannot be shared. If that happens twice, stop waiting for a leader.
@@ -77,7 +89,7 @@ func (r *rebuild) triesAgain(end flightResult) bool {
 	case end.refused != nil:
 		return r.outranks(*end.refused)
 	case errors.Is(end.err, ErrInterrupted) && !r.retried:
-		r.shortOfTime, r.retried = true, true
+		r.Deadline, r.retried = r.giveUpAt, true
 		return true
 	}
 	return false
@@ -87,10 +99,29 @@ func (s *Store) result(e *Entry, source Source) Result {
 	return Result{Copy: e.at(s.clock.now()), Source: source}
 }
 
+func (r *fetch) startLoad(seen snapshot) (Result, error) {
+	r.seen, r.HasCopy, r.Alone = seen, r.hasCopy(), r.flight == nil
+	return Result{Load: &r.Load}, nil
+}
+
+// giveUp returns err, with the copy that stands in.
+func (r *fetch) giveUp(err error) (Result, error) {
+	r.HasCopy = r.hasCopy()
+	return Result{Copy: r.StandIn()}, err
+}
+
+// hasCopy reports whether the caller gets Previous if the load fails.
+func (r *fetch) hasCopy() bool { return !r.query.Reload && r.Previous.servable(r.store.clock.now()) }
+
+// needNotWait reports whether the caller takes Previous while another loads.
+func (r *fetch) needNotWait() bool {
+	return r.hasCopy() && (!r.query.NoDegraded || !r.Previous.Demoted())
+}
+
 // consider holds e as the caller's copy if it fits, and reports whether it answers the Fetch.
-func (r *rebuild) consider(e *Entry) (Result, bool) {
+func (r *fetch) consider(e *Entry) (Result, bool) {
 	s := r.store
-	r.held = nil
+	r.Previous = nil
 	switch r.query.fit(e) {
 	case Elsewhere:
 		return s.result(e, Redirected), true
@@ -104,7 +135,7 @@ func (r *rebuild) consider(e *Entry) (Result, bool) {
 		e.demote(s.clock.now())
 	default:
 	}
-	r.held = e
+	r.Previous = e
 	result := s.result(e, Stored)
 	if r.query.Reload || result.FreshFor <= 0 || r.query.NoDegraded && e.Demoted() {
 		return Result{}, false
@@ -123,9 +154,9 @@ func (r *rebuild) consider(e *Entry) (Result, bool) {
 	return result, !r.mayReload
 }
 
-// await waits for f to end. It also returns, with errLeaderLeft, when the
+// await waits for f to end. It also returns, with lookAgain, when the
 // leader has found a stale copy in Redis, so that the caller looks again.
-func (r *rebuild) await(ctx context.Context, f *flight) (flightResult, error) {
+func (r *fetch) await(ctx context.Context, f *flight) (flightResult, error) {
 	// A leader may hang. With a patience of 10 s, a caller who came 4 s after it
 	// stops waiting at the leader's tenth second, and has 4 s for a load of its own.
 	// One who came with the leader would have no time left, and fails instead.
@@ -144,10 +175,10 @@ func (r *rebuild) await(ctx context.Context, f *flight) (flightResult, error) {
 		return f.flightResult, nil
 	case <-foundCopy:
 		r.sawCopyOf = f
-		return flightResult{err: errLeaderLeft}, nil
+		return lookAgain, nil
 	case <-overdue.C:
-		r.shortOfTime = true
-		return flightResult{err: errLeaderLeft}, end
+		r.Deadline = r.giveUpAt
+		return lookAgain, end
 	case <-ctx.Done():
 		return flightResult{}, ctx.Err()
 	}
@@ -156,7 +187,7 @@ func (r *rebuild) await(ctx context.Context, f *flight) (flightResult, error) {
 // join takes the entry that a flight ended with, if it is right for a caller
 // who came at arrived. A caller must never get a value from before a write that
 // ended before the caller came.
-func (r *rebuild) join(ctx context.Context, end flightResult, arrived moment) (Result, bool) {
+func (r *fetch) join(ctx context.Context, end flightResult, arrived moment) (Result, bool) {
 	s, e := r.store, end.entry
 	switch r.query.fit(e) {
 	case Elsewhere:

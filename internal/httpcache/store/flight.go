@@ -1,15 +1,18 @@
 package store
 
-import "sync"
+import (
+	"errors"
+	"sync"
+)
 
 // flight is one rebuild of a key, which other callers in the process wait for.
 type flight struct {
 	key   string
 	since moment
 	tags  []Tag
-	// foundCopy is closed when the leader has put a stale copy in memory.
-	foundCopy     chan struct{}
-	foundCopyOnce sync.Once
+	// foundCopy is closed when the leader has put a stale copy in memory. Only the leader uses announced.
+	foundCopy chan struct{}
+	announced bool
 
 	done     chan struct{}
 	doneOnce sync.Once
@@ -25,6 +28,9 @@ type flightResult struct {
 	// refused is the leader's rank, if err kept it from the source.
 	refused *Rank
 }
+
+// lookAgain tells a waiter nothing, so it starts over.
+var lookAgain = flightResult{err: errors.New("the rebuild's caller left")}
 
 type flights struct {
 	mu    sync.Mutex
@@ -46,7 +52,7 @@ func (s *Store) joinFlight(q *Query) (f *flight, leads bool) {
 }
 
 // endFlight wakes f's waiters. Only its first call counts, and f may be nil.
-func (s *Store) endFlight(f *flight, l flightResult) {
+func (s *Store) endFlight(f *flight, end flightResult) {
 	if f == nil {
 		return
 	}
@@ -56,13 +62,7 @@ func (s *Store) endFlight(f *flight, l flightResult) {
 			delete(s.flights.byKey, f.key)
 		}
 		s.flights.mu.Unlock()
-		f.flightResult = l
+		f.flightResult = end
 		close(f.done)
 	})
-}
-
-func (f *flight) announceCopy() {
-	if f != nil {
-		f.foundCopyOnce.Do(func() { close(f.foundCopy) })
-	}
 }

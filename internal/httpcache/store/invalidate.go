@@ -87,7 +87,7 @@ func (s *Store) schedule(inv Invalidation) []change {
 func changesOf(tags []Tag, e effect) []change {
 	changes := make([]change, len(tags))
 	for i, t := range tags {
-		changes[i] = change{t, e}
+		changes[i] = change{tag: t, effect: e}
 	}
 	return changes
 }
@@ -101,107 +101,90 @@ type receipt struct {
 
 type bump struct{ from, to stamp }
 
-func (s *Store) invalidate(ctx context.Context, changes []change) receipt {
-	r := receipt{shared: true}
+func (s *Store) invalidate(ctx context.Context, changes []change) (r receipt) {
 	if len(changes) == 0 {
-		return r
+		return receipt{shared: true}
 	}
 	defer signal(s.invalidated)
 	if s.link == nil {
 		r.at, r.previous = s.local.add(changes, 0)
+		r.shared = true
 		return r
 	}
 	// Log it as pending before applying it locally, or a reader between the
 	// two could take the old entry from Redis and keep it.
-	serial, overflowed := s.pending.add(changes, s.clock.now())
+	logged, overflowed := s.pending.add(changes)
 	if overflowed {
 		s.log.Warn("too many invalidations are owed to Redis; the whole cache will be invalidated when it is back", "limit", maxPending)
 	}
 	r.at, r.previous = s.local.add(changes, 0)
-	r.bumps = map[Tag]bump{}
-	r.shared = s.send(ctx, changes, nil, serial, r.bumps)
+	r.bumps, r.shared = s.send(ctx, changes, logged)
 	return r
 }
 
-// batch is the changes that one script can make.
-type batch struct {
-	tags   []Tag
-	effect effect
-}
-
-func batches(changes []change) (all []batch) {
-	type group struct {
-		partition byte
-		effect    effect
-	}
-	groups := map[group][]Tag{}
+// batches groups changes for scripts, each of which takes one partition and one effect.
+func batches(changes []change) (all [][]change) {
+	groups := map[[2]byte][]change{}
 	for _, c := range changes {
-		g := group{c.tag.Partition(), c.effect}
-		groups[g] = append(groups[g], c.tag)
+		g := [2]byte{c.tag.Partition(), byte(c.effect)}
+		groups[g] = append(groups[g], c)
 	}
-	for g, tags := range groups {
-		for part := range slices.Chunk(tags, tagsPerScript) {
-			all = append(all, batch{tags: part, effect: g.effect})
-		}
+	for _, group := range groups {
+		all = slices.AppendSeq(all, slices.Chunk(group, tagsPerScript))
 	}
 	return all
 }
 
-// send gives changes to Redis, and reports whether it took them all. Those that
-// it took stop being pending, up to serial; the others are sent again later.
-// writtenAt has the times of hard ones that are being sent again.
-func (s *Store) send(ctx context.Context, changes []change, writtenAt map[Tag]moment, serial uint64, bumps map[Tag]bump) bool {
-	all := true
+// send gives changes to Redis, and reports whether it took them all. Those that it
+// took stop being pending, unless they were logged again later. The others are overdue.
+func (s *Store) send(ctx context.Context, changes []change, logged moment) (bumps map[Tag]bump, all bool) {
+	bumps, all = map[Tag]bump{}, true
 	for trip := range slices.Chunk(batches(changes), scriptsPerTrip) {
 		commands := make([]redislink.Command, len(trip))
-		for i, b := range trip {
-			commands[i] = s.bumpCommand(b, writtenAt)
+		for i, batch := range trip {
+			commands[i] = s.bumpCommand(batch)
 		}
 		for i, reply := range s.link.DoAll(ctx, commands...) {
-			b := trip[i]
-			fields, _ := reply.StringSlice()
-			stamps, err := parseStamps(fields, 1+len(b.tags))
-			if err != nil {
+			batch := trip[i]
+			stamps, _ := reply.Int64Slice()
+			if len(stamps) != 1+len(batch) {
 				all = false
-				s.pending.postpone(b)
+				s.pending.postpone(batch)
 				continue
 			}
 			// A reader may have seen Redis before this, and check the pending log after it.
-			if b.effect == hard {
-				s.local.confirm(b.tags, stamps[0])
+			if batch[0].effect == hard {
+				s.local.confirm(batch, stamp(stamps[0]))
 			} else {
-				s.local.add(changesOf(b.tags, b.effect), 0)
+				s.local.add(batch, 0)
 			}
-			s.pending.confirm(b, serial)
-			for j, t := range b.tags {
-				bumps[t] = bump{from: stamps[1+j], to: stamps[0]}
+			s.pending.confirm(batch, logged)
+			for j, c := range batch {
+				bumps[c.tag] = bump{from: stamp(stamps[1+j]), to: stamp(stamps[0])}
 			}
 		}
 	}
-	return all
+	return bumps, all
 }
 
-func (s *Store) bumpCommand(b batch, writtenAt map[Tag]moment) redislink.Command {
-	kind, suffix := "soft", ""
-	switch b.effect {
-	case hard:
-		kind = "hard"
-		if writtenAt != nil {
-			ages := make([]string, len(b.tags))
-			for i, t := range b.tags {
-				ages[i] = strconv.FormatInt(s.clock.now().sub(writtenAt[t]).Microseconds(), 10)
-			}
-			suffix = " ago=" + strings.Join(ages, ",")
-		}
-	case failed:
-		suffix = " failed"
-	default:
-	}
+func (s *Store) bumpCommand(batch []change) redislink.Command {
+	var tags []Tag
 	var ids []byte
-	for _, t := range b.tags {
-		ids = hex.AppendEncode(ids, t[:])
+	var ages []string
+	for _, c := range batch {
+		tags, ids = append(tags, c.tag), hex.AppendEncode(ids, c.tag[:])
+		ages = append(ages, strconv.FormatInt(c.ago.Microseconds(), 10))
 	}
-	command := bumpVersions.Command(s.versionKeys(b.tags), kind, invalidationLife.Milliseconds(), s.link.Channel("tags"), s.link.ID(), ids, suffix)
+	kind, suffix := "soft", ""
+	switch c := batch[0]; {
+	case c.effect == failed:
+		suffix = " failed"
+	case c.effect == hard && c.ago > 0:
+		kind, suffix = "hard", " ago="+strings.Join(ages, ",")
+	case c.effect == hard:
+		kind = "hard"
+	}
+	command := bumpVersions.Command(s.versionKeys(tags), kind, invalidationLife.Milliseconds(), s.link.Channel("tags"), s.link.ID(), ids, suffix)
 	command.Exempt = true
 	return command
 }
@@ -212,28 +195,25 @@ func (s *Store) hear(payload string) {
 	if len(fields) < 4 || fields[0] == s.link.ID() {
 		return
 	}
-	stamps, err := parseStamps(fields[2:3], 1)
+	version, err := strconv.ParseInt(fields[2], 10, 64)
 	ids, hexErr := hex.DecodeString(fields[3])
 	if err != nil || hexErr != nil || len(ids)%len(Tag{}) != 0 {
 		return
 	}
-	e := hard
-	if fields[1] == "soft" {
-		if e = soft; slices.Contains(fields[4:], "failed") {
-			e = failed
-		}
+	c, last := change{effect: hard}, fields[len(fields)-1]
+	if fields[1] == "soft" && last == "failed" {
+		c.effect = failed
+	} else if fields[1] == "soft" {
+		c.effect = soft
 	}
+	_, ages, _ := strings.Cut(last, "ago=")
 	var changes []change
 	for id := range slices.Chunk(ids, len(Tag{})) {
-		changes = append(changes, change{Tag(id), e})
+		var age string
+		age, ages, _ = strings.Cut(ages, ",")
+		micros, _ := strconv.ParseUint(age, 10, 50) // 0 if there is none
+		c.tag, c.ago = Tag(id), time.Duration(micros)*time.Microsecond
+		changes = append(changes, c)
 	}
-	list, late := strings.CutPrefix(fields[len(fields)-1], "ago=")
-	ages, err := parseStamps(strings.Split(list, ","), len(changes))
-	if !late || err != nil {
-		s.local.add(changes, stamps[0])
-		return
-	}
-	for i, c := range changes {
-		s.local.addLate(c.tag, stamps[0], time.Duration(ages[i])*time.Microsecond)
-	}
+	s.local.add(changes, stamp(version))
 }

@@ -82,7 +82,7 @@ func TestTheCacheHasABoundWithoutMaxmemory(t *testing.T) {
 		_, _ = s.read(t.Context(), old)
 		holds := func(what string, id Tag) bool { return client.Exists(t.Context(), s.redisKey(what, id)).Val() == 1 }
 		redistest.Eventually(t, "the ledger has the entry", func() bool { return client.ZCard(t.Context(), "snowshed:c1:{ledger}:order").Val() == 5 })
-		if !holds("e", old.slot) || !holds("v", old.resource) {
+		if !holds("e", old.slots[0]) || !holds("v", old.resource) {
 			t.Fatal("the entry was not stored")
 		}
 
@@ -90,7 +90,7 @@ func TestTheCacheHasABoundWithoutMaxmemory(t *testing.T) {
 		for n := range 4 { // only the ledger hears of these, to spare the memory
 			s.ledger.add(ledgerLine{ledgerKey{"e", NewTag(Item, strconv.Itoa(n+100))}, unboundedBudget / 4, time.Hour})
 		}
-		redistest.Eventually(t, "the oldest keys are deleted", func() bool { return !holds("e", old.slot) && !holds("v", old.resource) })
+		redistest.Eventually(t, "the oldest keys are deleted", func() bool { return !holds("e", old.slots[0]) && !holds("v", old.resource) })
 		if !holds("v", invalidated) {
 			t.Error("an invalidation was forgotten")
 		}

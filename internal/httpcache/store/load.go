@@ -2,10 +2,11 @@ package store
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
-// A Load is one caller's turn to read a key's source, while others may wait for
+// A Load is one caller's turn at a key's source, while others may wait for
 // it. Commit, Unshareable, Fail or Refused ends it. After the first of them the
 // last three do nothing, so a caller can defer Fail in case of a panic.
 type Load struct {
@@ -16,57 +17,117 @@ type Load struct {
 	HasCopy bool
 	// Alone says that nobody waits for this load.
 	Alone bool
-	// Background says that Copy can answer the caller now, and the load run later.
-	Background bool
 	// Deadline is set when part of the caller's patience is spent already.
 	Deadline time.Time
 
-	rebuild *rebuild
-	seen    snapshot
+	store  *Store
+	query  *Query
+	flight *flight
+	lock   *rebuildLock
+	seen   snapshot
+	// own is the time of its own invalidation, if its value outlasts that.
+	own moment
 }
 
-func (r *rebuild) startLoad(seen snapshot) Result {
-	l := &Load{Previous: r.held, HasCopy: r.hasCopy(), Alone: r.flight == nil, rebuild: r, seen: seen}
-	if r.shortOfTime {
-		l.Deadline = r.giveUpAt
+// BeginWrite returns the Load of a caller that is about to change the source. Nobody waits for it.
+func (s *Store) BeginWrite(ctx context.Context, q *Query) *Load {
+	q.prepare()
+	l := &Load{Alone: true, store: s, query: q, seen: s.localSnapshot()}
+	if s.link != nil {
+		current := versions{}
+		if _, err := s.readVersions(ctx, current, q.tags, q.Patience); err == nil {
+			l.seen.versions, l.lock = current, &rebuildLock{store: s, query: q}
+		}
 	}
-	return Result{Load: l}
+	return l
 }
 
-// Copy is Previous as it is now.
-func (l *Load) Copy() Copy { return l.Previous.at(l.rebuild.store.clock.now()) }
+// Invalidate is Store.Invalidate, except that inv's Hard tags do not count against
+// the value that this load commits. They do if another writer has invalidated one of
+// them since the load began, or may have, as nobody knows which of the two came last.
+func (l *Load) Invalidate(ctx context.Context, inv Invalidation) {
+	s, known := l.store, l.seen.versions
+	r := s.invalidate(ctx, s.schedule(inv))
+	mine := slices.DeleteFunc(slices.Clone(inv.Hard), func(t Tag) bool { return !slices.Contains(l.query.tags, t) })
+	raced := func(t Tag) bool { return known == nil || !r.shared || r.bumps[t].from != known[t].latest() }
+	if r.previous > l.seen.since || s.link != nil && slices.ContainsFunc(mine, raced) {
+		return
+	}
+	l.own = r.at
+	for t, b := range r.bumps {
+		if slices.Contains(mine, t) {
+			known[t] = version{hard: b.to}
+		}
+	}
+}
+
+// Withdraw ends the copies of the query's Resource on every instance, when the
+// source says that it is gone or forbidden. others are the resources of Fallbacks.
+func (l *Load) Withdraw(ctx context.Context, others ...string) {
+	tags := []Tag{l.query.resource}
+	for _, name := range others {
+		tags = append(tags, NewTag(resource, name).In(l.query.Partition))
+	}
+	l.Invalidate(ctx, Invalidation{Hard: tags})
+}
 
 // Commit stores the value, and gives it to the waiters.
-func (l *Load) Commit(ctx context.Context, value *Value) Result {
-	r := l.rebuild
-	s, key := r.store, r.query.Key
-	e := r.newEntry(ctx, l.seen, value)
-	s.keep(e)
+func (l *Load) Commit(ctx context.Context, value *Value) Copy {
+	s, e := l.store, l.newEntry(ctx, value)
+	valid := s.keep(e)
 	if value.Life.shareable() {
-		s.uncoalesced.Invalidate(key)
-		s.endFlight(r.flight, flightResult{entry: e, source: Joined})
+		s.uncoalesced.Invalidate(e.key)
+		s.endFlight(l.flight, flightResult{entry: e, source: Joined})
 	} else {
-		s.uncoalesced.Set(key, struct{}{})
-		s.endFlight(r.flight, flightResult{})
+		s.uncoalesced.Set(e.key, struct{}{})
+		s.endFlight(l.flight, flightResult{})
 	}
-	r.lock.fill(ctx, e)
-	return s.result(e, Loaded)
+	if l.lock.end() && (!valid || !s.share(ctx, l.query, e, l.lock.owner)) {
+		l.lock.replace(ctx, "", 0)
+	}
+	return e.at(s.clock.now())
+}
+
+// newEntry makes an entry of what was loaded. If Redis is away, the entry has no versions and is good for memory alone.
+func (l *Load) newEntry(ctx context.Context, v *Value) *Entry {
+	s, q, known := l.store, l.query, l.seen.versions
+	e := &Entry{Value: *v, slot: q.slots[0], id: newID(), filled: s.clock.now(), own: l.own, tags: slices.Concat(q.tags, v.Tags)}
+	e.place(q, l.seen, e.filled.add(v.Life.Fresh))
+	if known == nil {
+		return e
+	}
+	if late := known.missing(v.Tags); len(late) > 0 {
+		if _, err := s.readVersions(ctx, known, late, v.Life.longest()); err != nil {
+			return e
+		}
+		if valid, _ := known.checkByAge(e, late, e.since, s.clock.now()); !valid {
+			e.appliedUntil.Store(invalid)
+			return e
+		}
+	}
+	e.asOf = known.stamps(e.tags)
+	return e
 }
 
 // Unshareable lets the waiters go, when the answer turns out not to be for
 // them. lasting says that later answers will be no different: the stored entry
 // goes, and for a while callers do not wait for one another.
 func (l *Load) Unshareable(ctx context.Context, lasting bool) {
-	r := l.rebuild
+	s := l.store
 	if lasting {
-		r.store.uncoalesced.Set(r.query.Key, struct{}{})
-		if r.held != nil {
-			r.store.drop(r.held)
+		s.uncoalesced.Set(l.query.Key, struct{}{})
+		if l.Previous != nil {
+			s.drop(l.Previous)
 		}
-		r.lock.clear(ctx)
 	}
-	r.lock.release(ctx)
-	r.store.endFlight(r.flight, flightResult{})
+	switch {
+	case !l.lock.end():
+	case lasting:
+		s.link.Do(ctx, writeEntry.Command(s.entryAndLock(l.query), l.lock.owner, "", 0))
+	default:
+		l.lock.replace(ctx, "", 0)
+	}
+	s.endFlight(l.flight, flightResult{})
 }
 
 // Fail sends the waiters away with err.
@@ -74,24 +135,24 @@ func (l *Load) Fail(ctx context.Context, err error) { l.abort(ctx, flightResult{
 
 // Refused is Fail for a caller that was not let through to the source. A waiter of a better Rank tries for itself.
 func (l *Load) Refused(ctx context.Context, err error) {
-	l.abort(ctx, flightResult{err: err, refused: new(l.rebuild.query.Rank)})
+	l.abort(ctx, flightResult{err: err, refused: new(l.query.Rank)})
 }
 
 func (l *Load) abort(ctx context.Context, end flightResult) {
 	if ctx.Err() != nil {
-		end = flightResult{err: errLeaderLeft}
+		end = lookAgain
 	}
-	l.rebuild.lock.fail(ctx) // first, or the waiter that takes over would find it held
-	l.rebuild.store.endFlight(l.rebuild.flight, end)
+	if l.lock.end() { // first, or the waiter that takes over would find it held
+		l.lock.replace(ctx, failedHolder, maxLockTerm)
+	}
+	l.store.endFlight(l.flight, end)
 }
 
-// StandIn returns the stale copy that takes the place of a load that failed. It is empty if there is none.
+// StandIn returns the stale copy that takes the place of a load that fails. It is empty if
+// there is none. HasCopy is from when the load began: only a write withdraws the copy after that.
 func (l *Load) StandIn() Copy {
-	result, _ := l.rebuild.standIn(l.HasCopy, nil)
-	return result.Copy
+	if !l.HasCopy || !l.store.local.apply(l.Previous) {
+		return Copy{}
+	}
+	return l.Previous.at(l.store.clock.now())
 }
-
-// Withdraw ends the copies of the query's Resource on every instance, when the
-// source says that it is gone or forbidden. This load's own Value is still
-// stored. others are the resources of Fallbacks.
-func (l *Load) Withdraw(ctx context.Context, others ...string) { l.rebuild.withdraw(ctx, others) }

@@ -28,6 +28,8 @@ const (
 type change struct {
 	tag    Tag
 	effect effect
+	// ago is the age of the write behind a hard one, if that has had to wait for Redis.
+	ago time.Duration
 }
 
 // invalidatedAt is when a tag was last invalidated.
@@ -81,7 +83,8 @@ func (m *localInvalidations) add(changes []change, version stamp) (at, previous 
 		previous = max(previous, found.hard, found.soft)
 		switch c.effect {
 		case hard:
-			found.hard, found.written, found.version, m.lastHard = at, at, max(found.version, version), at
+			found.hard, m.lastHard = at, at
+			found.written, found.version = max(found.written, at.add(-c.ago)), max(found.version, version)
 		case failed:
 			found.soft, found.failed = at, at
 		default:
@@ -92,25 +95,14 @@ func (m *localInvalidations) add(changes []change, version stamp) (at, previous 
 	return at, previous
 }
 
-// addLate records a hard invalidation whose write was some time ago.
-func (m *localInvalidations) addLate(t Tag, version stamp, ago time.Duration) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	at, found := m.clock.tick(), m.get(t)
-	m.last.Store(int64(at))
-	found.hard, found.version, m.lastHard = at, max(found.version, version), at
-	found.written = max(found.written, at.add(-ago))
-	m.put(t, found)
-}
-
 // confirm notes the stamp that Redis gave to this process's own invalidation.
-func (m *localInvalidations) confirm(tags []Tag, version stamp) {
+func (m *localInvalidations) confirm(changes []change, version stamp) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, t := range tags {
-		found := m.get(t)
+	for _, c := range changes {
+		found := m.get(c.tag)
 		found.version = max(found.version, version)
-		m.put(t, found)
+		m.put(c.tag, found)
 	}
 }
 
@@ -162,7 +154,7 @@ func (m *localInvalidations) apply(e *Entry) bool {
 	for _, t := range e.tags {
 		found := m.get(t)
 		// Only for an entry filled without Redis is it known when its source was read.
-		if found.hard > seen && (e.asOf != nil || found.written >= e.since) {
+		if found.hard > seen && found.hard != e.own && (e.asOf != nil || found.written >= e.since) {
 			return false
 		}
 		if found.soft > seen {

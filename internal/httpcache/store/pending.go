@@ -16,25 +16,23 @@ const (
 // pendingInvalidations is the log of invalidations that Redis has not confirmed. While a tag
 // is in it, what Redis holds under that tag is not believed.
 type pendingInvalidations struct {
+	clock *clock
+
 	mu sync.Mutex
 	// Each effect has its own limit, so that a flood of failed writes removes no copy.
 	byEffect [effects]map[Tag]pendingEntry
-	serial   uint64
-	last     moment
 }
 
 type pendingEntry struct {
-	serial  uint64 // of the latest invalidation
-	at      moment // and its time
+	logged  moment // of the tag's latest invalidation
 	overdue bool   // its writer has given up sending it
 }
 
 // add logs changes. A full log is replaced by one invalidation of everything.
-func (d *pendingInvalidations) add(changes []change, at moment) (serial uint64, overflowed bool) {
+func (d *pendingInvalidations) add(changes []change) (logged moment, overflowed bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.serial++
-	d.last = max(d.last, at)
+	logged = d.clock.tick()
 	for _, c := range changes {
 		log := d.byEffect[c.effect]
 		if log == nil {
@@ -45,52 +43,47 @@ func (d *pendingInvalidations) add(changes []change, at moment) (serial uint64, 
 			clear(log)
 			overflowed = true
 			for _, t := range everything.Everywhere() {
-				log[t] = pendingEntry{serial: d.serial, at: d.last, overdue: true}
+				log[t] = pendingEntry{logged, true}
 			}
 		}
-		log[c.tag] = pendingEntry{serial: d.serial, at: d.last, overdue: log[c.tag].overdue}
+		log[c.tag] = pendingEntry{logged, log[c.tag].overdue}
 	}
-	return d.serial, overflowed
+	return logged, overflowed
 }
 
-func (d *pendingInvalidations) confirm(b batch, serial uint64) {
+func (d *pendingInvalidations) confirm(changes []change, logged moment) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	log := d.byEffect[b.effect]
-	for _, t := range b.tags {
-		if log[t].serial <= serial {
-			delete(log, t)
+	for _, c := range changes {
+		if log := d.byEffect[c.effect]; log[c.tag].logged <= logged {
+			delete(log, c.tag)
 		}
 	}
 }
 
-func (d *pendingInvalidations) postpone(b batch) {
+func (d *pendingInvalidations) postpone(changes []change) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	log := d.byEffect[b.effect]
-	for _, t := range b.tags {
-		if found, ok := log[t]; ok {
-			log[t] = pendingEntry{serial: found.serial, at: found.at, overdue: true}
+	for _, c := range changes {
+		if found, ok := d.byEffect[c.effect][c.tag]; ok {
+			d.byEffect[c.effect][c.tag] = pendingEntry{found.logged, true}
 		}
 	}
 }
 
 // overdue lists what to send again in the partitions that can be reached.
-func (d *pendingInvalidations) overdue(reachable *[partitions]bool) (changes []change, writtenAt map[Tag]moment, serial uint64) {
+func (d *pendingInvalidations) overdue(reachable *[partitions]bool) (changes []change, now moment) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	writtenAt = map[Tag]moment{}
+	now = d.clock.tick()
 	for e := range effects {
 		for t, found := range d.byEffect[e] {
 			if found.overdue && reachable[t.Partition()] {
-				changes = append(changes, change{t, e})
-				if e == hard {
-					writtenAt[t] = found.at
-				}
+				changes = append(changes, change{t, e, now.sub(found.logged)})
 			}
 		}
 	}
-	return changes, writtenAt, d.serial
+	return changes, now
 }
 
 // against reports which effects are pending for any of tags.
@@ -99,7 +92,7 @@ func (d *pendingInvalidations) against(tags []Tag) (pending [effects]bool) {
 	defer d.mu.Unlock()
 	for e, log := range d.byEffect {
 		for _, t := range tags {
-			pending[e] = pending[e] || log[t].serial != 0
+			pending[e] = pending[e] || log[t].logged != 0
 		}
 	}
 	return pending
@@ -125,8 +118,8 @@ func (s *Store) replay(ctx context.Context) {
 	if reachable == [partitions]bool{} {
 		return
 	}
-	changes, writtenAt, serial := s.pending.overdue(&reachable)
-	s.send(ctx, changes, writtenAt, serial, map[Tag]bump{})
+	changes, now := s.pending.overdue(&reachable)
+	s.send(ctx, changes, now)
 }
 
 // flush sends every repeat, due or not, and every pending invalidation.

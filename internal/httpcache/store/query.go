@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -12,8 +13,6 @@ var (
 	ErrInterrupted = errors.New("the rebuild was interrupted")
 	// ErrOverdue means that another caller's rebuild outlasted Query.Patience.
 	ErrOverdue = errors.New("the rebuild took too long")
-
-	errLeaderLeft = errors.New("the rebuild's caller left")
 )
 
 // Query asks for one key.
@@ -28,9 +27,6 @@ type Query struct {
 	Tags      []Tag
 	// Patience bounds the wait for another caller's rebuild.
 	Patience time.Duration
-	// Background says that the caller can run a Load after it has answered, to
-	// refresh a copy inside its WhileRefreshing window.
-	Background bool
 	// Fits, if set, says whether an entry can answer this caller.
 	Fits func(*Entry) Fit
 	// Refusal, if not nil, is why the caller may not read the source now. It can still get a copy.
@@ -41,16 +37,15 @@ type Query struct {
 	Reload bool
 	// Alone keeps out of flights and Redis.
 	Alone bool
-	// MemoryOnly neither reads nor writes the key in Redis.
-	MemoryOnly bool
 	// ReadOnly stores nothing, and loads only if no fresh copy exists.
 	ReadOnly bool
 	// NoDegraded says that the caller cannot mark an answer as degraded. It waits
 	// for another's load instead of taking a demoted copy.
 	NoDegraded bool
 
-	slot, resource Tag
-	tags           []Tag // Tags, everything, and last resource
+	resource Tag
+	slots    []Tag // the names in Redis of Key and then the Fallbacks
+	tags     []Tag // Tags, everything and resource
 }
 
 // Fit is what a caller makes of an entry under its key.
@@ -67,24 +62,16 @@ const (
 	Elsewhere
 )
 
-func (q *Query) prepare() {
-	q.slot, q.resource = q.slotOf(q.Key), NewTag(resource, cmp.Or(q.Resource, q.Key)).In(q.Partition)
-	q.tags = append(q.Tags[:len(q.Tags):len(q.Tags)], everything.In(q.Partition), q.resource)
-}
-
 // entryFormat keeps apart the entries of builds that must not read one another's.
 // Tags do not depend on it, so invalidations reach them all.
-const entryFormat = "3"
+const entryFormat = "4"
 
-func (q *Query) slotOf(key string) Tag { return NewTag(Item, entryFormat+key).In(q.Partition) }
-
-// slots names Key and then the Fallbacks in Redis.
-func (q *Query) slots() []Tag {
-	slots := []Tag{q.slot}
-	for _, key := range q.Fallbacks {
-		slots = append(slots, q.slotOf(key))
+func (q *Query) prepare() {
+	q.resource = NewTag(resource, cmp.Or(q.Resource, q.Key)).In(q.Partition)
+	q.tags, q.slots = append(slices.Clip(q.Tags), everything.In(q.Partition), q.resource), nil
+	for _, key := range append([]string{q.Key}, q.Fallbacks...) {
+		q.slots = append(q.slots, NewTag(Item, entryFormat+key).In(q.Partition))
 	}
-	return slots
 }
 
 func (q *Query) fit(e *Entry) Fit {
@@ -101,10 +88,8 @@ func (q *Query) fit(e *Entry) Fit {
 type Source int
 
 const (
-	// Loaded is what this caller's own Load made.
-	Loaded Source = iota
 	// Stored is a copy from memory or Redis, fresh or stale.
-	Stored
+	Stored Source = iota
 	// Joined is the result of another caller's load.
 	Joined
 	// Redirected is an entry that Query.Fits judged Elsewhere.
@@ -115,8 +100,6 @@ const (
 type Result struct {
 	Copy
 	Source Source
-	// Despite is the error for which a stale copy stands in, if it does.
-	Despite error
 	// Load is set, and nothing else, if the caller must read the source.
 	Load *Load
 }

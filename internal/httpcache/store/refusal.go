@@ -18,7 +18,7 @@ type Rank struct {
 // outranks reports whether the caller tries for itself after its leader was
 // refused. It does not inherit the refusal of a lower priority, nor, the first
 // time, that of another caller, who may have been refused as a heavy one.
-func (r *rebuild) outranks(leader Rank) bool {
+func (r *fetch) outranks(leader Rank) bool {
 	own := r.query.Rank
 	if own.Priority != leader.Priority {
 		return own.Priority > leader.Priority
@@ -30,19 +30,11 @@ func (r *rebuild) outranks(leader Rank) bool {
 
 // worthAskingRedis reports whether a caller that may not load should look for
 // a copy that another instance has stored.
-func (r *rebuild) worthAskingRedis() bool {
+func (r *fetch) worthAskingRedis() bool {
 	s := r.store
-	if s.link == nil || r.query.Reload || r.query.MemoryOnly {
+	if s.link == nil || r.query.Reload {
 		return false
 	}
 	_, asked := s.askedRedis.GetIfPresent(r.query.Key)
 	return !asked && (!r.hasCopy() || s.rechecks.Allow())
-}
-
-// refuse answers a caller that may not load.
-func (r *rebuild) refuse() (Result, error) {
-	if r.refreshesInBackground() {
-		return r.store.result(r.held, Stored), nil // it would not have seen the refusal
-	}
-	return r.standIn(r.hasCopy(), r.query.Refusal)
 }

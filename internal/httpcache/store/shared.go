@@ -2,10 +2,7 @@ package store
 
 import (
 	"context"
-	"slices"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/snowshed/snowshed/redislink"
 )
@@ -60,64 +57,62 @@ func (s *Store) localSnapshot() snapshot { return snapshot{since: s.clock.tick()
 // takeSnapshot reads q's versions, and its entry unless that is the one already held.
 func (s *Store) takeSnapshot(ctx context.Context, q *Query, held *Entry) snapshot {
 	seen := s.localSnapshot()
-	if s.link == nil || q.MemoryOnly {
+	if s.link == nil {
 		return seen
 	}
 	heldID := ""
 	if held != nil && held.Life.SlideUpTo == 0 { // others may have renewed one that slides
 		heldID = held.id
 	}
-	current, slots := versions{}, q.slots()
-	replies, err := s.readVersions(ctx, current, q.tags, q.Patience, readEntry.Command(s.entryKeys(slots), heldID))
+	current, keys := versions{}, make([]string, len(q.slots))
+	for i, slot := range q.slots {
+		keys[i] = s.redisKey("e", slot)
+	}
+	replies, err := s.readVersions(ctx, current, q.tags, q.Patience, readEntry.Command(keys, heldID))
 	if replies[0].Val() == int64(0) { // a large entry would hold up the small calls behind it
-		read := readEntry.Command(s.entryKeys(slots), heldID, "bulk")
+		read := readEntry.Command(keys, heldID, "bulk")
 		read.Bulk = true
 		replies, err = s.readVersions(ctx, current, q.tags, q.Patience, read)
 	}
-	id, e, ok := s.parseEntry(replies[0], slots)
-	if err != nil || !ok {
+	reply, _ := replies[0].Slice()
+	if err != nil || len(reply) == 0 {
 		return seen
 	}
-	seen.versions, seen.entryID = current, id
-	if e != nil {
-		e.place(q, seen)
-		if current.addTags(e, q.tags, s.clock.now()) && s.verify(ctx, e, current) {
-			seen.entry = e
-		}
+	seen.versions = current
+	seen.entryID, _ = reply[0].(string)
+	if e := s.parseEntry(q, seen, reply); e != nil && current.addTags(e, q.tags, s.clock.now()) && s.verify(ctx, e, current) {
+		seen.entry = e
 	}
 	return seen
 }
 
-func (s *Store) parseEntry(reply *redis.Cmd, slots []Tag) (id string, e *Entry, ok bool) {
-	fields, err := reply.Slice()
-	if err != nil || len(fields) == 0 {
-		return "", nil, false
+// parseEntry returns the entry in a reply of readEntry, or nil.
+func (s *Store) parseEntry(q *Query, seen snapshot, reply []any) *Entry {
+	if len(reply) < 4 {
+		return nil
 	}
-	id, _ = fields[0].(string)
-	if len(fields) < 4 {
-		return id, nil, true
-	}
-	data, _ := fields[1].(string)
-	pttl, _ := fields[2].(int64)
+	data, _ := reply[1].(string)
+	pttl, _ := reply[2].(int64)
+	position, _ := reply[3].(int64)
 	e, filled := decode([]byte(data))
-	position, _ := fields[3].(int64)
-	if e == nil || position < 0 || position >= int64(len(slots)) {
-		return id, nil, true
+	if e == nil || position < 0 || position >= int64(len(q.slots)) {
+		return nil
 	}
-	e.slot = slots[position]
 	// The key's expiry carries renewals, and needs no agreement between clocks.
 	now, age := s.clock.now(), max(time.Since(filled), 0)
 	left := min(time.Duration(pttl)*time.Millisecond, e.Life.longest()-age)
-	e.filled = now.add(-age)
-	e.freshUntil.Store(int64(now.add(left - e.Life.kept())))
-	e.sharedUntil.Store(e.freshUntil.Load())
-	return id, e, true
+	e.slot, e.filled = q.slots[position], now.add(-age)
+	e.place(q, seen, now.add(left-e.Life.kept()))
+	return e
 }
 
-func (e *Entry) place(q *Query, seen snapshot) {
+// place makes e the entry of q's key, as of a snapshot.
+func (e *Entry) place(q *Query, seen snapshot, freshUntil moment) {
 	e.key, e.since = q.Key, seen.since
 	e.appliedUntil.Store(int64(seen.since))
 	e.epoch.Store(seen.epoch)
+	e.freshUntil.Store(int64(freshUntil))
+	e.sharedUntil.Store(int64(freshUntil))
 }
 
 // verify reports whether an entry from Redis is valid.
@@ -146,56 +141,25 @@ func (s *Store) verify(ctx context.Context, e *Entry, current versions) bool {
 	return valid
 }
 
-// newEntry makes an entry of what was loaded after seen. If Redis is away,
-// the entry has no versions and is good for memory alone.
-func (s *Store) newEntry(ctx context.Context, q *Query, seen snapshot, v *Value) *Entry {
-	e := &Entry{Value: *v, slot: q.slot, id: newID(), filled: s.clock.now(), tags: slices.Concat(q.tags, v.Tags)}
-	e.place(q, seen)
-	e.freshUntil.Store(int64(e.filled.add(v.Life.Fresh)))
-	e.sharedUntil.Store(e.freshUntil.Load())
-	if seen.versions == nil {
-		return e
-	}
-	if late := seen.versions.missing(v.Tags); len(late) > 0 {
-		if _, err := s.readVersions(ctx, seen.versions, late, v.Life.longest()); err != nil {
-			return e
-		}
-		if valid, _ := seen.versions.checkByAge(e, late, e.since, s.clock.now()); !valid {
-			e.appliedUntil.Store(invalid)
-			return e
-		}
-	}
-	e.asOf = seen.versions.stamps(e.tags)
-	return e
-}
-
 // share writes e to Redis and releases owner's lock, if it is still owner's.
-// Its tags' versions are made to outlive it.
-func (s *Store) share(ctx context.Context, q *Query, e *Entry, owner string) error {
+// Its tags' versions are made to outlive it. It reports whether Redis answered.
+func (s *Store) share(ctx context.Context, q *Query, e *Entry, owner string) bool {
 	now := s.clock.now()
 	left := e.keptUntil().sub(now)
 	if e.asOf == nil || left < time.Millisecond {
-		return errNotShared
+		return false
 	}
 	data := encode(e, time.Now().Add(-now.sub(e.filled)))
 	done, ok := s.admit(e, len(data))
 	if !ok {
-		return errNotShared
+		return false
 	}
 	defer done()
 	write := writeEntry.Command(s.entryAndLock(q), owner, data, left.Milliseconds())
 	replies, _ := s.readVersions(ctx, versions{}, q.tags, e.Life.longest(), write)
-	return replies[0].Err()
-}
-
-func (s *Store) entryKeys(slots []Tag) []string {
-	keys := make([]string, len(slots))
-	for i, slot := range slots {
-		keys[i] = s.redisKey("e", slot)
-	}
-	return keys
+	return replies[0].Err() == nil
 }
 
 func (s *Store) entryAndLock(q *Query) []string {
-	return []string{s.redisKey("e", q.slot), s.redisKey("l", q.slot)}
+	return []string{s.redisKey("e", q.slots[0]), s.redisKey("l", q.slots[0])}
 }

@@ -67,7 +67,6 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) *Store {
 		recent:       &recentEntries{seed: maphash.MakeSeed()},
 		uncoalesced:  newKeySet(uncoalescedFor),
 		askedRedis:   newKeySet(recheckRefusedAfter),
-		pending:      &pendingInvalidations{},
 		repeats:      &repeats{due: map[moment]map[change]struct{}{}},
 		flights:      flights{byKey: map[string]*flight{}},
 		reloads:      rate.NewLimiter(unverifiedReloads, unverifiedReloads),
@@ -77,7 +76,7 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) *Store {
 		invalidated:  make(chan struct{}, 1),
 		unsubscribe:  func() {},
 	}
-	s.local = newLocalInvalidations(&s.clock)
+	s.local, s.pending = newLocalInvalidations(&s.clock), &pendingInvalidations{clock: &s.clock}
 	s.memory = newCache(&otter.Options[string, *Entry]{
 		MaximumWeight:    uint64(maxBytes),
 		OnAtomicDeletion: func(gone otter.DeletionEvent[string, *Entry]) { s.recent.remove(gone.Value) },

@@ -64,16 +64,18 @@ func query(load loader) *asking {
 
 func (s *Store) read(ctx context.Context, q *asking) (Result, error) {
 	result, err := s.Fetch(ctx, &q.Query)
-	if result.Load == nil {
+	if result.Entry != nil {
+		return result, nil
+	} else if result.Load == nil {
 		return result, err
 	}
 	value, err := q.load(ctx, result.Load)
 	if err == nil {
-		return result.Load.Commit(ctx, value), nil
+		return Result{Copy: result.Load.Commit(ctx, value), Load: result.Load}, nil
 	}
 	result.Load.Fail(ctx, err)
 	if stale := result.Load.StandIn(); stale.Entry != nil {
-		return Result{Copy: stale, Source: Stored, Despite: err}, nil
+		return Result{Copy: stale, Source: Stored}, nil
 	}
 	return Result{}, err
 }
@@ -192,7 +194,7 @@ func TestCallersShareOneLoadAndItsFailure(t *testing.T) {
 					switch {
 					case errors.Is(err, errDown):
 						failed.Add(1)
-					case result.Source == Loaded:
+					case result.Load != nil:
 						loaded.Add(1)
 					case result.Source == Joined:
 						joined.Add(1)
@@ -267,9 +269,9 @@ func TestForgottenInvalidationsCountAgainstEntriesByTheirEffect(t *testing.T) {
 }
 
 func TestAFullPendingLogKeepsItsEffect(t *testing.T) {
-	var pending pendingInvalidations
-	pending.add(changesOf([]Tag{tagA}, hard), 0)
-	if _, overflowed := pending.add(changesOf(manyTags(maxPending+1), failed), 0); !overflowed || pending.count() > 2*partitions {
+	pending := pendingInvalidations{clock: &clock{start: time.Now()}}
+	pending.add(changesOf([]Tag{tagA}, hard))
+	if _, overflowed := pending.add(changesOf(manyTags(maxPending+1), failed)); !overflowed || pending.count() > 2*partitions {
 		t.Errorf("overflowed %t, with %d left", overflowed, pending.count())
 	}
 	if got := pending.against([]Tag{everything.In(7)}); got != [effects]bool{failed: true} {
@@ -281,12 +283,12 @@ func TestAFullPendingLogKeepsItsEffect(t *testing.T) {
 }
 
 func TestAnInvalidationStaysPendingUntilItsLatestIsConfirmed(t *testing.T) {
-	var pending pendingInvalidations
-	b := batch{tags: []Tag{tagA}, effect: hard}
-	first, _ := pending.add(changesOf(b.tags, hard), 0)
-	second, _ := pending.add(changesOf(b.tags, hard), 0)
-	for _, serial := range []uint64{first, second} {
-		if pending.confirm(b, serial); pending.against(b.tags)[hard] != (serial == first) {
+	pending := pendingInvalidations{clock: &clock{start: time.Now()}}
+	b := changesOf([]Tag{tagA}, hard)
+	first, _ := pending.add(b)
+	second, _ := pending.add(b)
+	for _, serial := range []moment{first, second} {
+		if pending.confirm(b, serial); pending.against([]Tag{tagA})[hard] != (serial == first) {
 			t.Errorf("after confirming %d of 2, %d are pending", serial, pending.count())
 		}
 	}
@@ -351,7 +353,7 @@ func TestASweepIsReloadedAtAPace(t *testing.T) {
 		}
 	}
 	writer.Invalidate(t.Context(), Invalidation{Failed: []Tag{tagA}})
-	if got := read(writer, 0); got.Source != Loaded {
+	if got := read(writer, 0); got.Load == nil {
 		t.Error("a swept copy waits for its turn though its own tag has had a write")
 	}
 }

@@ -57,11 +57,3 @@ var everything = NewTag(all, "")
 func (s *Store) redisKey(what string, id Tag) string {
 	return s.link.Key("c1:{" + hex.EncodeToString(id[:1]) + "}:" + what + ":" + hex.EncodeToString(id[1:]))
 }
-
-func byPartition(tags []Tag) map[byte][]Tag {
-	groups := map[byte][]Tag{}
-	for _, t := range tags {
-		groups[t.Partition()] = append(groups[t.Partition()], t)
-	}
-	return groups
-}

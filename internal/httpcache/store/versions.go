@@ -1,11 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -29,8 +29,6 @@ type version struct {
 	// have a second key, "failed:hard:late", since the first has exactly three fields in every format.
 	failed, late stamp
 	read         stamp // Redis's clock when it answered
-	// extended says that reading it made the key, or gave it a later expiry.
-	extended bool
 }
 
 func (v version) latest() stamp { return max(v.born, v.hard, v.soft) }
@@ -54,6 +52,7 @@ local function notes(key, hard)
   return failed or '0', of == hard and late or '0'
 end`
 
+// readVersions returns the time, and six fields for each tag. The last says that it made the key, or gave it a later expiry.
 var readVersions = redislink.NewScript(luaVersion + `
 local reply = {now}
 for i = 1, tags do
@@ -71,7 +70,7 @@ for i = 1, tags do
   if failed .. late ~= '00' and redis.call('PTTL', KEYS[tags + i]) < tonumber(ARGV[1]) then
     redis.call('PEXPIRE', KEYS[tags + i], ARGV[1])
   end
-  reply[i + 1] = born .. ':' .. hard .. ':' .. soft .. ':' .. failed .. ':' .. late .. ':' .. extended
+  for _, field in ipairs({born, hard, soft, failed, late, extended}) do reply[#reply + 1] = field end
 end
 return reply`)
 
@@ -83,19 +82,24 @@ type versions map[Tag]version
 // missing and keeping all of them for at least life. along travels in the same
 // round trip, and its replies are returned whatever the error.
 func (s *Store) readVersions(ctx context.Context, known versions, tags []Tag, life time.Duration, along ...redislink.Command) ([]*redis.Cmd, error) {
-	var groups [][]Tag
-	commands := along
-	for _, group := range byPartition(tags) {
-		groups = append(groups, group)
+	groups, commands := map[byte][]Tag{}, along
+	for _, t := range tags {
+		groups[t.Partition()] = append(groups[t.Partition()], t)
+	}
+	ordered := slices.Collect(maps.Values(groups))
+	for _, group := range ordered {
 		commands = append(commands, readVersions.Command(s.versionKeys(group), (life+versionMargin).Milliseconds()))
 	}
 	replies := s.link.DoAll(ctx, commands...)
-	for i, group := range groups {
-		if err := known.parse(group, replies[len(along)+i]); err != nil {
-			return replies, err
+	for i, group := range ordered {
+		n, err := replies[len(along)+i].Int64Slice()
+		if len(n) != 1+6*len(group) {
+			return replies, cmp.Or(err, errBadReply)
 		}
-		for _, t := range group {
-			if known[t].extended {
+		for j, t := range group {
+			of := n[1+6*j:]
+			known[t] = version{read: stamp(n[0]), born: stamp(of[0]), hard: stamp(of[1]), soft: stamp(of[2]), failed: stamp(of[3]), late: stamp(of[4])}
+			if extended := of[5] == 1; extended {
 				s.ledger.addVersion(t, life)
 			}
 		}
@@ -110,37 +114,6 @@ func (s *Store) versionKeys(tags []Tag) []string {
 		keys[i], keys[len(tags)+i] = s.redisKey("v", t), s.redisKey("f", t)
 	}
 	return keys
-}
-
-func (vs versions) parse(tags []Tag, reply *redis.Cmd) error {
-	fields, err := reply.StringSlice()
-	if err != nil {
-		return err
-	}
-	stamps, err := parseStamps(strings.Split(strings.Join(fields, ":"), ":"), 1+6*len(tags))
-	if err != nil {
-		return err
-	}
-	for i, t := range tags {
-		of := stamps[1+6*i:]
-		vs[t] = version{read: stamps[0], born: of[0], hard: of[1], soft: of[2], failed: of[3], late: of[4], extended: of[5] == 1}
-	}
-	return nil
-}
-
-func parseStamps(fields []string, want int) ([]stamp, error) {
-	if len(fields) != want {
-		return nil, errBadReply
-	}
-	stamps := make([]stamp, want)
-	for i, field := range fields {
-		n, err := strconv.ParseInt(field, 10, 64)
-		if err != nil {
-			return nil, errBadReply
-		}
-		stamps[i] = stamp(n)
-	}
-	return stamps, nil
 }
 
 func (vs versions) stamps(tags []Tag) []stamp {
