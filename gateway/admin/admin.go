@@ -13,21 +13,26 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"path"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"unicode"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/internal/summaries"
 )
 
 //go:embed dashboard
@@ -48,12 +53,12 @@ type Config struct {
 // An Action is a button on the dashboard. Running it needs the token.
 type Action struct {
 	// Group is the heading that it shares with related buttons. Default: none.
-	Group string
+	Group string `json:"group"`
 	// Label is the text on the button.
-	Label string
+	Label string `json:"label"`
 	// Run does the work, and may be called concurrently. Its context ends after
 	// 30 seconds, and its error is shown to the operator.
-	Run func(context.Context) error
+	Run func(context.Context) error `json:"-"`
 }
 
 // A Handler serves the dashboard at / and the rest below it. All its links are
@@ -63,9 +68,11 @@ type Handler struct {
 	actions   []Action
 	access    access
 	collector *Collector
-	history   *history
-	fleet     *fleet
+	history   atomic.Pointer[[]*sample] // oldest first; replaced, never changed
+	fleet     fleet
 	mux       *http.ServeMux
+	stop      context.CancelFunc
+	running   sync.WaitGroup
 }
 
 // New starts to count the requests of gw, to keep the last two minutes for the
@@ -78,31 +85,52 @@ func New(gw *gateway.Gateway, cfg Config) (*Handler, error) {
 		return nil, fmt.Errorf("admin: %w", err)
 	}
 	h := &Handler{gateway: gw, actions: slices.Clone(cfg.Actions), access: newAccess(cfg.Token), collector: NewCollector(gw), mux: http.NewServeMux()}
-	h.history = startHistory(h.collector.tally)
-	h.fleet = joinFleet(gw.Link(), h.summary, h.sharedDetails)
+	host, _ := os.Hostname()
+	h.fleet.name = cmp.Or(host, "instance")
+	h.history.Store(new([]*sample))
+	h.addRoutes()
+
+	ctx, stop := context.WithCancel(context.Background())
+	h.stop = stop
+	first := h.collector.read()
+	h.running.Go(func() { h.keepHistory(ctx, first) })
 	if link := gw.Link(); link != nil {
-		gw.Internal().Log.Info("listed on the dashboard", "name", nameOf(member{ID: link.ID(), Summary: &summary{Name: h.fleet.name}}))
+		h.fleet.id, h.fleet.board = link.ID(), summaries.New[summary, details](link)
+		h.running.Go(func() { h.share(ctx) })
+		gw.Internal().Log.Info("listed on the dashboard", "name", nameOf(h.fleet.name, h.fleet.id))
 	}
+	return h, nil
+}
+
+func (h *Handler) addRoutes() {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(h.collector)
-
 	h.mux.HandleFunc("GET /{$}", servePage)
 	h.mux.Handle("GET /dashboard/{file}", http.FileServerFS(dashboard))
 	h.mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
 	h.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	h.mux.HandleFunc("GET /readyz", h.serveReadiness)
-	h.mux.Handle("GET /api/status", endpoint(h.access.mayRead, h.status))
-	h.mux.Handle("GET /api/live", endpoint(h.access.mayRead, h.live))
-	h.mux.Handle("GET /api/controls", endpoint(h.access.mayRead, h.listControls))
-	h.mux.Handle("POST /api/controls", endpoint(h.access.mayChange, h.setControl))
-	h.mux.Handle("DELETE /api/controls", endpoint(h.access.mayChange, h.clearControl))
-	h.handleClients()
-	h.mux.Handle("POST /api/forget", endpoint(h.access.mayChange, h.forget))
-	h.mux.Handle("POST /api/purge", endpoint(h.access.mayChange, h.purge))
-	h.mux.Handle("POST /api/purge/check", endpoint(h.access.mayChange, h.checkPurge))
-	h.mux.Handle("POST /api/actions/{index}", endpoint(h.access.mayChange, h.runAction))
-	h.routeJournals()
-	return h, nil
+
+	handle(h, "GET /api/status", h.status)
+	handle(h, "GET /api/live", h.live)
+	handle(h, "GET /api/controls", h.listControls)
+	handle(h, "POST /api/controls", withBody(h.setControl))
+	handle(h, "DELETE /api/controls", h.clearControl)
+	handle(h, "GET /api/usage", h.usage)
+	handle(h, "DELETE /api/usage", h.resetUsage)
+	handle(h, "GET /api/bans", h.listBans)
+	handle(h, "DELETE /api/bans", h.liftBan)
+	handle(h, "GET /api/blocks", h.listBlocks)
+	handle(h, "POST /api/blocks", withBody(h.block))
+	handle(h, "DELETE /api/blocks", h.unblock)
+	handle(h, "POST /api/forget", withBody(h.forget))
+	handle(h, "POST /api/purge", withBody(h.purge))
+	handle(h, "POST /api/purge/check", withBody(h.checkPurge))
+	handle(h, "GET /api/journals", h.listJournals)
+	handle(h, "GET /api/journals/set-aside", h.listSetAside)
+	handle(h, "POST /api/journals/retry", withBody(h.resolveSetAside(gateway.Journal.Retry)))
+	handle(h, "POST /api/journals/drop", withBody(h.resolveSetAside(gateway.Journal.Drop)))
+	handle(h, "POST /api/actions/{index}", h.runAction)
 }
 
 func (c Config) check() error {
@@ -119,16 +147,16 @@ func (c Config) check() error {
 
 // Close stops the counting and the sharing. It leaves the gateway running.
 func (h *Handler) Close() {
-	h.fleet.leave()
-	h.history.close()
+	h.stop()
+	h.running.Wait()
 	h.collector.Close()
 }
 
 // ServeHTTP expects a path from which the mount's prefix has been removed.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	setSecurityHeaders(w.Header())
-	if t := h.collector.tally; t.address.Load() == nil { // until a client's request gives a better one
-		t.noteAddress(r)
+	if h.collector.address.Load() == nil { // until a client's request gives a better one
+		h.collector.noteAddress(r)
 	}
 	// The mux would tidy the path by a redirect, which would lose the prefix.
 	r = r.Clone(r.Context())

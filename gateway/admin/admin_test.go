@@ -82,7 +82,7 @@ func TestCloseStopsEverything(t *testing.T) {
 	h.Close()
 	h.Close()
 	r.visit("/login")
-	if n := h.collector.tally.routes.Size(); n != 0 {
+	if n := h.collector.series.Size(); n != 0 {
 		t.Errorf("%d routes were counted after Close", n)
 	}
 }

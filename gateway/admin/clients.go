@@ -7,24 +7,15 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/snowshed/snowshed/gateway"
 	clientname "github.com/snowshed/snowshed/gateway/internal/client"
+	"github.com/snowshed/snowshed/gateway/internal/identify"
+	"github.com/snowshed/snowshed/internal/httpcache"
 	"github.com/snowshed/snowshed/internal/httpx"
 	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/redislink"
 )
-
-func (h *Handler) handleClients() {
-	h.mux.Handle("GET /api/usage", endpoint(h.access.mayRead, h.usage))
-	h.mux.Handle("DELETE /api/usage", endpoint(h.access.mayChange, h.resetUsage))
-	h.mux.Handle("GET /api/bans", endpoint(h.access.mayRead, h.listBans))
-	h.mux.Handle("DELETE /api/bans", endpoint(h.access.mayChange, h.liftBan))
-	h.mux.Handle("GET /api/blocks", endpoint(h.access.mayRead, h.listBlocks))
-	h.mux.Handle("POST /api/blocks", endpoint(h.access.mayChange, h.block))
-	h.mux.Handle("DELETE /api/blocks", endpoint(h.access.mayChange, h.unblock))
-}
 
 type usageView struct {
 	Limit         int   `json:"limit"`
@@ -89,7 +80,7 @@ func (h *Handler) resetUsage(r *http.Request) (applied, error) {
 	if err = h.gateway.ResetUsage(ctx, limit, key); errors.Is(err, redislink.ErrUnavailable) {
 		return applied{}, problemf(http.StatusServiceUnavailable, "a reset needs Redis; try again when it is back, or lift a ban at api/bans: %v", err)
 	}
-	return reach(true, err)
+	return appliedTo(true, err)
 }
 
 const maxBansListed = 1000
@@ -114,7 +105,7 @@ func (h *Handler) liftBan(r *http.Request) (applied, error) {
 	if errors.Is(err, limiter.ErrNoBan) {
 		return applied{}, problemf(http.StatusNotFound, "the limit %q has not banned %s; api/bans lists the bans", limit, name)
 	}
-	return reach(fleetWide, err)
+	return appliedTo(fleetWide, err)
 }
 
 func (h *Handler) listBlocks(*http.Request) ([]gateway.Block, error) {
@@ -126,22 +117,18 @@ type blockRequest struct {
 	For    string `json:"for"`
 }
 
-func (h *Handler) block(r *http.Request) (applied, error) {
-	asked, err := decode[blockRequest](r)
+func (h *Handler) block(r *http.Request, asked blockRequest) (applied, error) {
+	lasting, err := parseFor(asked.For)
 	if err != nil {
 		return applied{}, err
 	}
-	lasting, err := time.ParseDuration(asked.For)
-	if err != nil || lasting <= 0 {
-		return applied{}, fmt.Errorf("for: %q is not a positive duration such as 90s, 15m or 2h", asked.For)
-	}
-	result, err := reach(h.gateway.Block(r.Context(), asked.Client, lasting))
+	result, err := appliedTo(h.gateway.Block(r.Context(), asked.Client, lasting))
 	caveat := h.caveat(r.Context(), gateway.Control{})
 	switch kind, rest, _ := clientname.ParseName(asked.Client); {
 	case kind == clientname.KindKey:
 		result.Message += " It is listed as key:" + rest + ", and holds where that value is sent as a credential or as a limit’s key."
 	case kind == clientname.KindIdentity && !h.knowsUser(r.Context(), rest):
-		caveat = strings.TrimSpace(fmt.Sprintf("The user %q is neither remembered here nor a top client, so the id may be wrong. %s", rest, caveat))
+		caveat = sentences(fmt.Sprintf("The user %q is neither remembered here nor a top client, so the id may be wrong.", rest), caveat)
 	}
 	return result.but(caveat), err
 }
@@ -166,6 +153,35 @@ func (h *Handler) unblock(r *http.Request) (applied, error) {
 	if !slices.ContainsFunc(h.gateway.Blocks(), func(b gateway.Block) bool { return b.Client == name }) {
 		caveat = "This instance knew of no block of " + name + "."
 	}
-	result, err := reach(h.gateway.Unblock(r.Context(), name))
+	result, err := appliedTo(h.gateway.Unblock(r.Context(), name))
+	return result.but(caveat), err
+}
+
+// remembers reports whether this instance holds an answer about a user, or a copy of theirs.
+func (h *Handler) remembers(id string) bool {
+	return h.gateway.Internal().Cache.Copies(httpcache.Change{Tags: []string{identify.UserTag(id)}}) > 0
+}
+
+func (h *Handler) knowsUser(ctx context.Context, id string) bool {
+	members, _ := h.members(ctx, h.snapshot())
+	total, _ := sum(members...)
+	_, listed := total.Clients["identity:"+id]
+	return listed || h.remembers(id)
+}
+
+type forgetRequest struct {
+	Identity string `json:"identity"`
+}
+
+// forget is sent even if nothing is held here, since Redis and the other instances may hold more.
+func (h *Handler) forget(r *http.Request, asked forgetRequest) (applied, error) {
+	if asked.Identity == "" {
+		return applied{}, errors.New("identity: is missing; give the user's id")
+	}
+	var caveat string
+	if !h.remembers(asked.Identity) {
+		caveat = fmt.Sprintf("This instance held nothing of the user %.80q.", asked.Identity)
+	}
+	result, err := appliedTo(h.gateway.Forget(r.Context(), asked.Identity))
 	return result.but(caveat), err
 }

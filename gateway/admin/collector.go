@@ -1,162 +1,122 @@
 package admin
 
 import (
-	"slices"
-	"strconv"
+	"net"
+	"net/http"
+	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/puzpuzpuz/xsync/v4"
 
-	"github.com/snowshed/snowshed/breaker"
 	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/gateway/internal/histogram"
 )
+
+// sweepEvery bounds the series that removed routes can hold while nobody reads the counts.
+const sweepEvery = 1024
 
 // A Collector is a prometheus.Collector of one gateway's metrics. Every label
 // value comes from the config or from a fixed list, never from a request.
 type Collector struct {
-	tally *tally
-	stop  func()
+	gateway *gateway.Gateway
+	stop    func()
+	series  *xsync.Map[labels, *series]
+	created atomic.Uint64
+	// address is where a request has arrived, which tells operators which instance this is.
+	address atomic.Pointer[string]
+}
+
+// labels are what the events of one series have in common.
+type labels struct {
+	route, backend, limit string
+	outcome               gateway.Outcome
+	reason                gateway.Reason
+	code                  code
+	shadow, blocked       bool
+}
+
+type series struct {
+	labels
+	hits   []hit
+	took   histogram.Histogram
+	waited histogram.Sum
+}
+
+// code is the class of the status that a client really got: its first digit, or the whole of a 401 or a 403.
+type code uint16
+
+const nothingSent, serverError code = 0, 5
+
+func codeOf(status int) code {
+	if status == http.StatusUnauthorized || status == http.StatusForbidden {
+		return code(status)
+	}
+	return min(code(max(status/100, 0)), serverError)
 }
 
 // NewCollector counts the requests of gw from now until Close. It registers itself nowhere.
 func NewCollector(gw *gateway.Gateway) *Collector {
-	t := &tally{gateway: gw, routes: xsync.NewMap[string, *routeTally]()}
-	return &Collector{tally: t, stop: gw.Observe(t.record)}
+	c := &Collector{gateway: gw, series: xsync.NewMap[labels, *series]()}
+	c.stop = gw.Observe(c.record)
+	return c
 }
 
 // Close stops the counting.
 func (c *Collector) Close() { c.stop() }
 
-// Describe implements prometheus.Collector.
-func (c *Collector) Describe(out chan<- *prometheus.Desc) {
-	for _, m := range metrics {
-		out <- m.desc
-	}
-}
-
-// Collect implements prometheus.Collector. It makes no call to Redis.
-func (c *Collector) Collect(out chan<- prometheus.Metric) {
-	s, status := scrape{out}, c.tally.sweep()
-	s.instance(status)
-	s.identities(status.Identity)
-	s.journals(status.Journals)
-	s.rooms(status.Rooms)
-	for _, b := range status.Backends {
-		s.backend(b, status.Routes)
-	}
-	for _, r := range status.Routes {
-		s.value(routeOff, oneIf(r.Off), r.Name)
-		if rt, ok := c.tally.routes.Load(r.Name); ok {
-			s.requests(r.Name, rt)
+// record takes a lock or allocates only for the first event of a series.
+func (c *Collector) record(r *http.Request, e gateway.Event) {
+	l := labels{e.Route, e.Backend, e.Limit, e.Outcome, e.Reason, codeOf(e.Status), e.Shadow, e.Blocked}
+	s, known := c.series.Load(l)
+	if !known {
+		s, _ = c.series.LoadOrStore(l, &series{labels: l, hits: hitsOf(l)})
+		c.noteAddress(r)
+		if c.created.Add(1)%sweepEvery == 0 {
+			c.read()
 		}
 	}
+	s.took.Add(e.Duration)
+	s.waited.Add(e.Waited)
 }
 
-type scrape struct{ out chan<- prometheus.Metric }
-
-func (s scrape) instance(status gateway.Status) {
-	s.value(ready, oneIf(status.Ready))
-	s.value(reloadFailed, oneIf(status.ReloadFailed))
-	s.value(cacheEntries, float64(status.Cache.Entries))
-	s.value(cacheBytes, float64(status.Cache.Bytes))
-	s.value(invalidationsOwed, float64(status.Cache.Owed))
-	if r := status.Redis; r != nil {
-		s.value(redisUp, oneIf(r.Healthy))
-		s.value(redisHearing, oneIf(r.Hearing))
-		s.value(redisCalls, float64(r.Calls))
-		s.value(redisFailures, float64(r.Failures))
-		s.value(fleetSize, float64(r.FleetSize))
-	}
-	for _, f := range status.Filters {
-		s.value(filterComplete, oneIf(f.Complete), f.Name)
-		s.value(filterIDs, float64(f.IDs), f.Name)
-	}
-	inForce := map[gateway.ControlKind]float64{}
-	for _, c := range status.Controls {
-		inForce[c.Kind]++
-	}
-	for _, kind := range controlKinds {
-		s.value(controlsInForce, inForce[kind], string(kind))
+// noteAddress keeps the local address of r's connection, if it has one.
+func (c *Collector) noteAddress(r *http.Request) {
+	if local, ok := r.Context().Value(http.LocalAddrContextKey).(net.Addr); ok {
+		c.address.Store(new(local.String()))
 	}
 }
 
-func (s scrape) backend(b gateway.BackendStatus, routes []gateway.RouteStatus) {
-	s.value(backendInFlight, float64(b.InFlight), b.Name)
-	s.value(backendWaiting, float64(b.Waiting), b.Name)
-	s.value(backendFailures, float64(b.Failures), b.Name)
-	if b.Concurrency > 0 {
-		s.value(backendConcurrency, float64(b.Concurrency), b.Name)
+// A reading is every running total at one moment.
+type reading struct {
+	gateway.Status
+	at       time.Time
+	requests map[*series]uint64
+}
+
+// read also forgets the series of the routes, backends and limits that the gateway no longer has.
+func (c *Collector) read() reading {
+	// They are listed before the status is taken, so that none is judged by a status older than itself.
+	r := reading{at: time.Now(), requests: map[*series]uint64{}}
+	for _, s := range c.series.Range {
+		r.requests[s] = s.took.Count()
 	}
-	if b.QueueSize > 0 {
-		s.value(backendQueueSize, float64(b.QueueSize), b.Name)
+	r.Status = c.gateway.Status()
+
+	routes, backends, limits := map[string]bool{}, map[string]bool{"": true}, map[string]bool{"": true}
+	for _, b := range r.Backends {
+		backends[b.Name] = true
 	}
-	if b.Breaker != "" {
-		for _, state := range []breaker.State{breaker.Closed, breaker.HalfOpen, breaker.Open} {
-			s.value(breakerState, oneIf(b.Breaker == state.String()), b.Name, state.String())
+	for _, route := range r.Routes {
+		routes[route.Name] = true
+		for name := range route.Limits {
+			limits[name] = true
 		}
 	}
-	s.gates(b.Name, false, b.Limit, b.Resting, b.HeldBack, routes)
-	if would := b.Shadow; would != nil {
-		s.gates(b.Name, true, would.Limit, would.Resting, would.HeldBack, routes)
-	}
-	s.histogram(backendDuration, b.Calls, b.Spent.Seconds(), b.Within, b.Name)
-}
-
-func (s scrape) gates(backend string, shadow bool, limit int, resting []string, heldBack []gateway.HeldBack, routes []gateway.RouteStatus) {
-	inShadow := strconv.FormatBool(shadow)
-	if limit > 0 {
-		s.value(backendLimit, float64(limit), backend, inShadow)
-	}
-	s.value(callersHeldBack, float64(len(heldBack)), backend, inShadow)
-	for _, r := range routes {
-		if rests := slices.Contains(resting, r.Name); rests || r.Backend == backend { // another's route can call it through a guard
-			s.value(routeResting, oneIf(rests), r.Name, backend, inShadow)
+	for s := range r.requests {
+		if !routes[s.route] || !backends[s.backend] || !limits[s.limit] {
+			c.series.Delete(s.labels)
+			delete(r.requests, s)
 		}
 	}
-}
-
-func (s scrape) requests(route string, rt *routeTally) {
-	byOutcome, byCode := map[labels]float64{}, map[code]float64{}
-	for _, one := range rt.all() {
-		l, count := one.labels, float64(one.count.Load())
-		byCode[l.code] += count
-		l.code, l.blocked = "", false
-		byOutcome[l] += count
-	}
-	for l, count := range byOutcome {
-		s.value(requests, count, route, l.backend, string(l.outcome), string(l.reason), l.limit, strconv.FormatBool(l.shadow))
-	}
-	for c, count := range byCode {
-		s.value(responses, count, route, string(c))
-	}
-	count, within := rt.took.Read()
-	s.histogram(requestDuration, count, rt.took.Sum.Seconds(), within, route)
-	s.value(requestWait, rt.waited.Seconds(), route)
-}
-
-func (s scrape) histogram(m *metric, count uint64, sum float64, within map[time.Duration]uint64, label string) {
-	buckets := map[float64]uint64{}
-	for bound, n := range within {
-		buckets[bound.Seconds()] = n
-	}
-	s.send(prometheus.NewConstHistogram(m.desc, count, sum, buckets, label))
-}
-
-func (s scrape) value(m *metric, value float64, labelValues ...string) {
-	s.send(prometheus.NewConstMetric(m.desc, m.kind, value, labelValues...))
-}
-
-// send leaves out a series whose name in the config is not UTF-8, sooner than fail the whole scrape.
-func (s scrape) send(m prometheus.Metric, err error) {
-	if err == nil {
-		s.out <- m
-	}
-}
-
-func oneIf(yes bool) float64 {
-	if yes {
-		return 1
-	}
-	return 0
+	return r
 }

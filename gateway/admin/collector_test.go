@@ -2,6 +2,7 @@ package admin
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"sync"
 	"testing"
@@ -35,7 +36,7 @@ func TestConcurrentEventsAreCountedExactly(t *testing.T) {
 	for range 4 {
 		senders.Go(func() {
 			for i := range 100 * len(outcomes) {
-				r.admin.collector.tally.record(nil, gateway.Event{
+				r.admin.collector.record(anyRequest, gateway.Event{
 					Route: "login", Outcome: outcomes[i%len(outcomes)], Duration: 5 * time.Millisecond, Waited: time.Millisecond,
 				})
 			}
@@ -74,28 +75,30 @@ func TestRemovedRoutesAreForgottenWithoutAScrape(t *testing.T) {
 	c := NewCollector(newShop(t).gw)
 	defer c.Close()
 	for i := range 5 * sweepEvery {
-		c.tally.record(nil, gateway.Event{Route: fmt.Sprint("removed", i), Outcome: gateway.OutcomeServed})
+		c.record(anyRequest, gateway.Event{Route: fmt.Sprint("removed", i), Outcome: gateway.OutcomeServed})
 	}
-	if n := c.tally.routes.Size(); n > sweepEvery {
+	if n := c.series.Size(); n > sweepEvery {
 		t.Errorf("%d removed routes are kept", n)
 	}
 }
 
+var anyRequest = new(http.Request)
+
 var cacheHit = gateway.Event{Route: "product", Backend: "db", Outcome: gateway.OutcomeFresh, Status: 200, Duration: 20 * time.Microsecond}
 
 func TestTheHookDoesNotAllocate(t *testing.T) {
-	counts := newShop(t).admin.collector.tally
-	if n := testing.AllocsPerRun(1000, func() { counts.record(nil, cacheHit) }); n != 0 {
+	counts := newShop(t).admin.collector
+	if n := testing.AllocsPerRun(1000, func() { counts.record(anyRequest, cacheHit) }); n != 0 {
 		t.Errorf("%v allocations for each request", n)
 	}
 }
 
 func BenchmarkHook(b *testing.B) {
-	counts := newShop(b).admin.collector.tally
+	counts := newShop(b).admin.collector
 	b.ReportAllocs()
 	b.RunParallel(func(pb *testing.PB) {
 		for pb.Next() {
-			counts.record(nil, cacheHit)
+			counts.record(anyRequest, cacheHit)
 		}
 	})
 }

@@ -22,12 +22,13 @@ const (
 	held       condition = "held" // by an operator
 )
 
-func (c condition) severity() int {
-	return slices.Index([]condition{healthy, untried, flaky, recovering, overloaded, slow, failing, held}, c)
+var conditionTexts = map[condition]string{
+	untried: "%s failed when it was last called", flaky: "Some calls to %s fail", recovering: "%s is recovering",
+	overloaded: "%s is overloaded", slow: "%s is slow", failing: "%s is failing", held: "An operator holds the breaker of %s open",
 }
 
 // troubled reports whether requests are feeling it now.
-func (c condition) troubled() bool { return c.severity() >= flaky.severity() }
+func (c condition) troubled() bool { return c != healthy && c != untried }
 
 const (
 	// A backend is judged by its latest calls, however long they took to come, so
@@ -54,8 +55,8 @@ func latestCalls(b gateway.BackendStatus, load []backendSample, calls float32, s
 		}
 		c.all += max(s.Calls, s.Failures) // a timeout is counted before its call ends
 		c.failed += s.Failures
-		c.timedOut += s.Timeouts
-		c.shed += s.Shed
+		c.timedOut += s.timeouts
+		c.shed += s.shed
 		if s.MeanMS >= slowMS {
 			c.slow += s.Calls
 		}
@@ -68,7 +69,7 @@ func conditionOf(b gateway.BackendStatus, load []backendSample, controls []gatew
 	recent := latestCalls(b, load, 0, recentLength) // the seconds of the headline's figures
 	open, halfOpen := b.Breaker == breaker.Open.String(), b.Breaker == breaker.HalfOpen.String()
 	// A half-open breaker stays so until somebody calls.
-	called := open || b.InFlight > 0 || slices.ContainsFunc(lastOf(load, untriedAfter), func(s backendSample) bool { return s.Calls+s.Failures+s.Shed > 0 })
+	called := open || b.InFlight > 0 || slices.ContainsFunc(lastOf(load, untriedAfter), func(s backendSample) bool { return s.Calls+s.Failures+s.shed > 0 })
 	wasOpen := slices.ContainsFunc(lastOf(load, recentLength+1), func(s backendSample) bool { return s.Breaker == breaker.Open.String() })
 	mostFailed := calls.failed > 0 && calls.failed >= calls.all/2
 	down := open || mostFailed && last.failed > 0
@@ -76,7 +77,7 @@ func conditionOf(b gateway.BackendStatus, load []backendSample, controls []gatew
 	switch {
 	case hasControl(controls, gateway.ControlBreakerOpen, b.Name):
 		return held
-	case !called && (halfOpen || len(load) > 0 && load[len(load)-1].LastFailed):
+	case !called && (halfOpen || len(load) > 0 && load[len(load)-1].lastFailed):
 		return untried
 	case !called:
 		return healthy
@@ -90,12 +91,10 @@ func conditionOf(b gateway.BackendStatus, load []backendSample, controls []gatew
 		return recovering
 	case recent.shed > 1 && recent.shed >= notableShare*(recent.all+recent.shed):
 		return overloaded
-	case calls.failed > 1 && calls.failed >= flakyShare*calls.all:
+	case isFlaky(calls.failed, calls.all):
 		return flaky
 	}
 	return healthy
 }
 
-func loadOf(backend string, samples []*sample) []backendSample {
-	return project(samples, func(s *sample) backendSample { return s.backends[backend] })
-}
+func isFlaky(failed, all float32) bool { return failed > 1 && failed >= flakyShare*all }

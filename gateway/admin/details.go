@@ -2,6 +2,8 @@ package admin
 
 import (
 	"cmp"
+	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -13,9 +15,10 @@ import (
 
 const (
 	maxRouteCharts = 96
-	maxUnshared    = 5
 	// Another instance gets the charts of maxShared routes and backends, and the latest seconds of maxListed routes.
 	maxShared, maxListed = 24, 1000
+	// The maxHotRoutes busiest cached routes are asked for their hot keys.
+	maxHotKeys, maxHotRoutes = 10, 50
 )
 
 // details is what the page shows of one instance. Instances read one another's.
@@ -34,23 +37,6 @@ type details struct {
 	Unshared   []unshared             `json:"unshared"`
 }
 
-// unshared is a header that keeps a route's requests from sharing a copy.
-type unshared struct {
-	Route string `json:"route"`
-	gateway.Unshared
-}
-
-// mostUnshared looks at all routes, whichever of them the page has charts for.
-func mostUnshared(routes []gateway.RouteStatus) (all []unshared) {
-	for _, r := range routes {
-		if r.Unshared != nil {
-			all = append(all, unshared{r.Name, *r.Unshared})
-		}
-	}
-	slices.SortStableFunc(all, func(a, b unshared) int { return cmp.Compare(b.Requests, a.Requests) })
-	return firstOf(all, maxUnshared)
-}
-
 type routeDetails struct {
 	gateway.RouteStatus
 	Traffic []traffic `json:"traffic"`
@@ -66,83 +52,103 @@ type backendDetails struct {
 	Load      []backendSample `json:"load"`
 }
 
-// routeQuery picks the first Count routes that mention Filter. The first Charts of them have their whole history.
-type routeQuery struct {
-	Filter        string
-	Count, Charts int
+type hotKey struct {
+	Route string `json:"route"`
+	responsecache.HotKey
 }
 
-func (q routeQuery) matches(r gateway.RouteStatus) bool {
-	return strings.Contains(strings.ToLower(r.Name+"\n"+r.Match+"\n"+r.Backend), strings.ToLower(q.Filter))
+// unshared is a header that keeps a route's requests from sharing a copy.
+type unshared struct {
+	Route string `json:"route"`
+	gateway.Unshared
 }
 
-func (h *Handler) sharedDetails() details {
-	samples := h.history.all()
-	d := describe(h.statusAfter(samples), samples, routeQuery{Count: maxListed, Charts: maxShared})
+type statusView struct {
+	gateway.Status
+	HotKeys []hotKey `json:"hot_keys"`
+}
+
+func (h *Handler) status(*http.Request) (statusView, error) {
+	s := h.snapshot()
+	return statusView{s.Status, h.hotKeys(s.Routes)}, nil
+}
+
+func (h *Handler) hotKeys(routes []gateway.RouteStatus) []hotKey {
+	cached := slices.DeleteFunc(slices.Clone(routes), func(r gateway.RouteStatus) bool { return !r.Cached })
+	keys := []hotKey{}
+	for _, r := range firstOf(cached, maxHotRoutes) {
+		for _, k := range h.gateway.HotKeys(r.Name, maxHotKeys) {
+			keys = append(keys, hotKey{r.Name, k})
+		}
+	}
+	slices.SortStableFunc(keys, func(a, b hotKey) int { return cmp.Compare(b.Requests, a.Requests) })
+	return firstOf(keys, maxHotKeys)
+}
+
+func (h *Handler) sharedDetails(s snapshot) details {
+	d := h.describe(s, "", maxListed, maxShared)
 	d.Backends = firstOf(d.Backends, maxShared)
 	return d
 }
 
-// describe puts first the routes and backends that are in trouble.
-func describe(status statusView, samples []*sample, q routeQuery) details {
+// describe lists the count most urgent routes that mention filter. The first charts of them have their whole history.
+func (h *Handler) describe(s snapshot, filter string, count, charts int) details {
 	d := details{
-		At: time.Now(), Redis: status.Redis, Cache: status.Cache, Filters: status.Filters, HotKeys: status.HotKeys,
-		Unshared:  mostUnshared(status.Routes),
-		RedisLoad: project(samples, func(s *sample) redisSample { return s.redis }),
+		At: time.Now(), Routes: []routeDetails{}, Backends: s.backends, Cache: s.Cache, Filters: s.Filters, HotKeys: h.hotKeys(s.Routes),
+		Redis: s.Redis, RedisLoad: project(s.samples, func(one *sample) redisSample { return one.redis }),
 	}
-	routes := slices.DeleteFunc(slices.Clone(status.Routes), func(r gateway.RouteStatus) bool { return !q.matches(r) })
-	hits := countHits(samples)
-	urgency := urgencyOf(routes, status.Controls, hits, troublesOf(samples))
-	slices.SortStableFunc(routes, func(a, b gateway.RouteStatus) int { return cmp.Compare(urgency[b.Name], urgency[a.Name]) })
-	d.AllRoutes = len(routes)
-	d.Routes = []routeDetails{}
-	for i, r := range firstOf(routes, q.Count) {
-		shown := samples
-		if i >= q.Charts {
-			shown = lastOf(samples, recentLength)
+	var routes []gateway.RouteStatus
+	urgency := map[string]int{}
+	for _, r := range s.Routes {
+		if r.Unshared != nil {
+			d.Unshared = append(d.Unshared, unshared{r.Name, *r.Unshared})
 		}
-		d.Routes = append(d.Routes, routeDetails{r, project(shown, func(s *sample) traffic { return s.routes[r.Name] }), i >= q.Charts, describeHits(hits[r.Name])})
+		if mentions(r, filter) {
+			routes, urgency[r.Name] = append(routes, r), s.urgency(r)
+		}
 	}
-
-	d.Backends = project(status.Backends, func(b gateway.BackendStatus) backendDetails {
-		load := loadOf(b.Name, samples)
-		return backendDetails{b, conditionOf(b, load, status.Controls), load}
-	})
-	slices.SortStableFunc(d.Backends, func(a, b backendDetails) int {
-		return cmp.Or(cmp.Compare(oneIf(b.Condition.troubled()), oneIf(a.Condition.troubled())), cmp.Compare(b.Calls, a.Calls))
-	})
+	slices.SortStableFunc(d.Unshared, func(a, b unshared) int { return cmp.Compare(b.Requests, a.Requests) })
+	slices.SortStableFunc(routes, func(a, b gateway.RouteStatus) int { return cmp.Compare(urgency[b.Name], urgency[a.Name]) })
+	d.Unshared, d.AllRoutes = firstOf(d.Unshared, maxNames), len(routes)
+	for i, r := range firstOf(routes, count) {
+		shown := s.samples
+		if i >= charts {
+			shown = lastOf(shown, recentLength)
+		}
+		d.Routes = append(d.Routes, routeDetails{
+			RouteStatus: r, Traffic: project(shown, func(one *sample) traffic { return one.routes[r.Name] }), Brief: i >= charts,
+			Lately: project(firstOf(s.hits[r.Name], maxNames), func(h routeHit) string { return fmt.Sprintf("%.0f %s", max(h.count, 1), h.text) }),
+		})
+	}
 	return d
 }
 
-// urgencyOf is 3 for a route in trouble, 2 for one that left requests unanswered
-// lately, and 1 for one that is under a control or would refuse some in shadow.
-func urgencyOf(routes []gateway.RouteStatus, controls []gateway.Control, hits map[string]map[hit]float32, troubles []trouble) map[string]int {
-	urgency := map[string]int{}
-	for _, r := range routes {
-		if slices.ContainsFunc(controls, func(c gateway.Control) bool { return concerns(c, r) }) {
-			urgency[r.Name] = 1
-		}
-		for h := range hits[r.Name] {
-			if h.Shadow {
-				urgency[r.Name] = max(urgency[r.Name], 1)
-			} else if slices.Contains(degraded, h.Cause) {
-				urgency[r.Name] = 2
-			}
-		}
-	}
-	for _, t := range troubles {
-		urgency[t.Route] = 3
-	}
-	return urgency
+func mentions(r gateway.RouteStatus, filter string) bool {
+	return strings.Contains(strings.ToLower(r.Name+"\n"+r.Match+"\n"+r.Backend), strings.ToLower(filter))
 }
 
-// pick applies a query to the routes that another instance has shared.
-func (d details) pick(q routeQuery) details {
-	if q.Filter != "" {
+// urgency is 3 for a route in trouble, 2 for one that left requests unanswered
+// lately, and 1 for one that is under a control or would refuse some in shadow.
+func (s snapshot) urgency(r gateway.RouteStatus) int {
+	has := func(test func(routeHit) bool) bool { return slices.ContainsFunc(s.hits[r.Name], test) }
+	switch {
+	case has(routeHit.isTrouble), has(routeHit.isManyDenied):
+		return 3
+	case has(func(h routeHit) bool { return h.tone == bad || h.hit == hitsBy[gateway.OutcomeFallback] }):
+		return 2
+	case has(func(h routeHit) bool { return h.tone == "" }), slices.ContainsFunc(s.Controls, func(c gateway.Control) bool { return concerns(c, r) }):
+		return 1
+	}
+	return 0
+}
+
+// pick is describe's choice among the routes that another instance has shared.
+func (d details) pick(filter string, count int) details {
+	if filter != "" {
 		d.Unsearched = d.AllRoutes - len(d.Routes)
-		d.Routes = slices.DeleteFunc(d.Routes, func(r routeDetails) bool { return !q.matches(r.RouteStatus) })
+		d.Routes = slices.DeleteFunc(d.Routes, func(r routeDetails) bool { return !mentions(r.RouteStatus, filter) })
 		d.AllRoutes = len(d.Routes)
 	}
-	d.Routes = firstOf(d.Routes, q.Count)
+	d.Routes = firstOf(d.Routes, count)
 	return d
 }

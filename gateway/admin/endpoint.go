@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
 	"regexp"
 	"strconv"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/internal/controls"
+	"github.com/snowshed/snowshed/internal/httpx"
 )
 
 const (
@@ -51,9 +51,13 @@ func problemOf(err error) *problem {
 // packagePrefix starts a Go error, and means nothing to an operator.
 var packagePrefix = regexp.MustCompile(`^((gateway|limiter|controls|writebehind|json): )+`)
 
-// endpoint serves, as JSON, the answer to each request that is permitted.
-func endpoint[T any](permit func(*http.Request) error, answer func(*http.Request) (T, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
+// handle serves, as JSON, the answer to each request that is permitted. Only a GET changes nothing.
+func handle[T any](h *Handler, pattern string, answer func(*http.Request) (T, error)) {
+	permit := h.access.mayChange
+	if strings.HasPrefix(pattern, "GET ") {
+		permit = h.access.mayRead
+	}
+	h.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength != 0 {
 			r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTimeout))
@@ -69,6 +73,17 @@ func endpoint[T any](permit func(*http.Request) error, answer func(*http.Request
 		}
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(result)
+	})
+}
+
+// withBody gives answer the request's JSON.
+func withBody[Body, T any](answer func(*http.Request, Body) (T, error)) func(*http.Request) (T, error) {
+	return func(r *http.Request) (none T, err error) {
+		body, err := decode[Body](r)
+		if err != nil {
+			return none, err
+		}
+		return answer(r, body)
 	}
 }
 
@@ -77,7 +92,7 @@ func (p *problem) write(w http.ResponseWriter) {
 		w.Header().Set("WWW-Authenticate", `Bearer realm="snowshed"`)
 	}
 	if p.retryAfter > 0 {
-		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(p.retryAfter.Seconds()))))
+		w.Header().Set("Retry-After", strconv.FormatInt(httpx.WholeSeconds(p.retryAfter), 10))
 	}
 	w.Header().Set("Content-Type", "application/problem+json")
 	w.WriteHeader(p.Status)

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/snowshed/snowshed/gateway"
@@ -18,6 +16,7 @@ const (
 	recentLength = 5
 )
 
+// outcomes are in the order in which instances share their traffic.
 var outcomes = [...]gateway.Outcome{
 	gateway.OutcomeFresh, gateway.OutcomeServed, gateway.OutcomeStale, gateway.OutcomeFallback, gateway.OutcomeLimited,
 	gateway.OutcomeRejected, gateway.OutcomeBusy, gateway.OutcomeFailed, gateway.OutcomeGone, gateway.OutcomeDeferred, gateway.OutcomeRepeated,
@@ -27,6 +26,15 @@ var outcomes = [...]gateway.Outcome{
 // traffic is requests a second, in the order of outcomes.
 type traffic [len(outcomes)]float32
 
+func only(outcome gateway.Outcome, rate float32) (t traffic) {
+	if i := slices.Index(outcomes[:], outcome); i >= 0 {
+		t[i] = rate
+	}
+	return t
+}
+
+func (t traffic) of(outcome gateway.Outcome) float32 { return t[slices.Index(outcomes[:], outcome)] }
+
 func (t traffic) total() (sum float32) {
 	for _, rate := range t {
 		sum += rate
@@ -34,54 +42,46 @@ func (t traffic) total() (sum float32) {
 	return sum
 }
 
-func (t traffic) of(wanted ...gateway.Outcome) (sum float32) {
-	for _, outcome := range wanted {
-		sum += t[slices.Index(outcomes[:], outcome)]
-	}
-	return sum
-}
-
-func (t traffic) plus(other traffic, weight float32) traffic {
+func (t traffic) plus(other traffic) traffic {
 	for i, rate := range other {
-		t[i] += weight * rate
+		t[i] += rate
 	}
 	return t
 }
 
-// degraded are the outcomes of a request that its backend may have let down.
-var degraded = []gateway.Outcome{gateway.OutcomeStale, gateway.OutcomeFallback, gateway.OutcomeDeferred, gateway.OutcomeBusy, gateway.OutcomeFailed}
-
-// origin says where degraded requests come from.
-type origin struct {
-	route, backend string
-	reason         gateway.Reason
+// share is the part of t that a rate makes up.
+func (t traffic) share(rate float32) float32 {
+	if rate == 0 {
+		return 0
+	}
+	return rate / max(rate, t.total())
 }
 
 // sample is one second. It does not change once it is in the history.
 type sample struct {
-	all         traffic            // what clients really got, in shadow too
-	routes      map[string]traffic // only those that had a request; in shadow, what they would have got
-	degraded    map[origin]traffic
-	hits        map[string]map[hit]float32 // by route
-	backends    map[string]backendSample
-	redis       redisSample
-	lookups     lookups
+	requests map[*series]float32
+	all      traffic            // what clients really got, in shadow too
+	routes   map[string]traffic // only those that had a request; in shadow, what they would have got
+	backends map[string]backendSample
+	redis    redisSample
+	lookups  map[string]float32 // as in lookupCounts
+	// lookupsFail is the verdict of the latest second that had a lookup.
 	lookupsFail bool
 }
 
 type backendSample struct {
 	Calls    float32 `json:"calls"`
 	Failures float32 `json:"failures"`
-	Timeouts float32 `json:"-"`
-	// Shed is the calls that found its queue full or its rate spent.
-	Shed float32 `json:"-"`
-	// LastFailed says that most calls failed in the latest second that had any.
-	LastFailed bool    `json:"-"`
-	InFlight   int     `json:"in_flight"`
-	Waiting    int     `json:"waiting"`
-	MeanMS     float32 `json:"mean_ms"`
-	P99MS      float32 `json:"p99_ms"`
-	Breaker    string  `json:"breaker"`
+	InFlight int     `json:"in_flight"`
+	Waiting  int     `json:"waiting"`
+	MeanMS   float32 `json:"mean_ms"`
+	P99MS    float32 `json:"p99_ms"`
+	Breaker  string  `json:"breaker"`
+
+	timeouts float32
+	shed     float32 // calls that found its queue full or its rate spent
+	// lastFailed says that most calls failed in the latest second that had any.
+	lastFailed bool
 }
 
 type redisSample struct {
@@ -89,63 +89,20 @@ type redisSample struct {
 	Down  bool    `json:"down"`
 }
 
-// history keeps the last samples, oldest first.
-type history struct {
-	samples atomic.Pointer[[]*sample] // replaced, never changed
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-}
-
-func startHistory(t *tally) *history {
-	ctx, cancel := context.WithCancel(context.Background())
-	h := &history{cancel: cancel}
-	h.samples.Store(new([]*sample))
-	last := read(t)
-	h.running.Go(func() {
-		tick := time.NewTicker(time.Second)
-		defer tick.Stop()
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-tick.C:
-			}
-			now, kept := read(t), h.all()
-			kept = kept[max(0, len(kept)-historyLength+1):]
-			h.samples.Store(new(append(slices.Clip(kept), now.since(last, kept))))
-			last = now
+// keepHistory adds a sample each second, until ctx ends.
+func (h *Handler) keepHistory(ctx context.Context, last reading) {
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
 		}
-	})
-	return h
-}
-
-func (h *history) all() []*sample { return *h.samples.Load() }
-
-func (h *history) close() {
-	h.cancel()
-	h.running.Wait()
-}
-
-// reading is every running total at one moment.
-type reading struct {
-	at     time.Time
-	status gateway.Status
-	counts map[*series]routeCount
-}
-
-type routeCount struct {
-	route string
-	count uint64
-}
-
-func read(t *tally) reading {
-	r := reading{status: t.sweep(), at: time.Now(), counts: map[*series]routeCount{}}
-	for name, rt := range t.routes.Range {
-		for _, s := range rt.all() {
-			r.counts[s] = routeCount{name, s.count.Load()}
-		}
+		now, kept := h.collector.read(), lastOf(*h.history.Load(), historyLength-1)
+		h.history.Store(new(append(slices.Clip(kept), now.since(last, kept))))
+		last = now
 	}
-	return r
 }
 
 // interval turns running totals into rates. A late tick makes it other than a second.
@@ -159,57 +116,61 @@ func (i interval) rate(now, before uint64) float32 {
 }
 
 func (r reading) since(last reading, earlier []*sample) *sample {
-	over := interval(r.at.Sub(last.at))
-	s := &sample{routes: map[string]traffic{}, degraded: map[origin]traffic{}, hits: map[string]map[hit]float32{}, backends: map[string]backendSample{}}
-	for one, now := range r.counts {
-		if rate := over.rate(now.count, last.counts[one].count); rate > 0 && slices.Contains(outcomes[:], one.outcome) {
-			s.add(now.route, one.labels, rate)
+	over, previous := interval(r.at.Sub(last.at)), &sample{}
+	if len(earlier) > 0 {
+		previous = earlier[len(earlier)-1]
+	}
+	s := &sample{requests: map[*series]float32{}, routes: map[string]traffic{}, backends: map[string]backendSample{}, lookups: map[string]float32{}}
+	for one, count := range r.requests {
+		if rate := over.rate(count, last.requests[one]); rate > 0 {
+			s.requests[one] = rate
+			s.all = s.all.plus(only(one.got(), rate))
+			s.routes[one.route] = s.routes[one.route].plus(only(one.outcome, rate))
 		}
 	}
 	before := map[string]gateway.BackendStatus{}
-	for _, b := range last.status.Backends {
+	for _, b := range last.Backends {
 		before[b.Name] = b
 	}
-	for _, b := range r.status.Backends {
-		one := sampleBackend(b, before[b.Name], over)
-		if one.Calls+one.Failures > 0 {
-			one.LastFailed = one.Failures > one.Calls/2
-		} else if len(earlier) > 0 {
-			one.LastFailed = earlier[len(earlier)-1].backends[b.Name].LastFailed
-		}
-		s.backends[b.Name] = one
+	for _, b := range r.Backends {
+		s.backends[b.Name] = sampleBackend(b, before[b.Name], over, previous.backends[b.Name].lastFailed)
 	}
-	s.lookups = sampleLookups(r.status.Identity, last.status.Identity, over)
-	s.lookupsFail = lookupsFail(s.lookups, earlier)
-	if redis := r.status.Redis; redis != nil {
-		s.redis = redisSample{Calls: over.rate(redis.Calls, last.status.Redis.Calls), Down: !redis.Healthy}
+	if r.Redis != nil {
+		s.redis = redisSample{Calls: over.rate(r.Redis.Calls, last.Redis.Calls), Down: !r.Redis.Healthy}
+	}
+	for result, count := range lookupCounts(r.Identity) {
+		s.lookups[result] = over.rate(count, lookupCounts(last.Identity)[result])
+	}
+	s.lookupsFail = previous.lookupsFail
+	if asked, unanswered := lookupsIn(s); asked+unanswered > 0 { // a refused token may never have reached the database
+		answered, failed := lookupsIn(slices.Concat(lastOf(earlier, recentLength-1), []*sample{s})...)
+		s.lookupsFail = asked == 0 || isFlaky(failed, answered+failed)
 	}
 	return s
 }
 
-func (s *sample) add(route string, l labels, rate float32) {
-	only := func(outcome gateway.Outcome) (t traffic) {
-		t[slices.Index(outcomes[:], outcome)] = 1
-		return t
+// lookupCounts is empty if the gateway makes no lookups.
+func lookupCounts(s *gateway.IdentityStatus) map[string]uint64 {
+	if s == nil {
+		return nil
 	}
-	s.routes[route] = s.routes[route].plus(only(l.outcome), rate)
-	got, from := l.got(), origin{route, l.backend, l.reason}
-	s.all = s.all.plus(only(got), rate)
-	for _, h := range l.hits() {
-		addHit(s.hits, route, h, rate)
-	}
-	if l.shadow { // the reason is that of a prediction
-		from.reason = ""
-	}
-	if slices.Contains(degraded, got) {
-		s.degraded[from] = s.degraded[from].plus(only(got), rate)
-	}
+	return map[string]uint64{"asked": s.Asked, "remembered": s.Remembered, "stale": s.Stale, "refused": s.Refused, "failed": s.Failed}
 }
 
-func sampleBackend(now, before gateway.BackendStatus, over interval) backendSample {
+func lookupsIn(samples ...*sample) (answered, unanswered float32) {
+	for _, s := range samples {
+		answered, unanswered = answered+s.lookups["asked"], unanswered+s.lookups["stale"]+s.lookups["failed"]
+	}
+	return answered, unanswered
+}
+
+func sampleBackend(now, before gateway.BackendStatus, over interval, lastFailed bool) backendSample {
 	s := backendSample{
-		Calls: over.rate(now.Calls, before.Calls), Failures: over.rate(now.Failures, before.Failures), Timeouts: over.rate(now.Timeouts, before.Timeouts),
-		Shed: over.rate(now.Shed, before.Shed), InFlight: now.InFlight, Waiting: now.Waiting, Breaker: now.Breaker,
+		Calls: over.rate(now.Calls, before.Calls), Failures: over.rate(now.Failures, before.Failures), timeouts: over.rate(now.Timeouts, before.Timeouts),
+		shed: over.rate(now.Shed, before.Shed), InFlight: now.InFlight, Waiting: now.Waiting, Breaker: now.Breaker, lastFailed: lastFailed,
+	}
+	if s.Calls+s.Failures > 0 {
+		s.lastFailed = s.Failures > s.Calls/2
 	}
 	if now.Calls > before.Calls {
 		mean := (now.Spent - before.Spent) / time.Duration(now.Calls-before.Calls)

@@ -79,7 +79,7 @@ func TestLatencyIsThatOfTheLastInterval(t *testing.T) {
 	const ms = time.Millisecond
 	before := gateway.BackendStatus{Calls: 50, Spent: time.Hour, Within: map[time.Duration]uint64{10 * ms: 0, 110 * ms: 0}}
 	now := gateway.BackendStatus{Calls: 150, Spent: time.Hour + 800*ms, Within: map[time.Duration]uint64{10 * ms: 98, 110 * ms: 100}}
-	if got, want := sampleBackend(now, before, interval(2*time.Second)), (backendSample{Calls: 50, MeanMS: 8, P99MS: 60}); got != want {
+	if got, want := sampleBackend(now, before, interval(2*time.Second), false), (backendSample{Calls: 50, MeanMS: 8, P99MS: 60}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

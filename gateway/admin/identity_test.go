@@ -79,7 +79,7 @@ func TestAnOutageThatOnlyLookupsFeelIsTheHeadline(t *testing.T) {
 		time.Sleep(20 * time.Second)
 		m.read("ann.1")
 		nextSample()
-		m.expectText("the headline", m.live("").Headline, "Identity lookups are failing", "1 stale, 0 not")
+		m.expectText("the headline", m.live("").Headline, "Identity lookups are failing", "1 in the last 30 s")
 		m.read("bob.1")
 		if got, want := *m.gw.Status().Identity, (gateway.IdentityStatus{Asked: 1, Remembered: 1, Refused: 1, Stale: 1, Failed: 1}); got != want {
 			t.Errorf("the counts are %+v", got)

@@ -16,39 +16,8 @@ import (
 
 const maxSetAsidePage = 1000
 
-var (
-	journalWaiting  = gauge("journal_waiting", "Accepted writes that the fleet has yet to apply.", "journal")
-	journalOldest   = gauge("journal_oldest_seconds", "Age of the oldest write that waits.", "journal")
-	journalSetAside = gauge("journal_set_aside", "Accepted writes that are no longer tried.", "journal")
-	journalMax      = gauge("journal_max", "The configured bound on writes that wait or were set aside.", "journal")
-	journalWarnings = gauge("journal_warnings", "1 while the journal takes no writes because Redis could lose them.", "journal")
-	journalLost     = counter("journal_lost_total", "Accepted writes that this instance has seen Redis lose.", "journal")
-	journalWrites   = counter("journal_writes_total", "Writes that this instance stored, could not store, or applied.", "journal", "result")
-)
-
-func (s scrape) journals(all []writebehind.Backlog) {
-	for _, b := range all {
-		s.value(journalWaiting, float64(b.Waiting), b.Name)
-		s.value(journalOldest, b.Age.Seconds(), b.Name)
-		s.value(journalSetAside, float64(b.SetAside), b.Name)
-		s.value(journalWarnings, float64(len(b.Warnings)), b.Name)
-		if b.Max > 0 {
-			s.value(journalMax, float64(b.Max), b.Name)
-		}
-		s.value(journalLost, float64(b.Lost), b.Name)
-		s.value(journalWrites, float64(b.Stored), b.Name, "stored")
-		s.value(journalWrites, float64(b.Refused), b.Name, "refused")
-		s.value(journalWrites, float64(b.Applied), b.Name, "applied")
-	}
-}
-
-func (h *Handler) routeJournals() {
-	h.mux.Handle("GET /api/journals", endpoint(h.access.mayRead, func(*http.Request) ([]writebehind.Backlog, error) {
-		return orEmpty(h.gateway.Status().Journals), nil
-	}))
-	h.mux.Handle("GET /api/journals/set-aside", endpoint(h.access.mayRead, h.listSetAside))
-	h.mux.Handle("POST /api/journals/retry", endpoint(h.access.mayChange, h.resolveSetAside(gateway.Journal.Retry)))
-	h.mux.Handle("POST /api/journals/drop", endpoint(h.access.mayChange, h.resolveSetAside(gateway.Journal.Drop)))
+func (h *Handler) listJournals(*http.Request) ([]writebehind.Backlog, error) {
+	return orEmpty(h.gateway.Status().Journals), nil
 }
 
 func (h *Handler) journal(name string) (gateway.Journal, error) {
@@ -106,12 +75,8 @@ type setAsideResult struct {
 	Writes int `json:"writes"`
 }
 
-func (h *Handler) resolveSetAside(resolve func(gateway.Journal, context.Context, ...string) (int, error)) func(*http.Request) (setAsideResult, error) {
-	return func(r *http.Request) (result setAsideResult, err error) {
-		asked, err := decode[setAsideRequest](r)
-		if err != nil {
-			return result, err
-		}
+func (h *Handler) resolveSetAside(resolve func(gateway.Journal, context.Context, ...string) (int, error)) func(*http.Request, setAsideRequest) (setAsideResult, error) {
+	return func(r *http.Request, asked setAsideRequest) (result setAsideResult, err error) {
 		if asked.All == (len(asked.IDs) > 0) {
 			return result, errors.New(`give either ids, or "all": true`)
 		}

@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -22,9 +21,8 @@ type liveView struct {
 	Recent    int               `json:"recent"`
 	Outcomes  []gateway.Outcome `json:"outcomes"`
 	CanChange bool              `json:"can_change"`
-	Actions   []actionView      `json:"actions"`
+	Actions   []Action          `json:"actions"`
 
-	overview
 	// Alone says why the other instances are not shown, if they are not.
 	Alone     string         `json:"alone"`
 	Instances []instanceView `json:"instances"`
@@ -41,6 +39,7 @@ type liveView struct {
 
 	// Chosen is the id of the instance that the overview is of, or empty for the fleet.
 	Chosen string `json:"chosen"`
+	overview
 	// Instance is the id of the one that the details are of: the chosen one once it has shared them, and else this one.
 	Instance string `json:"instance"`
 	details
@@ -49,27 +48,26 @@ type liveView struct {
 
 // overview is of the whole fleet, or of one instance.
 type overview struct {
-	Headline news         `json:"headline"`
-	Findings []news       `json:"findings"`
-	Traffic  []traffic    `json:"traffic"`
-	Rates    traffic      `json:"rates"`
-	Calls    float32      `json:"calls"`
-	Clients  []clientView `json:"clients"`
-	// Lookups is nil if the gateway makes none.
-	Lookups *lookups `json:"lookups"`
+	Headline news               `json:"headline"`
+	Findings []news             `json:"findings"`
+	Traffic  []traffic          `json:"traffic"`
+	Rates    traffic            `json:"rates"`
+	Calls    float32            `json:"calls"`
+	Clients  []clientView       `json:"clients"`
+	Lookups  map[string]float32 `json:"lookups,omitempty"`
 }
 
 type instanceView struct {
-	ID       string            `json:"id"`
-	Name     string            `json:"name"`
-	Address  string            `json:"address"`
-	Stopped  bool              `json:"stopped"`
-	Shadow   bool              `json:"shadow"`
-	Self     bool              `json:"self"`
-	Reports  bool              `json:"reports"`
-	Health   news              `json:"health"`
-	Rate     float32           `json:"rate"`
-	Breakers map[string]string `json:"breakers"`
+	ID       string                    `json:"id"`
+	Name     string                    `json:"name"`
+	Address  string                    `json:"address"`
+	Stopped  bool                      `json:"stopped"`
+	Shadow   bool                      `json:"shadow"`
+	Self     bool                      `json:"self"`
+	Reports  bool                      `json:"reports"`
+	Health   news                      `json:"health"`
+	Rate     float32                   `json:"rate"`
+	Backends map[string]backendSummary `json:"backends"`
 }
 
 type controlView struct {
@@ -87,32 +85,22 @@ type clientView struct {
 	client
 }
 
-type actionView struct {
-	Group string `json:"group"`
-	Label string `json:"label"`
-}
-
 // live shows the fleet, or the instance whose id is in the query if that one reports.
 func (h *Handler) live(r *http.Request) (liveView, error) {
-	query, samples := r.URL.Query(), h.history.all()
-	status, blocks := h.statusAfter(samples), h.gateway.Blocks()
-	status.Journals = project(status.Journals, func(j writebehind.Backlog) writebehind.Backlog {
-		j.HeldUp = packagePrefix.ReplaceAllString(j.HeldUp, "")
-		return j
-	})
-	bans, allBans := h.gateway.Bans(maxBlocksShown)
-	members, whole := h.fleet.members(r.Context(), h.summarize(status.Status, samples))
-	v := liveView{
-		Now: time.Now(), Seconds: historyLength, Recent: recentLength, Outcomes: outcomes[:], CanChange: h.access.hasToken,
-		Actions:   project(h.actions, func(a Action) actionView { return actionView{a.Group, a.Label} }),
-		Instances: viewInstances(members, status.Controls),
-		Controls:  project(status.Controls, func(c gateway.Control) controlView { return controlView{c, caveatOf(c, status.Routes, members[1:])} }),
-		Journals:  project(status.Journals, func(b writebehind.Backlog) journalView { return journalView{b, backlogNews(b)} }),
-		Rooms:     orEmpty(status.Rooms),
-		Unusable:  unusable(status.Status),
-		Blocks:    orEmpty(firstOf(blocks, maxBlocksShown)), AllBlocks: len(blocks), Bans: orEmpty(bans), AllBans: allBans,
+	query, s, blocks := r.URL.Query(), h.snapshot(), h.gateway.Blocks()
+	for i, j := range s.Journals {
+		s.Journals[i].HeldUp = packagePrefix.ReplaceAllString(j.HeldUp, "")
 	}
-	if !whole && status.Redis == nil {
+	bans, allBans := h.gateway.Bans(maxBlocksShown)
+	members, whole := h.members(r.Context(), s)
+	v := liveView{
+		Now: time.Now(), Seconds: historyLength, Recent: recentLength, Outcomes: outcomes[:], CanChange: h.access.hasToken, Actions: orEmpty(h.actions),
+		Instances: viewInstances(members), Rooms: orEmpty(s.Rooms), Unusable: unusable(s.Status),
+		Controls: project(s.Controls, func(c gateway.Control) controlView { return controlView{c, caveatOf(c, s.Routes, members[1:])} }),
+		Journals: project(s.Journals, func(b writebehind.Backlog) journalView { return journalView{b, backlogNews(b)} }),
+		Blocks:   orEmpty(firstOf(blocks, maxBlocksShown)), AllBlocks: len(blocks), Bans: orEmpty(bans), AllBans: allBans,
+	}
+	if s.Redis == nil {
 		v.Alone = "no Redis is configured"
 	} else if !whole {
 		v.Alone = "the others cannot be seen without Redis"
@@ -120,49 +108,38 @@ func (h *Handler) live(r *http.Request) (liveView, error) {
 	if i := slices.IndexFunc(members, func(m member) bool { return m.ID != "" && m.ID == query.Get("instance") && reporting(m) }); i >= 0 {
 		v.Chosen, members = members[i].ID, members[i:i+1]
 	}
-	v.overview = viewOverview(members, status.Status, len(blocks))
+	v.overview = viewOverview(members, sharedNews(s.Status, len(blocks)))
+
 	count, _ := strconv.Atoi(query.Get("routes"))
 	count = min(max(count, 0), maxRouteCharts)
-	h.addDetails(r.Context(), &v, members[0].ID, routeQuery{query.Get("filter"), count, count}, status, samples)
+	if id := members[0].ID; id != h.fleet.id {
+		if shared, ok := h.fleet.board.Details(r.Context(), id); ok {
+			v.Instance, v.details, v.MaxRoutes = id, shared.pick(query.Get("filter"), count), min(len(shared.Routes), maxRouteCharts)
+			return v, nil
+		}
+	}
+	v.Instance, v.details, v.MaxRoutes = h.fleet.id, h.describe(s, query.Get("filter"), count, count), maxRouteCharts
 	return v, nil
 }
 
-func (h *Handler) addDetails(ctx context.Context, v *liveView, id string, q routeQuery, status statusView, samples []*sample) {
-	if id != h.fleet.id {
-		if shared, ok := h.fleet.board.Details(ctx, id); ok {
-			v.Instance, v.details, v.MaxRoutes = id, shared.pick(q), min(len(shared.Routes), maxRouteCharts)
-			return
-		}
-	}
-	v.Instance, v.details, v.MaxRoutes = h.fleet.id, describe(status, samples, q), maxRouteCharts
-}
-
 func unusable(status gateway.Status) []gateway.ControlKind {
-	var rated, limited, limitRated bool
-	for _, b := range status.Backends {
-		rated = rated || b.Rate.Count > 0
+	usable := map[gateway.ControlKind]bool{
+		gateway.ControlRouteOff: len(status.Routes) > 0, gateway.ControlShedBelow: true, gateway.ControlBreakerOpen: len(status.Backends) > 0,
+		gateway.ControlBackendRate: slices.ContainsFunc(status.Backends, func(b gateway.BackendStatus) bool { return b.Rate.Count > 0 }),
+		gateway.ControlRoomRate:    len(status.Rooms) > 0, gateway.ControlRoomStop: len(status.Rooms) > 0,
 	}
 	for _, r := range status.Routes {
 		for _, rate := range r.Limits {
-			limited, limitRated = true, limitRated || rate.Count > 0
+			usable[gateway.ControlLimitShut], usable[gateway.ControlLimit] = true, usable[gateway.ControlLimit] || rate.Count > 0
 		}
-	}
-	usable := map[gateway.ControlKind]bool{
-		gateway.ControlRouteOff: len(status.Routes) > 0, gateway.ControlShedBelow: true, gateway.ControlBreakerOpen: len(status.Backends) > 0,
-		gateway.ControlBackendRate: rated, gateway.ControlLimit: limitRated, gateway.ControlLimitShut: limited,
-		gateway.ControlRoomRate: len(status.Rooms) > 0, gateway.ControlRoomStop: len(status.Rooms) > 0,
 	}
 	return slices.DeleteFunc(slices.Clone(controlKinds), func(kind gateway.ControlKind) bool { return usable[kind] })
 }
 
-func viewOverview(members []member, status gateway.Status, blocks int) overview {
-	total := sum(members)
-	first, rest := headline(total, slices.Concat(total.news(status.Controls), fleetNews(members), sharedNews(status, blocks)))
-	v := overview{Headline: first, Findings: orEmpty(rest), Traffic: orEmpty(total.History), Rates: total.Now, Calls: total.Calls, Clients: viewClients(total.Clients)}
-	if status.Identity != nil {
-		v.Lookups = &total.Lookups
-	}
-	return v
+func viewOverview(members []member, shared []news) overview {
+	total, instances := sum(members...)
+	first, rest := headline(slices.Concat(tell(total.Findings, instances, total.Now), fleetNews(members), shared), total.Now)
+	return overview{first, orEmpty(rest), orEmpty(total.History), total.Now, total.Calls, viewClients(total.Clients), total.Lookups}
 }
 
 // fleetNews is of the instances that the figures leave out.
@@ -185,28 +162,12 @@ func fleetNews(members []member) (all []news) {
 }
 
 // viewInstances puts the worst first.
-func viewInstances(members []member, controls []gateway.Control) []instanceView {
+func viewInstances(members []member) []instanceView {
 	views := project(members, func(m member) instanceView {
-		v := instanceView{ID: m.ID, Name: nameOf(m), Self: m.ID == members[0].ID, Reports: reporting(m), Breakers: map[string]string{}}
-		if m.Summary != nil {
-			v.Address = m.Summary.Address
-		}
-		switch {
-		case m.Summary == nil:
-			v.Health = news{Text: "Running, but shares no summary: it has no admin handler", Tone: note}
-		case m.Left:
-			v.Stopped, v.Health = true, news{Text: fmt.Sprintf("Stopped %.0f s ago; the chart keeps its requests", m.Age.Seconds()), Tone: note}
-		case !v.Reports:
-			v.Health = news{Text: fmt.Sprintf("Silent for %.0f s: stopped, or cut off from Redis", m.Age.Seconds()), Tone: bad}
-		default:
-			v.Health, v.Rate, v.Shadow = m.Summary.health(controls), m.Summary.Now.total(), m.Summary.Shadowing > 0
-			for name, b := range m.Summary.Backends {
-				if b.Condition == held {
-					v.Breakers[name] = "held open"
-				} else if b.Breaker != "" {
-					v.Breakers[name] = b.Breaker
-				}
-			}
+		s := cmp.Or(m.Summary, &summary{Name: "instance"})
+		v := instanceView{ID: m.ID, Name: nameOf(s.Name, m.ID), Address: s.Address, Self: m.ID == members[0].ID, Reports: reporting(m), Health: healthOf(m), Stopped: m.Left}
+		if v.Reports {
+			v.Rate, v.Shadow, v.Backends = s.Now.total(), len(s.Shadowed) > 0, s.Backends
 		}
 		return v
 	})
@@ -216,13 +177,21 @@ func viewInstances(members []member, controls []gateway.Control) []instanceView 
 	return views
 }
 
-// health is good only if requests show that all is well.
-func (s summary) health(controls []gateway.Control) news {
-	first, rest := headline(s, s.news(controls))
-	if i := slices.IndexFunc(rest, func(n news) bool { return n.unknown }); i >= 0 && first.Tone != bad && first.Tone != warn {
-		return news{Text: rest[i].Text}
+// healthOf is good only if requests show that all is well.
+func healthOf(m member) news {
+	switch {
+	case m.Summary == nil:
+		return news{Text: "Running, but shares no summary: it has no admin handler", Tone: note}
+	case m.Left:
+		return news{Text: fmt.Sprintf("Stopped %.0f s ago; the chart keeps its requests", m.Age.Seconds()), Tone: note}
+	case !reporting(m):
+		return news{Text: fmt.Sprintf("Silent for %.0f s: stopped, or cut off from Redis", m.Age.Seconds()), Tone: bad}
 	}
-	return first
+	alone := viewOverview([]member{m}, nil)
+	if i := slices.IndexFunc(alone.Findings, func(n news) bool { return n.Unknown }); i >= 0 && alone.Headline.Tone.rank() > warn.rank() {
+		return news{Text: alone.Findings[i].Text}
+	}
+	return alone.Headline
 }
 
 // viewClients ranks each client by the measure in which it stands out most.

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -179,13 +180,36 @@ func TestARouteAtItsOwnBoundIsNoOverloadOfItsBackend(t *testing.T) {
 func TestAnOlderInstanceIsShownWithWhatItDoesNotSay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newShop(t)
-		older := summary{Name: "old", Instances: 1, Now: trafficOf(map[gateway.Outcome]float32{gateway.OutcomeServed: 5})}
-		members := []member{{ID: "new", Alive: true, Summary: new(r.admin.summary())}, {ID: "old", Alive: true, Summary: &older}}
-		r.expectText("the findings", viewOverview(members, gateway.Status{}, 0).Findings, "unknown on 1 of 2 instances")
-		for _, v := range viewInstances(members, nil) {
+		older := summary{Name: "old", Now: trafficOf(map[gateway.Outcome]float32{gateway.OutcomeServed: 5})}
+		members := []member{{ID: "new", Alive: true, Summary: new(r.admin.summarize(r.admin.snapshot()))}, {ID: "old", Alive: true, Summary: &older}}
+		r.expectText("the findings", viewOverview(members, nil).Findings, "unknown on 1 of 2 instances")
+		for _, v := range viewInstances(members) {
 			if v.ID == "old" && (v.Rate != 5 || v.Health.Tone != "" || !strings.Contains(v.Health.Text, "unknown")) {
 				t.Errorf("it is shown as %+v", v)
 			}
+		}
+	})
+}
+
+func TestTheFindingsOfAFleetAreToldAsOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var members []member
+		for i, target := range []string{"/a?fail", "/b?fail", "/a", "/a"} {
+			r := echoSite(t, `{backends: {db: {}}, routes: [{name: a, match: GET /a, backend: db}, {name: b, match: GET /b, backend: db}]}`)
+			for range 10 {
+				r.visit(target)
+			}
+			nextSample()
+			var shared summary
+			sent, _ := json.Marshal(r.admin.summarize(r.admin.snapshot()))
+			if err := json.Unmarshal(sent, &shared); err != nil {
+				t.Fatal(err)
+			}
+			members = append(members, member{ID: fmt.Sprint(i), Alive: true, Summary: &shared})
+		}
+		want := news{Text: "db is failing on 2 of 4 instances", Effect: "50% of requests get an error", Detail: "Routes hit: a, b. Last error: status 500", Tone: bad}
+		if v := viewOverview(members, nil); v.Headline != want || len(v.Findings) > 0 {
+			t.Errorf("the headline is %+v, and the rest %+v", v.Headline, v.Findings)
 		}
 	})
 }

@@ -18,8 +18,9 @@ byId("all-instances").addEventListener("click", () => {
 const GROUPS = { bad: "in trouble", warn: "in trouble", good: "well" };
 const groupOf = ({ stopped, health }) => (stopped ? "stopped" : GROUPS[health.tone] ?? "unknown");
 
-function breakerPills({ breakers }) {
-  const states = Object.entries(breakers), notClosed = states.filter(([, state]) => state !== "closed");
+function breakerPills({ backends }) {
+  const states = Object.entries(backends ?? {}).map(([name, b]) => [name, b.condition === "held" ? "held open" : b.breaker]).filter(([, state]) => state);
+  const notClosed = states.filter(([, state]) => state !== "closed");
   if (states.length && !notClosed.length) return [el("span", "muted", "breakers closed")];
   return notClosed.map(([backend, state]) => pill(`${backend}: breaker ${state}`, BREAKER_TONES[state] ?? ""));
 }

@@ -16,6 +16,11 @@ import (
 
 const actionTimeout = 30 * time.Second
 
+var controlKinds = []gateway.ControlKind{
+	gateway.ControlRouteOff, gateway.ControlShedBelow, gateway.ControlBreakerOpen,
+	gateway.ControlBackendRate, gateway.ControlLimit, gateway.ControlLimitShut, gateway.ControlRoomRate, gateway.ControlRoomStop,
+}
+
 // applied says how far a change has reached.
 type applied struct {
 	FleetWide bool   `json:"fleet_wide"`
@@ -24,7 +29,7 @@ type applied struct {
 	Caveat string `json:"caveat,omitempty"`
 }
 
-func reach(fleetWide bool, err error) (applied, error) {
+func appliedTo(fleetWide bool, err error) (applied, error) {
 	if fleetWide {
 		return applied{FleetWide: true, Message: "Applied to the whole fleet."}, err
 	}
@@ -59,41 +64,47 @@ func concerns(c gateway.Control, r gateway.RouteStatus) bool {
 }
 
 // caveatOf says where a control changes nothing because its routes are not enforced.
-func caveatOf(c gateway.Control, routes []gateway.RouteStatus, others []member) string {
-	var meant, inert, sentences []string
+func caveatOf(c gateway.Control, routes []gateway.RouteStatus, others []member) (caveat string) {
+	meant := map[string]bool{}
+	var inert []string
 	for _, r := range routes {
-		if concerns(c, r) {
-			meant = append(meant, r.Name)
-			if r.Mode != gateway.Enforce {
-				inert = append(inert, r.Name)
-			}
+		meant[r.Name] = concerns(c, r)
+		if meant[r.Name] && r.Mode != gateway.Enforce {
+			inert = append(inert, r.Name)
 		}
 	}
 	if len(inert) > 0 {
-		sentences = append(sentences, "Nothing changes for "+list(inert)+" on this instance: in shadow, or with mode off, nothing is refused.")
+		caveat = "Nothing changes for " + list(inert) + " on this instance: in shadow, or with mode off, nothing is refused."
 	}
-	var sure, maybe int
+	var instances int
 	for _, m := range others {
-		switch {
-		case !reporting(m):
-		case slices.ContainsFunc(m.Summary.Shadowed, func(name string) bool { return slices.Contains(meant, name) }):
-			sure++
-		case len(m.Summary.Shadowed) >= maxSummaryNames: // its list was cut
-			maybe++
+		// A list that was cut may have held any route.
+		if reporting(m) && (len(m.Summary.Shadowed) == maxShadowed || slices.ContainsFunc(m.Summary.Shadowed, func(name string) bool { return meant[name] })) {
+			instances++
 		}
 	}
-	if sure > 0 {
-		sentences = append(sentences, "Nothing changes for the routes in shadow on "+plural(sure+maybe, "other instance")+".")
-	} else if maybe > 0 {
-		sentences = append(sentences, "It may change nothing on "+plural(maybe, "other instance")+" with routes in shadow.")
+	if instances > 0 {
+		caveat = sentences(caveat, "Nothing changes for the routes in shadow on "+plural(instances, "other instance")+".")
 	}
-	return strings.Join(sentences, " ")
+	return caveat
 }
 
 func (h *Handler) caveat(ctx context.Context, c gateway.Control) string {
-	status := h.gateway.Status()
-	members, _ := h.fleet.members(ctx, summary{})
-	return caveatOf(c, status.Routes, members[1:])
+	others, _ := h.fleet.others(ctx)
+	return caveatOf(c, h.gateway.Status().Routes, others)
+}
+
+func hasControl(controls []gateway.Control, kind gateway.ControlKind, target string) bool {
+	return slices.ContainsFunc(controls, func(c gateway.Control) bool { return c.Kind == kind && c.Target == target })
+}
+
+// parseFor reads how long a control or a block lasts.
+func parseFor(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(strings.TrimSpace(text))
+	if err != nil || d <= 0 {
+		return 0, fmt.Errorf("for: %q is not a positive duration such as 90s, 15m or 2h", text)
+	}
+	return d, nil
 }
 
 type controlRequest struct {
@@ -105,23 +116,19 @@ func (h *Handler) listControls(*http.Request) ([]gateway.Control, error) {
 	return orEmpty(h.gateway.Status().Controls), nil
 }
 
-func (h *Handler) setControl(r *http.Request) (applied, error) {
-	asked, err := decode[controlRequest](r)
-	if err != nil {
-		return applied{}, err
-	}
+func (h *Handler) setControl(r *http.Request, asked controlRequest) (applied, error) {
 	asked.Target = strings.TrimSpace(asked.Target)
 	if asked.For != "" {
-		lasting, err := time.ParseDuration(strings.TrimSpace(asked.For))
-		if err != nil || lasting <= 0 {
-			return applied{}, fmt.Errorf("for: %q is not a positive duration such as 90s, 15m or 2h", asked.For)
+		lasting, err := parseFor(asked.For)
+		if err != nil {
+			return applied{}, err
 		}
 		if !asked.Until.IsZero() {
 			return applied{}, errors.New("give either for or until, not both")
 		}
 		asked.Until = time.Now().Add(lasting)
 	}
-	result, err := reach(h.gateway.SetControl(r.Context(), asked.Control))
+	result, err := appliedTo(h.gateway.SetControl(r.Context(), asked.Control))
 	return result.but(h.caveat(r.Context(), asked.Control)), err
 }
 
@@ -133,7 +140,7 @@ func (h *Handler) clearControl(r *http.Request) (applied, error) {
 	if !hasControl(h.gateway.Status().Controls, kind, target) {
 		return applied{}, problemf(http.StatusNotFound, "no %q control is in force for %q", kind, target)
 	}
-	return reach(h.gateway.ClearControl(r.Context(), kind, target))
+	return appliedTo(h.gateway.ClearControl(r.Context(), kind, target))
 }
 
 type actionResult struct {
