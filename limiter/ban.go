@@ -8,7 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/snowshed/snowshed/internal/denylist"
+	"github.com/snowshed/snowshed/internal/replica"
+	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -33,17 +34,28 @@ type Ban struct {
 // Bans returns the n bans of the fleet that have most time left, longest first,
 // and how many are in force. It never calls Redis.
 func (l *Limiter) Bans(n int) (bans []Ban, total int) {
-	entries, total := l.bans.Longest(n)
-	for _, e := range entries {
-		bans = append(bans, banOf(e))
+	var longest []replica.Record
+	for _, r := range l.bans.All() {
+		total++
+		if at, _ := slices.BinarySearchFunc(longest, r, func(a, b replica.Record) int { return b.Until.Compare(a.Until) }); at < n {
+			longest = slices.Insert(longest[:min(len(longest), n-1)], at, r)
+		}
+	}
+	for _, r := range longest {
+		bans = append(bans, banOf(r))
 	}
 	return bans, total
 }
 
-func banOf(e denylist.Entry) Ban {
-	escaped, client, _ := strings.Cut(e.Label, " ")
+func banOf(r replica.Record) Ban {
+	escaped, client, _ := strings.Cut(r.Text, " ")
 	name, _ := url.QueryUnescape(escaped)
-	return Ban{Limit: name, Client: client, For: e.Left}
+	return Ban{Limit: name, Client: client, For: time.Until(r.Until)}
+}
+
+// newBans returns a set that evicts, so a change to it cannot fail.
+func newBans(link *redislink.Link, key string, size int) *replica.Set[replica.ID] {
+	return replica.New(replica.Config[replica.ID]{Link: link, Format: &replica.Log{Key: keyspace + key}, Size: size, Evict: true})
 }
 
 // LiftBan ends a client's bans under the named limits, as [Limiter.Bans] lists
@@ -53,10 +65,10 @@ func banOf(e denylist.Entry) Ban {
 // give its key away. So LiftBan leaves a pardon, and the key's next request resets its bucket.
 func (l *Limiter) LiftBan(ctx context.Context, client string, limits ...string) (shared bool, err error) {
 	err = ErrNoBan
-	for _, e := range l.bans.Entries() {
-		if b := banOf(e); b.Client == client && slices.Contains(limits, b.Limit) {
-			_, _ = l.pardons.Change(ctx, func() error { return l.pardons.Add(e.ID, "", e.Left) }) // a full list evicts
-			shared, err = l.bans.Change(ctx, func() error { return l.bans.Remove(e.ID) })
+	for id, r := range l.bans.All() {
+		if b := banOf(r); b.Client == client && slices.Contains(limits, b.Limit) {
+			_, _ = l.pardons.Change(ctx, func() error { return l.pardons.Put(id, "", r.Until) })
+			shared, err = l.bans.Change(ctx, func() error { return l.bans.Remove(id) })
 		}
 	}
 	return shared, err
@@ -71,13 +83,13 @@ func (r *Rule) usePardon(ctx context.Context, key string) {
 	}
 	if r.Reset(ctx, key) != nil {
 		r.refill(key)
-		_ = l.bans.Remove(r.banID(key)) // a full list evicts
+		_ = l.bans.Remove(r.banID(key))
 	}
 	_ = l.pardons.Remove(r.banID(key))
 }
 
 // banID leaves the rate out, so that a ban holds when the rate changes.
-func (r *Rule) banID(key string) denylist.ID { return denylist.IDOf(r.limit.Name, key) }
+func (r *Rule) banID(key string) replica.ID { return replica.IDOf(r.limit.Name, key) }
 
 func (r *Rule) banLeft(key string) time.Duration {
 	if r.limit.Ban == 0 || r.limiter.bans.Empty() {
@@ -97,7 +109,7 @@ func (r *Rule) ban(key string, untilTokens time.Duration) time.Duration {
 		client = r.limit.BanLabel(key)
 	}
 	label := url.QueryEscape(r.limit.Name) + " " + client[:min(len(client), maxBanText)]
-	_ = r.limiter.bans.Add(r.banID(key), label, d) // a full list evicts
+	_ = r.limiter.bans.Put(r.banID(key), label, time.Now().Add(d))
 	return d
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/puzpuzpuz/xsync/v4"
 
-	"github.com/snowshed/snowshed/internal/denylist"
+	"github.com/snowshed/snowshed/internal/replica"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -43,8 +43,8 @@ type Limiter struct {
 	keyed, global *table[*bucket]
 	counters      *table[*counter]
 	slots         *table[*slots]
-	bans          *denylist.List
-	pardons       *denylist.List // lifted bans whose keys have not been back yet
+	bans          *replica.Set[replica.ID]
+	pardons       *replica.Set[replica.ID] // lifted bans whose keys have not been back yet
 	// series, plans and waits hold what rules have in common, by a hash of its name.
 	series *xsync.Map[uint64, *series]
 	plans  *xsync.Map[uint64, *plans]
@@ -91,8 +91,8 @@ func New(cfg Config) (*Limiter, error) {
 		global:     newTable[*bucket](maxGlobalBuckets),
 		counters:   newTable[*counter](maxKeys),
 		slots:      newTable[*slots](maxKeys),
-		bans:       denylist.New(denylist.Config{Link: cfg.Link, Key: keyspace + "{bans}", Size: maxKeys, Evict: true}),
-		pardons:    denylist.New(denylist.Config{Link: cfg.Link, Key: keyspace + "{pardons}", Size: maxPardons, Evict: true}),
+		bans:       newBans(cfg.Link, "{bans}", maxKeys),
+		pardons:    newBans(cfg.Link, "{pardons}", maxPardons),
 		series:     xsync.NewMap[uint64, *series](),
 		plans:      xsync.NewMap[uint64, *plans](),
 		waits:      xsync.NewMap[uint64, *atomic.Int64](),

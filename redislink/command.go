@@ -28,6 +28,12 @@ type Command struct {
 	part    bool // see Script.Part
 }
 
+// Exempted returns c with Exempt set.
+func (c Command) Exempted() Command {
+	c.Exempt = true
+	return c
+}
+
 // purpose tells the link's own commands, which are sent even to a server that is down.
 type purpose uint8
 

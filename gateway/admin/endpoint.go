@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway"
-	"github.com/snowshed/snowshed/internal/controls"
 	"github.com/snowshed/snowshed/internal/httpx"
 )
 
@@ -42,7 +41,7 @@ func problemOf(err error) *problem {
 		return p
 	}
 	detail := packagePrefix.ReplaceAllString(err.Error(), "")
-	if errors.Is(err, gateway.ErrShutdown) || errors.Is(err, controls.ErrClosed) {
+	if errors.Is(err, gateway.ErrShutdown) {
 		return problemf(http.StatusServiceUnavailable, "%s", detail)
 	}
 	return problemf(http.StatusBadRequest, "%s", detail)

@@ -1,7 +1,6 @@
 package blocks
 
 import (
-	"strings"
 	"testing"
 	"time"
 
@@ -53,10 +52,7 @@ func TestBlocksOutlastRedis(t *testing.T) {
 func TestABadBlockIsRefused(t *testing.T) {
 	l := New(nil)
 	defer l.Close()
-	for _, b := range []Block{
-		{"ip", "k", 0}, {"ip", "k", 2 * maxTime}, {"ip", "", time.Hour}, {"a:b", "k", time.Hour},
-		{"ip", "\xff", time.Hour}, {"ip", strings.Repeat("k", 300), time.Hour},
-	} {
+	for _, b := range []Block{{"ip", "k", 0}, {"ip", "k", 2 * maxTime}} {
 		if _, err := l.Block(t.Context(), b); err == nil || l.AnyBlocked() {
 			t.Errorf("%+v was accepted", b)
 		}

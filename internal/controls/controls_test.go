@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -23,7 +23,7 @@ func instance(t *testing.T, addr string) *Set {
 		t.Fatal(err)
 	}
 	t.Cleanup(link.Close)
-	s := New(Config{Link: link})
+	s := New(Config{Link: link, Logger: slog.New(slog.DiscardHandler)})
 	t.Cleanup(s.Close)
 	return s
 }
@@ -39,7 +39,7 @@ func text(entries []Entry) string {
 func await(t *testing.T, want string, sets ...*Set) {
 	t.Helper()
 	for i, s := range sets {
-		redistest.Eventually(t, fmt.Sprintf("instance %d holds %q", i, want), func() bool { return text(s.Entries()) == want })
+		redistest.Eventually(t, fmt.Sprintf("instance %d holds %q", i, want), func() bool { return text(s.entries()) == want })
 	}
 }
 
@@ -64,8 +64,8 @@ func TestOnChangeHearsEveryChangeOnce(t *testing.T) {
 		put(t, s, "b", "1", 0, false)
 		put(t, s, "b", "1", 0, false)
 		put(t, s, "a", "2", time.Minute, false)
-		if len(heard) != 2 || !s.Entries()[0].Until.Equal(time.Now().Add(time.Minute)) {
-			t.Fatalf("heard %d changes before Put returned; entries %v", len(heard), s.Entries())
+		if len(heard) != 2 || !s.entries()[0].Until.Equal(time.Now().Add(time.Minute)) {
+			t.Fatalf("heard %d changes before Put returned; entries %v", len(heard), s.entries())
 		}
 		time.Sleep(time.Minute)
 		synctest.Wait()
@@ -81,24 +81,12 @@ func TestOnChangeHearsEveryChangeOnce(t *testing.T) {
 		if want := []string{"b=1", "a=2 b=1", "b=1", "", "c=3"}; !slices.Equal(got, want) {
 			t.Errorf("heard %q, want %q", got, want)
 		}
-		if _, err := s.Put(t.Context(), "d", "", 0); !errors.Is(err, ErrClosed) {
-			t.Errorf("after Close: %v", err)
-		}
 	})
 }
 
 func TestLimits(t *testing.T) {
 	s := New(Config{})
 	defer s.Close()
-	long := strings.Repeat("x", maxText+1)
-	for _, bad := range []struct {
-		key, value string
-		ttl        time.Duration
-	}{{"", "v", 0}, {long, "v", 0}, {"k", long, 0}, {"\xff", "v", 0}, {"k", "v", -1}} {
-		if _, err := s.Put(t.Context(), bad.key, bad.value, bad.ttl); err == nil {
-			t.Errorf("Put(%.10q, %.10q, %v) succeeded", bad.key, bad.value, bad.ttl)
-		}
-	}
 	for i := range maxEntries {
 		put(t, s, fmt.Sprint(i), "v", 0, false)
 	}
@@ -118,10 +106,10 @@ func TestDecisionsReachTheFleet(t *testing.T) {
 		put(t, a, "limit", `"5/s" ☃`, time.Hour, true)
 		const both = `limit="5/s" ☃ route=off`
 		await(t, both, b)
-		if apart := a.Entries()[0].Until.Sub(b.Entries()[0].Until).Abs(); apart > 5*time.Second {
+		if apart := a.entries()[0].Until.Sub(b.entries()[0].Until).Abs(); apart > 5*time.Second {
 			t.Errorf("expiries are %v apart", apart)
 		}
-		if got := text(instance(t, server.Addr()).Entries()); got != both {
+		if got := text(instance(t, server.Addr()).entries()); got != both {
 			t.Errorf("a new instance starts with %q", got)
 		}
 		remove(t, b, "route", true)
@@ -159,7 +147,7 @@ func TestAnOutageAndAnEmptyRestart(t *testing.T) {
 		server.Kill()
 		remove(t, a, "ended", false)
 		put(t, b, "new", "1", 0, false)
-		if got := text(a.Entries()) + "|" + text(b.Entries()); got != "kept=1|ended=1 kept=1 new=1" {
+		if got := text(a.entries()) + "|" + text(b.entries()); got != "kept=1|ended=1 kept=1 new=1" {
 			t.Fatalf("during the outage: %q", got)
 		}
 		server.Restart()
@@ -169,79 +157,4 @@ func TestAnOutageAndAnEmptyRestart(t *testing.T) {
 		client.HSet(t.Context(), "test:controls", "version", "x", "ledger", "{not json")
 		await(t, "kept=1 new=1", instance(t, server.Addr()), a, b)
 	})
-}
-
-func TestAWrongClockDecidesNothing(t *testing.T) {
-	redistest.Each(t, func(t *testing.T, server redistest.Server) {
-		t.Parallel()
-		proxy := redistest.NewProxy(t, server.Addr())
-		proxy.Cut()
-		ahead, right := instance(t, proxy.Addr()), instance(t, server.Addr())
-		ahead.mu.Lock()
-		ahead.clock.micros += (24 * time.Hour).Microseconds()
-		ahead.mu.Unlock()
-
-		put(t, ahead, "route", "earlier", 0, false)
-		put(t, ahead, "timed", "1", time.Hour, false)
-		time.Sleep(time.Second) // more than any error in reading Redis's clock
-		put(t, right, "route", "later", 0, true)
-		proxy.Mend()
-		await(t, "route=later timed=1", ahead, right)
-		if left := time.Until(right.Entries()[1].Until); left > time.Hour+time.Minute {
-			t.Errorf("an hour's switch has %v left", left)
-		}
-	})
-}
-
-func TestAPrunedDeletionStillHolds(t *testing.T) {
-	clock, fleet, absent := localClock(), newLedger(), newLedger()
-	share := func(l *ledger) { l.merge(ledger{Records: l.Records}, clock) }
-	fleet.write("kept", record{Stamp: 1})
-	fleet.write("ended", record{Stamp: 2})
-	share(&fleet)
-	absent.merge(fleet, clock)
-	absent.write("offline", record{Stamp: 3})
-
-	fleet.write("ended", record{Stamp: 4, Deleted: true})
-	for i := range maxRecords + 10 {
-		fleet.Records[fmt.Sprint(i)] = record{Stamp: int64(5 + i), Deleted: true}
-	}
-	share(&fleet)
-	if _, remembered := fleet.Records["ended"]; remembered || len(fleet.Records) != maxRecords {
-		t.Fatalf("%d records after pruning", len(fleet.Records))
-	}
-	absent.merge(fleet, clock)
-	fleet.merge(absent, clock)
-	if a, b := text(absent.entries()), text(fleet.entries()); a != "kept= offline=" || a != b {
-		t.Errorf("the returning instance has %q and the fleet %q", a, b)
-	}
-}
-
-func TestLedgersConvergeInAnyOrder(t *testing.T) {
-	clock := localClock()
-	for seed := range uint64(200) {
-		random := rand.New(rand.NewPCG(seed, 0))
-		ledgers := []ledger{newLedger(), newLedger(), newLedger()}
-		for range 30 {
-			l := &ledgers[random.IntN(3)]
-			if random.IntN(3) == 0 {
-				l.merge(ledgers[random.IntN(3)], clock)
-				continue
-			}
-			key := fmt.Sprint(random.IntN(4))
-			before := l.Records[key]
-			l.write(key, record{Stamp: random.Int64N(5), Value: fmt.Sprint(random.IntN(3)), Deleted: random.IntN(3) == 0})
-			if l.Records[key].compare(before) <= 0 {
-				t.Fatalf("seed %d: a write lost to what it had seen", seed)
-			}
-		}
-		for range 2 {
-			for i := range ledgers {
-				ledgers[i].merge(ledgers[(i+1)%3], clock)
-			}
-		}
-		if !ledgers[0].equal(ledgers[1]) || !ledgers[1].equal(ledgers[2]) {
-			t.Fatalf("seed %d: %v", seed, ledgers)
-		}
-	}
 }

@@ -1,150 +1,191 @@
-// Package replica keeps a set that every instance holds in memory in step with
-// the rest of the fleet. Operators' controls, bans and blocks are such sets.
+// Package replica keeps a set of decisions the same on every instance of a
+// fleet. Operators' controls, bans and blocks are such sets.
 //
-// Redis holds one more copy, and each instance merges with that copy in both
-// directions: after a change of its own, when it hears of another's, and every
-// 700 ms in case it missed the broadcast. The later decision about a key wins
-// and removals are remembered, so any copy, Redis's included, can be lost and
-// written back from the others.
+// Each instance holds the whole set, so a lookup needs no Redis. Redis holds one
+// more copy, and each instance merges with that copy in both directions: after a
+// change of its own, when it hears of another's, and every 700 ms in case it
+// missed the broadcast. The later decision about a key wins and removals are
+// remembered, so any copy, Redis's included, can be lost and written back from the others.
 //
-// This package decides when to merge. A set brings its stored format, as Config.Round.
+// A [Format] is how Redis holds its copy: as a [Log] or as a [Document].
 package replica
 
 import (
-	"context"
+	"cmp"
+	"errors"
+	"iter"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/snowshed/snowshed/redislink"
 )
 
-// Topic is where a set's script broadcasts a notice of each change.
-const Topic = "controls"
+// removalLife is the least time for which a removal is remembered.
+const removalLife = 24 * time.Hour
 
-const (
-	checkEvery = 700 * time.Millisecond
-	// An idle set that hears broadcasts makes one check in idleChecks.
-	idleChecks = 10
-	// gather is the pause between merges, in which a flood's changes make up a batch.
-	gather = 20 * time.Millisecond
-	// maxRounds bounds a merge that a caller waits for. The rest follows in the background.
-	maxRounds = 16
+var (
+	// ErrFull refuses a new key in a set that is full and does not evict.
+	ErrFull = errors.New("the set is full")
+	// Never is the Until of a decision that lasts for good. Only a Document can hold it.
+	Never = time.Unix(1<<40, 0)
 )
 
-// Config describes a set.
-type Config struct {
-	// Link reaches the fleet. Default: none, and the set stays in this process.
-	Link *redislink.Link
-	// Round makes one call to Redis and takes in the reply. It reports whether
-	// the two copies still differ. Rounds never overlap.
-	Round func(context.Context) (more bool, err error)
-	// Concerns reports whether a notice on Topic is about this set.
-	Concerns func(notice string) bool
-	// Idle reports whether the set is empty, and can be checked less often. Default: never.
-	Idle func() bool
+// Record is the latest decision about one key.
+type Record struct {
+	Text string
+	// Until is when it ends, by this machine's clock.
+	Until time.Time
+
+	version int64 // microseconds since 1970 on Redis's clock, or more, to follow the last version
+	removed bool
 }
 
-// A Syncer merges one set with Redis. It is safe for concurrent use.
-type Syncer struct {
-	cfg     Config
+// Config describes a set.
+type Config[K comparable] struct {
+	// Link reaches the fleet. Default: none, and the set stays in this process.
+	Link   *redislink.Link
+	Format Format[K]
+	// Size bounds the records, remembered removals included.
+	Size int
+	// Evict makes a full set drop the records that end soonest. Default: it refuses new ones.
+	Evict bool
+	// Changed is called after records may have changed, but not when one ends. Without
+	// it, an empty set is checked less often.
+	Changed func()
+}
+
+// Set is this instance's copy. It is safe for concurrent use.
+type Set[K comparable] struct {
+	cfg     Config[K]
+	started time.Time
+	records *xsync.Map[K, Record]
+	// lastEnd is when the last record ends, as a time since started.
+	lastEnd atomic.Int64
+
+	mu       sync.Mutex // guards the next three fields, and every change to records
+	unshared map[K]struct{}
+	// skew is how many microseconds Redis's clock is ahead of ours, once knowsSkew.
+	skew      int64
+	knowsSkew bool
+
 	merging sync.Mutex // held across calls to Redis
 	wake    chan struct{}
-	start   sync.Once
+	follow  sync.Once
 	stop    func()
 }
 
-// New does not call Redis.
-func New(cfg Config) *Syncer {
-	return &Syncer{cfg: cfg, wake: make(chan struct{}, 1), stop: func() {}}
-}
-
-// Start reads the fleet's set, if Redis is healthy, and keeps up with it until
-// Close. Further calls do nothing.
-func (s *Syncer) Start() {
-	if s.cfg.Link == nil {
-		return
-	}
-	s.start.Do(func() {
-		ctx, cancel := context.WithCancel(context.Background())
-		unsubscribe := s.cfg.Link.Subscribe(Topic, func(notice string) {
-			if s.cfg.Concerns(notice) {
-				s.MergeSoon()
-			}
-		})
-		inStep := s.merge(ctx)
-		var running sync.WaitGroup
-		running.Go(func() { s.keepUp(ctx, inStep) })
-		s.stop = sync.OnceFunc(func() {
-			unsubscribe()
-			cancel()
-			running.Wait()
-			s.merge(context.Background())
-		})
-	})
-}
-
-// Close stops keeping up, and tries once more to share what Redis lacks.
-func (s *Syncer) Close() {
-	s.start.Do(func() {})
-	s.stop()
-}
-
-// MergeSoon asks for a merge in the background. It never waits.
-func (s *Syncer) MergeSoon() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
+// New returns an empty set. It hears from the fleet once Follow is called.
+func New[K comparable](cfg Config[K]) *Set[K] {
+	return &Set[K]{
+		cfg: cfg, started: time.Now(), records: xsync.NewMap[K, Record](), unshared: map[K]struct{}{},
+		wake: make(chan struct{}, 1), stop: func() {},
 	}
 }
 
-// Change runs change between two merges. The first orders it after all that
-// the fleet has decided, whatever the clocks say. Change reports whether Redis
-// has the result; if not, it spreads when Redis returns.
-func (s *Syncer) Change(ctx context.Context, change func() error) (shared bool, err error) {
-	reachable := s.merge(ctx)
-	if err := change(); err != nil {
-		return false, err
+// Empty reports that no decision is in force, which spares a caller the work of
+// finding a key. It may say false when none is.
+func (s *Set[K]) Empty() bool {
+	end := s.lastEnd.Load()
+	if end != 0 && int64(time.Since(s.started)) >= end {
+		return s.lastEnd.CompareAndSwap(end, 0)
 	}
-	return reachable && s.merge(ctx), nil
+	return end == 0
 }
 
-func (s *Syncer) keepUp(ctx context.Context, inStep bool) {
-	tick := time.NewTicker(checkEvery)
-	defer tick.Stop()
-	var epoch uint64 // the link's, which changes when broadcasts may have been missed
-	for skipped := 0; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.wake:
-		case <-tick.C:
-			skipped++
-			idle := s.cfg.Idle != nil && s.cfg.Idle()
-			if idle && inStep && skipped < idleChecks && epoch == s.cfg.Link.Epoch() {
-				continue
+// Left returns how much longer the decision about key is in force, or 0.
+func (s *Set[K]) Left(key K) time.Duration {
+	if r, ok := s.records.Load(key); ok && !r.removed {
+		return max(0, time.Until(r.Until))
+	}
+	return 0
+}
+
+// All yields the decisions in force, in any order.
+func (s *Set[K]) All() iter.Seq2[K, Record] {
+	return func(yield func(K, Record) bool) {
+		now := time.Now()
+		for key, r := range s.records.All() {
+			if !r.removed && r.Until.After(now) && !yield(key, r) {
+				return
 			}
 		}
-		skipped, epoch = 0, s.cfg.Link.Epoch()
-		inStep = s.merge(ctx)
-		select {
-		case <-ctx.Done():
-		case <-time.After(gather):
-		}
 	}
 }
 
-// merge reports whether this instance and Redis now hold the same.
-func (s *Syncer) merge(ctx context.Context) bool {
-	if s.cfg.Link == nil {
-		return false
+// Put decides on this instance at once, and on the others soon after.
+func (s *Set[K]) Put(key K, text string, until time.Time) error {
+	return s.decide(key, Record{Text: text, Until: until})
+}
+
+// Remove ends the decision about key, even one that this instance has not heard of yet.
+func (s *Set[K]) Remove(key K) error {
+	return s.decide(key, Record{Until: time.Now().Add(removalLife), removed: true})
+}
+
+func (s *Set[K]) decide(key K, r Record) error {
+	defer s.changed()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	old, known := s.records.Load(key)
+	if !known && !s.makeRoom() {
+		return ErrFull
 	}
-	s.merging.Lock()
-	defer s.merging.Unlock()
-	for range maxRounds {
-		if more, err := s.cfg.Round(ctx); err != nil || !more {
-			return err == nil
+	r.version = max(time.Now().UnixMicro()+s.skew, old.version+1)
+	if r.removed && old.Until.After(r.Until) {
+		r.Until = old.Until // to outlast every copy of the decision
+	}
+	s.store(key, r)
+	if s.cfg.Link != nil {
+		s.unshared[key] = struct{}{}
+		s.mergeSoon()
+	}
+	return nil
+}
+
+func (s *Set[K]) changed() {
+	if s.cfg.Changed != nil {
+		s.cfg.Changed()
+	}
+}
+
+// store expects mu to be held.
+func (s *Set[K]) store(key K, r Record) {
+	s.records.Store(key, r)
+	until := int64(r.Until.Sub(s.started))
+	for end := s.lastEnd.Load(); !r.removed && end < until; end = s.lastEnd.Load() {
+		s.lastEnd.CompareAndSwap(end, until)
+	}
+}
+
+// makeRoom reports whether one more record fits. It frees up to an eighth of a
+// full set at a time, so that a flood pays for one pass in many additions.
+// It expects mu to be held.
+func (s *Set[K]) makeRoom() bool {
+	if s.records.Size() < s.cfg.Size {
+		return true
+	}
+	type candidate struct {
+		key  K
+		left time.Duration
+	}
+	var candidates []candidate
+	now := time.Now()
+	for key, r := range s.records.All() {
+		switch left := r.Until.Sub(now); {
+		case left > 0 && r.removed:
+			candidates = append(candidates, candidate{key, 1})
+		case left <= 0 || s.cfg.Evict:
+			candidates = append(candidates, candidate{key, left})
 		}
 	}
-	s.MergeSoon()
-	return false
+	slices.SortFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.left, b.left) })
+	for _, c := range candidates[:min(len(candidates), s.cfg.Size/8+1)] {
+		s.records.Delete(c.key)
+		delete(s.unshared, c.key)
+	}
+	return len(candidates) > 0
 }

@@ -52,7 +52,7 @@ if head ~= before then
   redis.pcall('PUBLISH', channel, notice)
 end
 
-local reply = {current, lost and 'lost' or '', whole(cursor), whole(head)}
+local reply = {current, lost and 'lost' or '', whole(cursor), whole(head), whole(micros())}
 local changes = redis.call('ZRANGEBYSCORE', log, '(' .. whole(cursor), '+inf', 'WITHSCORES', 'LIMIT', 0, page)
 for i = 1, #changes, 2 do
   local id = changes[i]
