@@ -3,7 +3,6 @@ package bloom
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"log/slog"
@@ -13,27 +12,24 @@ import (
 	"github.com/snowshed/snowshed/redislink"
 )
 
-// Config configures a Filter.
+// Config configures a Filter. Package gateway checks it, and fills in the defaults of its own fields.
 type Config struct {
-	// Link reaches the fleet, and must be closed after the Filter. Default:
-	// none, and the filter is this process's alone.
+	// Link reaches the fleet, and must be closed after the Filter. If it is nil, the filter is this process's alone.
 	Link *redislink.Link
-	// Name is what instances share the filter by. Required.
+	// Name is what instances share the filter by.
 	Name string
-	// Capacity is how many ids it is sized for. Default 1000000.
-	Capacity int
-	// FalsePositives is the share of missing ids let through at Capacity. Default 0.03.
+	// Capacity is how many ids it is sized for, and FalsePositives the share of missing ids that it then lets through.
+	Capacity       int
 	FalsePositives float64
-	// RebuildEvery is how often it is built anew, which drops deleted ids. Default 1h.
+	// RebuildEvery is how often it is built anew, which drops deleted ids.
 	RebuildEvery time.Duration
-	// ForgetAfter is how long a silent instance is taken to be cut off, and
-	// perhaps creating ids, before it is taken for dead. Default 5m.
-	ForgetAfter time.Duration
-	// IDs lists every id committed before the call, and stops when its context
-	// ends. An error discards the listing. Required.
-	IDs func(context.Context) iter.Seq2[string, error]
-	// Logger hears of builds and of changes in completeness. Default slog.Default().
+	// IDs lists every id committed before the call, and stops when its context ends. An error discards the listing.
+	IDs    func(context.Context) iter.Seq2[string, error]
 	Logger *slog.Logger
+
+	// forgetAfter is how long a silent instance is taken to be cut off, and
+	// perhaps creating ids, before it is taken for dead. Default 5m.
+	forgetAfter time.Duration
 }
 
 // Status describes a Filter as this instance last saw it.
@@ -84,14 +80,7 @@ type Filter struct {
 
 // New returns a Filter and, unless the fleet has one already, starts to build it.
 func New(cfg Config) (*Filter, error) {
-	cfg.Capacity = cmp.Or(cfg.Capacity, 1_000_000)
-	cfg.FalsePositives = cmp.Or(cfg.FalsePositives, 0.03)
-	cfg.RebuildEvery = cmp.Or(cfg.RebuildEvery, time.Hour)
-	cfg.ForgetAfter = cmp.Or(cfg.ForgetAfter, 5*time.Minute)
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("filter", cfg.Name)
-	if err := cfg.check(); err != nil {
-		return nil, err
-	}
+	cfg.forgetAfter, cfg.Logger = cmp.Or(cfg.forgetAfter, 5*time.Minute), cfg.Logger.With("filter", cfg.Name)
 	size, err := sized(cfg.Capacity, cfg.FalsePositives)
 	if err != nil {
 		return nil, fmt.Errorf("bloom: %w", err)
@@ -103,24 +92,6 @@ func New(cfg Config) (*Filter, error) {
 	f.closed, f.close = context.WithCancel(context.Background())
 	go f.keepBuilt()
 	return f, nil
-}
-
-func (cfg Config) check() error {
-	switch {
-	case cfg.Name == "":
-		return errors.New("bloom: Name is empty")
-	case cfg.IDs == nil:
-		return errors.New("bloom: IDs is nil")
-	case cfg.Capacity < 0:
-		return fmt.Errorf("bloom: Capacity %d is negative", cfg.Capacity)
-	case !(cfg.FalsePositives > 0 && cfg.FalsePositives < 1):
-		return fmt.Errorf("bloom: FalsePositives %g is not between 0 and 1", cfg.FalsePositives)
-	case cfg.RebuildEvery < 0:
-		return fmt.Errorf("bloom: RebuildEvery %v is negative", cfg.RebuildEvery)
-	case cfg.ForgetAfter < 0:
-		return fmt.Errorf("bloom: ForgetAfter %v is negative", cfg.ForgetAfter)
-	}
-	return nil
 }
 
 // buildLimit ends a listing that hangs.

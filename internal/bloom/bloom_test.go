@@ -14,22 +14,11 @@ import (
 	"time"
 )
 
-func TestConfigErrorsNameTheirField(t *testing.T) {
-	for field, spoil := range map[string]func(*Config){
-		"Name":               func(c *Config) { c.Name = "" },
-		"IDs":                func(c *Config) { c.IDs = nil },
-		"Capacity -1":        func(c *Config) { c.Capacity = -1 },
-		"limit is 2 GB":      func(c *Config) { c.Capacity = math.MaxInt32 },
-		"FalsePositives 1":   func(c *Config) { c.FalsePositives = 1 },
-		"FalsePositives NaN": func(c *Config) { c.FalsePositives = math.NaN() },
-		"RebuildEvery":       func(c *Config) { c.RebuildEvery = -1 },
-		"ForgetAfter":        func(c *Config) { c.ForgetAfter = -1 },
-	} {
-		cfg := newTable(0).config()
-		spoil(&cfg)
-		if _, err := New(cfg); err == nil || !strings.Contains(err.Error(), field) {
-			t.Errorf("%s: %v", field, err)
-		}
+func TestATooLargeFilterIsRefused(t *testing.T) {
+	cfg := newTable(0).config()
+	cfg.Capacity = math.MaxInt32
+	if _, err := New(cfg); err == nil || !strings.Contains(err.Error(), "limit is 2 GB") {
+		t.Error(err)
 	}
 }
 

@@ -41,9 +41,8 @@ type fleetStore struct {
 	// reported is whether any addition was made in this era. If the era ends,
 	// it may have gone to a deposed master after the new one's listing began.
 	reported bool
-	lost     layout   // a generation found to lack a chunk
-	build    *build   // this instance's, once claimed
-	seen     []layout // recent generations, whose chunks may need removing
+	lost     layout // a generation found to lack a chunk
+	build    *build // this instance's, once claimed
 	inTouch  time.Time
 	departed bool
 }

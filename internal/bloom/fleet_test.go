@@ -147,7 +147,7 @@ func TestADeadBuilderIsReplacedAndForgotten(t *testing.T) {
 		instance(t, proxy.Addr(), stuck.config())
 		redistest.Eventually(t, "the listing begins", func() bool { return stuck.listings.Load() == 1 })
 		cfg := db.config()
-		cfg.ForgetAfter = 2 * time.Second
+		cfg.forgetAfter = 2 * time.Second
 		heir := instance(t, server.Addr(), cfg)
 		proxy.Cut()
 		mustPassUntilComplete(t, heir, db.rows...)

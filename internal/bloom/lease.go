@@ -1,12 +1,14 @@
 package bloom
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/snowshed/snowshed/redislink"
 )
@@ -18,7 +20,6 @@ const (
 	// rejoinTime is how long the others get to come back after an outage that
 	// this instance shared, before it takes any of them for dead.
 	rejoinTime = 5 * time.Second
-	maxSeen    = 8
 )
 
 // view is the filter's state at the last heartbeat. Its times are ms on Redis's clock.
@@ -35,15 +36,15 @@ type view struct {
 	leases        map[string]int64
 }
 
-func parseView(reply []string) (view, error) {
+func parseView(cmd *redis.Cmd) (view, error) {
 	const fixed = 8
+	reply, err := cmd.StringSlice()
 	if len(reply) < fixed {
-		return view{}, fmt.Errorf("bloom: a heartbeat answered with %d values", len(reply))
+		return view{}, cmp.Or(err, errors.New("bloom: a heartbeat's answer is too short"))
 	}
-	var failed error
 	number := func(i int) int64 {
-		n, err := strconv.ParseInt(reply[i], 10, 64)
-		failed = errors.Join(failed, err)
+		n, failed := strconv.ParseInt(reply[i], 10, 64)
+		err = cmp.Or(err, failed)
 		return n
 	}
 	v := view{
@@ -54,7 +55,7 @@ func parseView(reply []string) (view, error) {
 	for i := fixed; i+1 < len(reply); i += 2 {
 		v.leases[reply[i]] = number(i + 1)
 	}
-	return v, failed
+	return v, err
 }
 
 func (v view) fresh() bool { return time.Since(v.heardAt) < lease }
@@ -130,13 +131,14 @@ func (s *fleetStore) beat(ctx context.Context) (settled bool, err error) {
 	call := s.beatCommand(renewTo)
 	s.mu.Unlock()
 
-	reply, err := s.link.Do(ctx, call).StringSlice()
+	after, err := parseView(s.link.Do(ctx, call))
 	if err != nil {
 		return false, err
 	}
-	after, err := parseView(reply)
-	if err != nil {
-		return false, err
+	for _, generation := range []layout{before.current, before.next} {
+		if generation != after.current && generation != after.next {
+			defer s.removeChunks(ctx, generation) // once mu is free again
+		}
 	}
 
 	s.mu.Lock()
@@ -150,8 +152,8 @@ func (s *fleetStore) beat(ctx context.Context) (settled bool, err error) {
 // beatCommand needs mu.
 func (s *fleetStore) beatCommand(renewTo int64) redislink.Command {
 	var forgetAfter time.Duration
-	if s.view.fresh() && time.Since(s.inTouch) >= min(rejoinTime, s.cfg.ForgetAfter) {
-		forgetAfter = s.cfg.ForgetAfter
+	if s.view.fresh() && time.Since(s.inTouch) >= min(rejoinTime, s.cfg.forgetAfter) {
+		forgetAfter = s.cfg.forgetAfter
 	}
 	var building layout
 	if s.build != nil {
@@ -195,8 +197,6 @@ func (s *fleetStore) adopt(v view) {
 	if s.build != nil && v.next != s.build.layout && v.current != s.build.layout {
 		s.build.abort(errOvertaken)
 	}
-	s.remember(v.current)
-	s.remember(v.next)
 }
 
 // repay sends the owed ids, and releases those who wait once nothing is left.

@@ -1,6 +1,7 @@
 package bloom
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -107,6 +108,8 @@ func connect(t testing.TB, client redis.UniversalClient, timeout time.Duration) 
 
 func open(t testing.TB, cfg Config) *Filter {
 	t.Helper()
+	cfg.Capacity, cfg.FalsePositives = cmp.Or(cfg.Capacity, 1000), cmp.Or(cfg.FalsePositives, 0.03)
+	cfg.RebuildEvery, cfg.Logger = time.Hour, slog.New(slog.DiscardHandler)
 	f, err := New(cfg)
 	if err != nil {
 		t.Fatal(err)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/snowshed/snowshed/redislink"
@@ -20,7 +19,6 @@ func (s *fleetStore) begin(ctx context.Context, b *build) error {
 		return err
 	}
 	_ = s.settle(ctx) // an outage shows in the next step
-	s.sweep(ctx)
 	for chunk := range b.layout.chunks {
 		keys := []string{s.chunkKey(b.layout, chunk)}
 		if err := s.step(ctx, allocateScript, keys, b.layout.String(), chunk, b.layout.chunkBytes, s.keyLifetime()); err != nil {
@@ -57,7 +55,6 @@ func (s *fleetStore) claim(ctx context.Context, b *build) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.build = b
-	s.remember(b.layout)
 	return nil
 }
 
@@ -76,8 +73,8 @@ func (s *fleetStore) end(ctx context.Context) {
 	claimed := s.build != nil
 	s.build = nil
 	s.mu.Unlock()
-	if claimed && s.settle(ctx) == nil {
-		s.sweep(ctx)
+	if claimed {
+		_ = s.settle(ctx) // the heartbeat tries again
 	}
 }
 
@@ -99,34 +96,15 @@ func (s *fleetStore) step(ctx context.Context, script *redislink.Script, chunkKe
 	return context.Cause(ctx)
 }
 
-// remember needs mu.
-func (s *fleetStore) remember(generation layout) {
-	if generation.exists() && !slices.Contains(s.seen, generation) {
-		s.seen = append(s.seen[max(len(s.seen)+1-maxSeen, 0):], generation)
-	}
-}
-
-// sweep removes the chunks of generations that are over. What it misses expires.
-func (s *fleetStore) sweep(ctx context.Context) {
-	var over []layout
-	s.mu.Lock()
-	s.seen = slices.DeleteFunc(s.seen, func(generation layout) bool {
-		if generation == s.view.current || generation == s.view.next || s.build != nil && generation == s.build.layout {
-			return false
+// removeChunks deletes a generation that is over. What it misses expires.
+func (s *fleetStore) removeChunks(ctx context.Context, generation layout) {
+	for first := 0; first < generation.chunks; first += unlinkBatch {
+		args := []any{"UNLINK"}
+		for chunk := first; chunk < min(first+unlinkBatch, generation.chunks); chunk++ {
+			args = append(args, s.chunkKey(generation, chunk))
 		}
-		over = append(over, generation)
-		return true
-	})
-	s.mu.Unlock()
-	for _, generation := range over {
-		for first := 0; first < generation.chunks; first += unlinkBatch {
-			args := []any{"UNLINK"}
-			for chunk := first; chunk < min(first+unlinkBatch, generation.chunks); chunk++ {
-				args = append(args, s.chunkKey(generation, chunk))
-			}
-			if s.link.Do(ctx, redislink.Command{Key: s.stateKey, Args: args, Exempt: true}).Err() != nil {
-				return
-			}
+		if s.link.Do(ctx, redislink.Command{Key: s.stateKey, Args: args, Exempt: true}).Err() != nil {
+			return
 		}
 	}
 }
