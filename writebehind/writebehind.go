@@ -129,14 +129,18 @@ func New[T any](cfg Config[T]) (*Writer[T], error) {
 	}
 	w.journal = journal.Open(journal.Config{
 		Link: cfg.Link, Name: "values:" + cfg.Name, Batch: cfg.Batch, Every: cfg.Every, Logger: cfg.Logger,
-		Merged: cfg.Merge != nil, Durability: func(lane string) (journal.Durability, bool) { return cfg.durability(), lane == cfg.Name },
+		Merged: cfg.Merge != nil, Terms: w.terms,
 		Apply: w.apply, Workers: func(string) int { return cfg.Workers }, Offers: func() []string { return offers },
 	})
 	return w, nil
 }
 
-func (c Config[T]) durability() journal.Durability {
-	return journal.Durability{Replicas: c.WaitReplicas, AOF: c.WaitAOF, Volatile: c.Volatile}
+func (w *Writer[T]) terms(lane string) journal.Terms {
+	c := &w.cfg
+	if lane != c.Name {
+		return journal.Terms{}
+	}
+	return journal.Terms{Max: c.Max, KeepFor: c.KeepFor, Durability: journal.Durability{Replicas: c.WaitReplicas, AOF: c.WaitAOF, Volatile: c.Volatile}}
 }
 
 func (c Config[T]) check() error {
@@ -199,8 +203,7 @@ func (w *Writer[T]) Submit(ctx context.Context, key string, value T) (Receipt, e
 	}
 
 	id := rand.Text()
-	terms := journal.Terms{Max: w.cfg.Max, KeepFor: w.cfg.KeepFor, Durability: w.cfg.durability()}
-	if err := w.journal.Append(journal.Entry{ID: id, Lane: w.cfg.Name, Key: key, Data: data}, terms); err != nil {
+	if err := w.journal.Append(journal.Entry{ID: id, Lane: w.cfg.Name, Key: key, Data: data}, w.terms(w.cfg.Name)); err != nil {
 		return "", fmt.Errorf("writebehind: %w", err)
 	}
 	return Receipt(id), nil

@@ -69,14 +69,19 @@ func (j *Journal) Append(e Entry, terms Terms) error {
 	if err != nil {
 		l.refused++
 		if a.sent {
-			j.withdrawLater(a, needed.Replicas > 0)
+			a.withdrawAt = time.Now()
+			j.queueVerdict(a)
+		}
+		if a.sent && needed.Replicas > 0 {
+			a.withdrawAt = a.withdrawAt.Add(withdrawAgainAfter)
+			j.queueVerdict(a)
 		}
 		return err
 	}
 	l.stored++
 	j.marked[bucketOf(key)], j.lastBacklog = time.Now(), time.Now()
 	l.seen.addOwn(a)
-	j.acceptLater(a)
+	j.queueVerdict(a)
 	return nil
 }
 

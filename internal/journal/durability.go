@@ -2,7 +2,7 @@ package journal
 
 import (
 	"fmt"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/snowshed/snowshed/internal/redisinfo"
@@ -36,46 +36,28 @@ func require(info redislink.ServerInfo, asked Durability) (Durability, error) {
 	return needed, nil
 }
 
-// refusal says why a lane takes no entries from a Redis that answers. It is empty if it takes them.
-func (j *Journal) refusal(info redislink.ServerInfo, lane string) string {
-	asked, takesEntries := j.cfg.Durability(lane)
-	if !takesEntries || info.At.IsZero() {
+// refusalOf says why a Redis that answers takes no entries on these terms. It is empty if it takes them.
+func refusalOf(info redislink.ServerInfo, terms Terms) string {
+	if terms.Max == 0 || info.At.IsZero() {
 		return ""
 	}
-	return info.Refusal(confirmations(info, asked))
+	return info.Refusal(confirmations(info, terms.Durability))
 }
 
 // logRefusals logs each change in whether the lanes take entries.
 func (j *Journal) logRefusals(info redislink.ServerInfo, lanes []string) {
 	for _, name := range lanes {
-		if _, takesEntries := j.cfg.Durability(name); !takesEntries {
-			continue
-		}
-		refusal := j.refusal(info, name)
-		j.mu.Lock()
-		l := j.lane(name)
-		changed := refusal != l.refusal
-		l.refusal = refusal
-		j.mu.Unlock()
-		if changed && refusal != "" {
+		refusal := refusalOf(info, j.cfg.Terms(name))
+		switch before := j.refusals[name]; {
+		case refusal == before:
+		case refusal != "":
+			j.refusals[name] = refusal
 			j.log.Error("no write is accepted for later", "journal", name, "reason", refusal)
-		} else if changed {
+		default:
+			delete(j.refusals, name)
 			j.log.Info("writes are accepted for later again", "journal", name)
 		}
 	}
-}
-
-// Warnings says why a lane's entries are refused. It makes no call to Redis.
-func (j *Journal) Warnings(lane string) []string {
-	if refusal := j.refusal(j.link.LastServerInfo(j.key("lanes")), lane); refusal != "" {
-		return []string{refusal}
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.unconfirmed != nil && time.Since(j.unconfirmedAt) < time.Minute {
-		return []string{"Redis does not confirm writes: " + j.unconfirmed.Error()}
-	}
-	return nil
 }
 
 func (j *Journal) confirmStored(id string, d Durability) error {
@@ -95,52 +77,36 @@ func (j *Journal) confirmStored(id string, d Durability) error {
 
 func needsWait(d Durability) bool { return d.Replicas > 0 || d.AOF }
 
-func (j *Journal) awaitDurable(d Durability) error {
-	return j.barriers.pass(d, func() error {
-		err := j.link.AwaitDurable(j.key("barrier"), d.Replicas, d.AOF, confirmTimeout)
-		j.mu.Lock()
-		defer j.mu.Unlock()
-		if err != nil && j.unconfirmed == nil {
-			j.log.Error("writes are refused, as Redis does not confirm them", "journal", j.cfg.Name, "error", err)
-		}
-		j.unconfirmed, j.unconfirmedAt = err, time.Now()
-		return err
-	})
-}
-
-// barriers lets all who wait share one WAIT, since each takes up a connection.
-type barriers struct {
-	mu   sync.Mutex
-	next map[Durability]*barrier // not yet sent, so it covers whoever joins it
-	last map[Durability]*barrier
-}
-
+// A barrier lets all who wait for one Durability share a WAIT, since each takes up a connection.
+// They take turns in order of arrival. A wait that began after one of them came covers that one too.
 type barrier struct {
-	done chan struct{}
-	err  error
+	turn  chan struct{}
+	waits atomic.Int64 // how many have begun
+	err   error        // of the last
 }
 
-func (bs *barriers) pass(d Durability, wait func() error) error {
-	bs.mu.Lock()
-	if b := bs.next[d]; b != nil {
-		bs.mu.Unlock()
-		<-b.done
+func (j *Journal) awaitDurable(d Durability) error {
+	j.mu.Lock()
+	b := j.barriers[d]
+	if b == nil {
+		b = &barrier{turn: make(chan struct{}, 1)}
+		j.barriers[d] = b
+	}
+	j.mu.Unlock()
+
+	before := b.waits.Load()
+	b.turn <- struct{}{}
+	defer func() { <-b.turn }()
+	if !b.waits.CompareAndSwap(before, before+1) {
 		return b.err
 	}
-	if bs.next == nil {
-		bs.next, bs.last = map[Durability]*barrier{}, map[Durability]*barrier{}
-	}
-	b, before := &barrier{done: make(chan struct{})}, bs.last[d]
-	bs.next[d], bs.last[d] = b, b
-	bs.mu.Unlock()
+	b.err = j.link.AwaitDurable(j.key("barrier"), d.Replicas, d.AOF, confirmTimeout)
 
-	defer close(b.done)
-	if before != nil {
-		<-before.done
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if b.err != nil && j.unconfirmed == nil {
+		j.log.Error("writes are refused, as Redis does not confirm them", "journal", j.cfg.Name, "error", b.err)
 	}
-	bs.mu.Lock()
-	delete(bs.next, d)
-	bs.mu.Unlock()
-	b.err = wait()
+	j.unconfirmed, j.unconfirmedAt = b.err, time.Now()
 	return b.err
 }

@@ -23,8 +23,8 @@ func TestNothingIsStoredThatRedisCouldLose(t *testing.T) {
 		"allow INFO":     redistest.Mini(t),
 	} {
 		j := open(t, redistest.Client(t, server.Addr()), &backend{}, careful)
-		if err := j.try("k", "1"); !errors.Is(err, redislink.ErrUnavailable) || !strings.Contains(fmt.Sprint(j.Warnings("a")), want) {
-			t.Errorf("Append: %v; warnings %q, want %q", err, j.Warnings("a"), want)
+		if err := j.try("k", "1"); !errors.Is(err, redislink.ErrUnavailable) || !strings.Contains(fmt.Sprint(j.Backlog("a").Warnings), want) {
+			t.Errorf("Append: %v; warnings %q, want %q", err, j.Backlog("a").Warnings, want)
 		}
 	}
 }

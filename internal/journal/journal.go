@@ -31,8 +31,8 @@ type Config struct {
 	Once func(data []byte) bool
 	// Ready reports whether such an entry of a lane is worth risking now. Default: it is.
 	Ready func(lane string) bool
-	// Durability is what a lane asks of Redis, and false for one that takes no entries.
-	Durability func(lane string) (Durability, bool)
+	// Terms are a lane's now, and zero for one that takes no entries.
+	Terms func(lane string) Terms
 	// Apply carries out runs of one lane, each of another key. After a failure
 	// it is called again with fewer runs, to find the one at fault.
 	Apply func(ctx context.Context, lane string, runs []Run) Result
@@ -53,20 +53,22 @@ type Journal struct {
 	base string
 
 	// stopping ends the claiming of work, and life the work under way.
-	stopping, life context.Context
-	stop, abort    context.CancelFunc
-	running        sync.WaitGroup
-	wake, accept   chan struct{}
-	barriers       barriers
+	stopping, life   context.Context
+	stop, abort      context.CancelFunc
+	running          sync.WaitGroup
+	wake, newVerdict chan struct{}
 	// skew is how many microseconds Redis's clock is ahead of ours, with the time that a call takes to get there.
 	skew atomic.Int64
+	// refusals are why lanes take no entries, as last logged. Only the poll uses them.
+	refusals map[string]string
 
 	mu       sync.Mutex
 	lanes    map[string]*lane
 	view     view
 	marked   map[int]time.Time // buckets seen to have a backlog, until a later poll
-	verdicts verdicts
+	verdicts []attempt         // those that Redis has yet to hear
 	witness  witness
+	barriers map[Durability]*barrier
 	// neighbours are the usage keys of the other journals, and nil until they have been asked for.
 	neighbours []string
 	// unconfirmed is why the last wait for replicas or the disk failed, if it did.
@@ -80,19 +82,21 @@ type Journal struct {
 func Open(cfg Config) *Journal {
 	cfg.Batch = min(max(cfg.Batch, 1), MaxBatch)
 	j := &Journal{
-		cfg:    cfg,
-		link:   cfg.Link,
-		log:    cmp.Or(cfg.Logger, slog.Default()),
-		base:   cfg.Link.Key("journal:v1:{" + url.QueryEscape(cfg.Name) + "}:"),
-		wake:   make(chan struct{}, 1),
-		accept: make(chan struct{}, 1),
-		lanes:  map[string]*lane{},
-		marked: map[int]time.Time{},
+		cfg:        cfg,
+		link:       cfg.Link,
+		log:        cmp.Or(cfg.Logger, slog.Default()),
+		base:       cfg.Link.Key("journal:v1:{" + url.QueryEscape(cfg.Name) + "}:"),
+		wake:       make(chan struct{}, 1),
+		newVerdict: make(chan struct{}, 1),
+		lanes:      map[string]*lane{},
+		marked:     map[int]time.Time{},
+		refusals:   map[string]string{},
+		barriers:   map[Durability]*barrier{},
 	}
 	j.life, j.abort = context.WithCancel(context.Background())
 	j.stopping, j.stop = context.WithCancel(j.life)
 	j.running.Go(j.watch)
-	j.running.Go(j.keepAccepting)
+	j.running.Go(j.keepSendingVerdicts)
 	return j
 }
 

@@ -251,7 +251,7 @@ func TestWorkIsLeftToAnInstanceThatOffersIt(t *testing.T) {
 	lane, secret, lost := able.add("new", "1", ""), j.add("a", "2", "secret"), j.add("a", "3", "nobody has it")
 	j.awaitState(lost, SetAside)
 	time.Sleep(2 * minRetry)
-	if n := len(j.aside("")); n != 1 {
+	if n := len(j.aside("a")) + len(j.aside("new")); n != 1 {
 		t.Errorf("%d were set aside while another instance could replay them", n)
 	}
 	must(t, able.Shutdown(t.Context()))

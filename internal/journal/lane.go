@@ -26,7 +26,6 @@ type lane struct {
 	seen     sighting
 	stranded int
 	lostAt   time.Time
-	refusal  string // as last logged
 
 	stored, refused, applied, lost uint64
 }

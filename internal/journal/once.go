@@ -54,8 +54,7 @@ func (b *job) begin(runs []*claimed) bool {
 	b.send.at, b.send.risked, b.send.failedBefore = r.number(0), riskFor > 0, int(r.number(1))
 
 	// With no replica left there is none to fail over to, so the backlog drains without.
-	asked, _ := b.cfg.Durability(b.lane.name)
-	b.send.durability = Durability{Replicas: b.serverInfo().RecentReplicas, AOF: asked.AOF}
+	b.send.durability = Durability{Replicas: b.serverInfo().RecentReplicas, AOF: b.cfg.Terms(b.lane.name).AOF}
 	if !needsWait(b.send.durability) {
 		return true
 	}

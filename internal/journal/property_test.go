@@ -166,7 +166,7 @@ func (w *world) awaitRecovery() {
 		w.await("an instance recovers", func() bool {
 			m.mu.Lock()
 			defer m.mu.Unlock()
-			return m.lane("a").stored > before && !slices.ContainsFunc(m.verdicts.withdrawn, func(w withdrawal) bool { return w.notBefore.IsZero() })
+			return m.lane("a").stored > before && !slices.ContainsFunc(m.verdicts, func(w attempt) bool { return !w.withdrawAt.IsZero() && time.Now().After(w.withdrawAt) })
 		})
 	}
 }
@@ -174,7 +174,7 @@ func (w *world) awaitRecovery() {
 func (w *world) await(what string, cond func() bool) {
 	for deadline := time.Now().Add(time.Minute); !cond(); time.Sleep(20 * time.Millisecond) {
 		if j := w.fleet[0].Load(); time.Now().After(deadline) {
-			w.t.Fatalf("waited in vain: %s: %+v %q", what, j.Backlog("a"), j.Warnings("a"))
+			w.t.Fatalf("waited in vain: %s: %+v", what, j.Backlog("a"))
 		}
 	}
 }

@@ -96,7 +96,7 @@ type instance struct {
 func open(t *testing.T, client redis.UniversalClient, b *backend, edits ...func(*Config, *redislink.Config)) instance {
 	t.Helper()
 	cfg := Config{Name: "test", Apply: b.apply, Workers: func(string) int { return 4 }, Offers: func() []string { return []string{"a", "b"} }}
-	cfg.Durability = func(string) (Durability, bool) { return volatile, true }
+	cfg.Terms = func(string) Terms { return Terms{Max: 100_000, KeepFor: time.Hour, Durability: volatile} }
 	linkCfg := redislink.Config{Timeout: 2 * time.Second}
 	for _, edit := range edits {
 		edit(&cfg, &linkCfg)
@@ -118,7 +118,7 @@ func open(t *testing.T, client redis.UniversalClient, b *backend, edits ...func(
 func idle(c *Config, _ *redislink.Config) { c.Workers = func(string) int { return 0 } }
 func once(c *Config, _ *redislink.Config) { c.Once = func([]byte) bool { return true } }
 func careful(c *Config, _ *redislink.Config) {
-	c.Durability = func(string) (Durability, bool) { return Durability{}, true }
+	c.Terms = func(string) Terms { return Terms{Max: 100_000, KeepFor: time.Hour} }
 }
 func impatient(_ *Config, c *redislink.Config) { c.Timeout = 200 * time.Millisecond }
 
@@ -131,9 +131,7 @@ func (i instance) add(lane, key, data string) (id string) {
 
 // try appends an entry whose ID and data are name, as durably as the instance's config asks.
 func (i instance) try(key, name string) error {
-	terms := Terms{Max: 100_000, KeepFor: time.Hour}
-	terms.Durability, _ = i.cfg.Durability("a")
-	return i.Append(Entry{ID: name, Lane: "a", Key: key, Data: []byte(name)}, terms)
+	return i.Append(Entry{ID: name, Lane: "a", Key: key, Data: []byte(name)}, i.cfg.Terms("a"))
 }
 
 func (i instance) awaitBacklog(waiting, setAside int) {

@@ -5,8 +5,6 @@ import (
 	"time"
 )
 
-// A verdict tells Redis what the sender of an entry was told. Verdicts travel
-// in the background, so that storing an entry takes one round trip.
 const (
 	// holdFor is how long a new entry waits for its verdict. It covers two waits for replicas.
 	holdFor     = 2*confirmTimeout + 2*time.Second
@@ -18,7 +16,8 @@ const (
 	withdrawAgainAfter = 2 * time.Second
 )
 
-// attempt is one call of Append.
+// attempt is one call of Append. Its verdict tells Redis what its sender was told.
+// Verdicts travel in the background, so that storing an entry takes one round trip.
 type attempt struct {
 	id, lane string
 	// token tells it from other attempts to store the same entry.
@@ -30,86 +29,67 @@ type attempt struct {
 	number int64
 	// at is when Redis stored it, and held how many entries the lane then had.
 	at, held int64
+	// withdrawAt is zero if it was accepted.
+	withdrawAt time.Time
 }
 
-type withdrawal struct {
-	attempt
-	notBefore time.Time
-}
-
-// verdicts are those that Redis has yet to hear. Journal.mu guards them.
-type verdicts struct {
-	accepted  []attempt
-	withdrawn []withdrawal
-}
-
-// acceptLater needs j.mu.
-func (j *Journal) acceptLater(a attempt) {
-	if len(j.verdicts.accepted) < maxVerdicts {
-		j.verdicts.accepted = append(j.verdicts.accepted, a)
+// queueVerdict needs j.mu. A lost acceptance only delays its entry, so withdrawals have more room.
+func (j *Journal) queueVerdict(a attempt) {
+	if n := len(j.verdicts); n < maxVerdicts || n < 2*maxVerdicts && !a.withdrawAt.IsZero() {
+		j.verdicts = append(j.verdicts, a)
 	}
-	signal(j.accept)
+	signal(j.newVerdict)
 }
 
-// withdrawLater needs j.mu.
-func (j *Journal) withdrawLater(a attempt, replicated bool) {
-	v := &j.verdicts
-	if len(v.withdrawn) >= maxVerdicts {
-		return
-	}
-	v.withdrawn = append(v.withdrawn, withdrawal{attempt: a})
-	if replicated {
-		v.withdrawn = append(v.withdrawn, withdrawal{a, time.Now().Add(withdrawAgainAfter)})
-	}
-	j.pollSoon()
-}
-
-func (j *Journal) keepAccepting() {
-	defer j.sendAccepted()
-	for {
+func (j *Journal) keepSendingVerdicts() {
+	defer func() { j.sendVerdicts(time.Now().Add(withdrawAgainAfter)) }()
+	for pause := time.Duration(0); sleep(j.stopping, pause); {
 		select {
-		case <-j.accept:
+		case <-j.newVerdict:
 		case <-j.stopping.Done():
 			return
 		}
-		pause := acceptEvery
-		if !j.sendAccepted() {
+		if pause = acceptEvery; !j.sendVerdicts(time.Now()) {
 			pause = busyPoll / 4
-			signal(j.accept)
-		}
-		if !sleep(j.stopping, pause) {
-			return
+			signal(j.newVerdict)
 		}
 	}
 }
 
-// sendAccepted reports whether Redis took all that had been accepted.
-func (j *Journal) sendAccepted() bool {
+// sendVerdicts sends those that are due by a time, and reports whether none is left.
+func (j *Journal) sendVerdicts(by time.Time) bool {
 	j.mu.Lock()
-	accepted := j.verdicts.accepted
-	j.verdicts.accepted = nil
+	all := j.verdicts
+	j.verdicts = nil
 	j.mu.Unlock()
-	byLane := map[string][]attempt{}
-	for _, a := range accepted {
-		byLane[a.lane] = append(byLane[a.lane], a)
-	}
 
 	var left []attempt
-	for _, attempts := range byLane {
+	accepted, reached := map[string][]attempt{}, true
+	for _, a := range all {
+		switch {
+		case a.withdrawAt.IsZero():
+			accepted[a.lane] = append(accepted[a.lane], a)
+		case !reached || a.withdrawAt.After(by):
+			left = append(left, a)
+		case unavailable(j.run(withdrawScript, a.id, a.token, j.cfg.Every.Milliseconds()).Err()):
+			left, reached = append(left, a), false
+		}
+	}
+	for _, attempts := range accepted {
 		for page := range slices.Chunk(attempts, acceptPage) {
-			if len(left) > 0 || unavailable(j.acceptAll(page)) {
-				left = append(left, page...)
+			if !reached || unavailable(j.accept(page)) {
+				left, reached = append(left, page...), false
 			}
 		}
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.verdicts.accepted = append(j.verdicts.accepted, left...)
+	j.verdicts = append(j.verdicts, left...)
 	return len(left) == 0
 }
 
-// acceptAll takes attempts of one lane.
-func (j *Journal) acceptAll(attempts []attempt) error {
+// accept takes attempts of one lane.
+func (j *Journal) accept(attempts []attempt) error {
 	var highest int64
 	var ids []any
 	dueAtOnce := false
@@ -132,25 +112,4 @@ func (j *Journal) acceptAll(attempts []attempt) error {
 		j.startWorker(l)
 	}
 	return nil
-}
-
-// sendWithdrawn sends the withdrawals that are due by a time, and reports whether Redis took them all.
-func (j *Journal) sendWithdrawn(by time.Time) (reached bool) {
-	j.mu.Lock()
-	all := j.verdicts.withdrawn
-	j.verdicts.withdrawn = nil
-	j.mu.Unlock()
-
-	reached = true
-	left := slices.DeleteFunc(all, func(w withdrawal) bool {
-		if !reached || w.notBefore.After(by) {
-			return false
-		}
-		reached = !unavailable(j.run(withdrawScript, w.id, w.token, j.cfg.Every.Milliseconds()).Err())
-		return reached
-	})
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.verdicts.withdrawn = append(j.verdicts.withdrawn, left...)
-	return reached
 }

@@ -55,7 +55,6 @@ func (v view) mayBeOffered(need string) bool {
 func (j *Journal) pollSoon() { signal(j.wake) }
 
 func (j *Journal) watch() {
-	defer func() { j.sendWithdrawn(time.Now().Add(withdrawAgainAfter)) }()
 	for warned := false; ; {
 		pause, err := j.poll()
 		if refused := err != nil && !unavailable(err); refused != warned { // outages are the link's to report
@@ -133,7 +132,7 @@ func (j *Journal) pollFailed(err error) {
 }
 
 func (j *Journal) fetch(offers []string, info redislink.ServerInfo) (view, error) {
-	if !j.sendWithdrawn(time.Now()) || info.At.IsZero() {
+	if info.At.IsZero() {
 		return view{}, redislink.ErrUnavailable
 	}
 	j.mu.Lock()
@@ -171,52 +170,4 @@ func (j *Journal) fetch(offers []string, info redislink.ServerInfo) (view, error
 	}
 	found.buckets = r.text(2)
 	return found, err
-}
-
-// Backlog is one lane. The first three figures are the fleet's, as last
-// polled; the counts after them are this instance's, from its start.
-type Backlog struct {
-	Waiting  int
-	SetAside int
-	// Age is that of the oldest entry that waits.
-	Age                      time.Duration
-	Stored, Refused, Applied uint64
-	// Lost counts the accepted entries that this instance has seen Redis lose, whoever stored them.
-	Lost   uint64
-	LostAt time.Time
-	// HeldUp says why nothing is applied, if the journal knows.
-	HeldUp string
-	// Unknown says that the last poll failed, or that there has been none.
-	Unknown bool
-}
-
-// Backlog makes no call to Redis.
-func (j *Journal) Backlog(lane string) Backlog {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	l, seen := j.lane(lane), j.view.lanes[lane]
-	b := Backlog{Waiting: seen.waiting, SetAside: seen.setAside, Stored: l.stored, Refused: l.refused, Applied: l.applied, Lost: l.lost, LostAt: l.lostAt}
-	b.Unknown = !j.view.at.After(j.view.failedAt)
-	if j.view.moving {
-		b.HeldUp = "Redis Cluster is moving the journal's slot"
-	} else if seen.waiting > 0 && time.Since(l.unreadyAt) < recently {
-		b.HeldUp = "its writes have one try each, and wait for a sign that the backend works"
-	}
-	if seen.waiting > 0 {
-		b.Age = seen.age + time.Since(j.view.at)
-	}
-	return b
-}
-
-// Holding names the lanes that had entries at the last poll, or have lost some.
-func (j *Journal) Holding() []string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	var names []string
-	for name, l := range j.lanes {
-		if _, listed := j.view.lanes[name]; listed || l.lost > 0 {
-			names = append(names, name)
-		}
-	}
-	return names
 }

@@ -22,19 +22,16 @@ func (e *Engine) startJournal(p *Policy) {
 	none := deferred.NewKeys()
 	e.Journal.Store(deferred.Start(deferred.Config{
 		Link: e.Link, Logger: e.Log, Routes: e.deferringRoutes, Ready: e.ready, Workers: e.replayWorkers, Send: e.replay,
-		Keys: func() *deferred.Keys { return cmp.Or(e.Policy.Load().Keys, none) },
-		Durability: func(route string) (journal.Durability, bool) {
-			terms, defers := e.termsOf(route)
-			return terms.Durability, defers
-		},
+		Keys:  func() *deferred.Keys { return cmp.Or(e.Policy.Load().Keys, none) },
+		Terms: e.termsOf,
 	}))
 }
 
-func (e *Engine) termsOf(route string) (_ journal.Terms, defers bool) {
+func (e *Engine) termsOf(route string) journal.Terms {
 	if rt := e.RouteNamed(route); rt != nil && rt.Defer != nil {
-		return rt.Defer.Terms, true
+		return rt.Defer.Terms
 	}
-	return journal.Terms{}, false
+	return journal.Terms{}
 }
 
 func (e *Engine) deferringRoutes() (names []string) {
@@ -66,27 +63,16 @@ type RouteJournal struct {
 
 // Backlog makes no call to Redis.
 func (j RouteJournal) Backlog() writebehind.Backlog {
-	stage := j.Engine.Journal.Load()
-	b := stage.Backlog(j.Name)
+	b := j.Engine.Journal.Load().Backlog(j.Name)
 	if j.Engine.Server.Handler() == nil {
 		b.HeldUp = "there is no server to replay through; call Replay"
 	}
-	terms, _ := j.Engine.termsOf(j.Name)
-	return writebehind.Backlog{
-		Name: j.Name, Waiting: b.Waiting, Age: b.Age, SetAside: b.SetAside, Max: terms.Max,
-		Stored: b.Stored, Refused: b.Refused, Applied: b.Applied, Lost: b.Lost, LostAt: b.LostAt,
-		Warnings: stage.Warnings(j.Name), HeldUp: b.HeldUp, Unknown: b.Unknown,
-	}
+	return b
 }
 
 // SetAside lists the writes that are no longer tried.
 func (j RouteJournal) SetAside(ctx context.Context, after string, limit int) ([]writebehind.SetAside, error) {
-	records, err := j.Engine.Journal.Load().SetAside(ctx, j.Name, after, limit, j.Engine.Policy.Load().Proxies)
-	list := make([]writebehind.SetAside, len(records))
-	for i, r := range records {
-		list[i] = writebehind.SetAside(r)
-	}
-	return list, err
+	return j.Engine.Journal.Load().SetAside(ctx, j.Name, after, limit, j.Engine.Policy.Load().Proxies)
 }
 
 // Retry puts writes that were set aside back in line.

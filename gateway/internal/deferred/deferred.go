@@ -27,8 +27,8 @@ type Config struct {
 	Keys   func() *Keys
 	// Routes names the routes that defer.
 	Routes func() []string
-	// Durability is what a route asks of Redis, and false if it does not defer.
-	Durability func(route string) (journal.Durability, bool)
+	// Terms are zero for a route that does not defer.
+	Terms func(route string) journal.Terms
 	// Ready reports whether something shows that a route's backend works, or nothing ever will but a write.
 	Ready func(route string) bool
 	// Workers is how many of a route's writes this instance may replay at once.
@@ -50,7 +50,7 @@ func Start(cfg Config) *Stage {
 	s := &Stage{cfg: cfg, lookups: make(chan struct{}, maxLookups)}
 	s.Journal = journal.Open(journal.Config{
 		Link: cfg.Link, Name: "requests", Logger: cfg.Logger, Apply: s.replay, Workers: cfg.Workers,
-		Durability: cfg.Durability, Ready: cfg.Ready, Once: func(data []byte) bool { return cfg.Keys().once.Sealed(data) },
+		Terms: cfg.Terms, Ready: cfg.Ready, Once: func(data []byte) bool { return cfg.Keys().once.Sealed(data) },
 		Offers: func() []string {
 			offers := cfg.Routes()
 			for _, id := range cfg.Keys().ids() {

@@ -32,7 +32,7 @@ func TestAWriteComesBackAsItWasSent(t *testing.T) {
 	var up atomic.Bool
 	s := Start(Config{
 		Link: link, Keys: func() *Keys { return NewKeys("secret") }, Routes: func() []string { return []string{"carts"} }, Workers: func(string) int { return 1 },
-		Durability: func(string) (journal.Durability, bool) { return volatile, true },
+		Terms: func(string) journal.Terms { return journal.Terms{Max: 1, Durability: volatile} },
 		Send: func(w http.ResponseWriter, r *http.Request, replay Replay) Report {
 			if !up.Load() {
 				return Report{Unsent: true, Refusal: "queue"}

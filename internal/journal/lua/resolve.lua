@@ -1,7 +1,7 @@
 -- Retries or drops a run that was set aside, and returns how many entries it had.
 local id, verb, fixed = ARGV[1], ARGV[2], ARGV[3] == '1'
 local record = call('XRANGE', aside, id, id)[1]
-if not record or ARGV[4] ~= '' and record[2][2] ~= ARGV[4] then return 0 end
+if not record or record[2][2] ~= ARGV[4] then return 0 end
 writeEvenIfFull()
 
 local lane, key, entries = record[2][2], record[2][4], {}
