@@ -48,7 +48,7 @@ type Config struct {
 	Identity *IdentitySource `yaml:"identity"`
 	// Secret seals what is stored of deferred requests. The first seals and all
 	// open, and each has 32 characters or more. Default: none, which rules out defer.
-	Secret []string `yaml:"secret"`
+	Secret []string `yaml:"secret" show:"secret"`
 	// ReceiptPath starts the URL of each deferred write's receipt. Default "/_snowshed/receipts/".
 	ReceiptPath string `yaml:"receipt_path"`
 	// Memory bounds what the gateway keeps in the process.
@@ -108,7 +108,7 @@ type Admin struct {
 	// Listen is the address. Default 127.0.0.1:9090; beyond loopback it needs a Token.
 	Listen string `yaml:"listen"`
 	// Token authorises changes. Without one, nothing can be changed.
-	Token string `yaml:"token"`
+	Token string `yaml:"token" show:"secret"`
 }
 
 // Credentials adds to those that always count: Authorization, a TLS client
@@ -158,7 +158,7 @@ type Filter struct {
 	// FalsePositives is the share of missing ids that it lets through. Default 0.03.
 	FalsePositives float64 `yaml:"false_positives"`
 	// URL answers a GET with every id, one to a line.
-	URL string `yaml:"url"`
+	URL string `yaml:"url" show:"origin"`
 	// RebuildEvery is how often it is built anew, which drops deleted ids. Default 1h.
 	RebuildEvery time.Duration `yaml:"rebuild_every"`
 
@@ -177,7 +177,7 @@ type Changes struct {
 // Warmup fills the cache at start.
 type Warmup struct {
 	// URLs are fetched in order, each with the host that clients use.
-	URLs []string `yaml:"urls"`
+	URLs []string `yaml:"urls" show:"origin"`
 	// Timeout is how long readiness waits for them. Default 1m.
 	Timeout time.Duration `yaml:"timeout"`
 }

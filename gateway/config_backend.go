@@ -15,7 +15,7 @@ import (
 // Backend protects one thing that can be overloaded, usually a database.
 type Backend struct {
 	// URL is where "snowshed serve" sends requests, as http://host:port.
-	URL string `yaml:"url"`
+	URL string `yaml:"url" show:"origin"`
 	// KeepAlive is how long "snowshed serve" keeps an idle connection to URL. It
 	// must be shorter than the backend does. Default 1s.
 	KeepAlive time.Duration `yaml:"keep_alive"`

@@ -35,7 +35,7 @@ type IdentitySource struct {
 // JWT says which tokens are accepted. In Go it needs Config.VerifyJWT.
 type JWT struct {
 	// Keys is the URL of the issuer's JSON Web Key Set.
-	Keys string `yaml:"keys"`
+	Keys string `yaml:"keys" show:"origin"`
 	// Issuer must be the token's iss.
 	Issuer string `yaml:"issuer"`
 	// Audience must be among the token's aud. Default: only a token with none is accepted.

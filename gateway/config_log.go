@@ -20,13 +20,11 @@ type AccessLog struct {
 }
 
 func (r *resolver) accessLog(at resolve.Field, a AccessLog) AccessLog {
-	a.Requests = strings.ToLower(strings.TrimSpace(a.Requests))
-	if choices := []string{"problems", "all", "none"}; a.Requests != "" && !slices.Contains(choices, a.Requests) {
+	a.Requests = cmp.Or(strings.ToLower(strings.TrimSpace(a.Requests)), "problems")
+	if choices := []string{"problems", "all", "none"}; !slices.Contains(choices, a.Requests) {
 		r.Unknown(at.Key("requests"), "choice", a.Requests, choices)
 	}
-	if a.Rate != (limiter.Rate{}) && (a.Rate.Count <= 0 || a.Rate.Per <= 0) {
-		r.Fail(at.Key("rate"), "needs a count and a period above zero, as in 50/s")
-	}
+	r.Rate(at.Key("rate"), a.Rate)
 	return a
 }
 

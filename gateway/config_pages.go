@@ -25,9 +25,9 @@ type Pages struct {
 	// everybody else. Default: en, zh and those of Texts.
 	Languages []string `yaml:"languages"`
 	// Texts replace the built-in ones, by language and then by name. A language other than en and zh needs them all.
-	Texts map[string]map[string]string `yaml:"texts"`
+	Texts map[string]map[string]string `yaml:"texts" show:"size"`
 	// Template is the HTML of every page, in the syntax of html/template. Default: the built-in one.
-	Template string `yaml:"template"`
+	Template string `yaml:"template" show:"size"`
 }
 
 func (r *resolver) pages(p Pages, busyMessage string) Pages {

@@ -17,17 +17,17 @@ import (
 // passes its own client to New.
 type Redis struct {
 	// URL names a single server, as redis://host:port/db or rediss://host:port/db.
-	URL string `yaml:"url"`
+	URL string `yaml:"url" show:"origin"`
 	// Sentinel names a master that Sentinel watches.
 	Sentinel *Sentinel `yaml:"sentinel"`
 	// Cluster lists nodes of a Redis Cluster, as host:port.
 	Cluster []string `yaml:"cluster"`
 	// Username is the ACL user. It replaces one in URL.
-	Username string `yaml:"username"`
+	Username string `yaml:"username" show:"secret"`
 	// Password is that user's password. It replaces one in URL.
-	Password string `yaml:"password"`
+	Password string `yaml:"password" show:"secret"`
 	// SentinelPassword is the password of the sentinels themselves.
-	SentinelPassword string `yaml:"sentinel_password"`
+	SentinelPassword string `yaml:"sentinel_password" show:"secret"`
 	// TLS encrypts the connections.
 	TLS *TLS `yaml:"tls"`
 	// Prefix starts every key and channel. Default "snowshed".

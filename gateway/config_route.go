@@ -98,7 +98,7 @@ type Fallback struct {
 	// ContentType is its media type. Default "text/plain; charset=utf-8".
 	ContentType string `yaml:"content_type"`
 	// Body is its text.
-	Body string `yaml:"body"`
+	Body string `yaml:"body" show:"size"`
 }
 
 func (r *resolver) routes(at resolve.Field, routes []Route) []Route {

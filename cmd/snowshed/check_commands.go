@@ -1,12 +1,17 @@
 package main
 
-import "strings"
+import (
+	"slices"
+	"strings"
+
+	"github.com/snowshed/snowshed/gateway"
+)
 
 // A commandSet is the commands that one feature needs. Each is written so that it
 // can be tried, in order, on a key of the check's own, for which KEY stands.
 type commandSet struct {
 	feature  string
-	optional bool // a config may do without it
+	neededBy func(gateway.Config) bool // nil if every config needs it
 	tries    []string
 }
 
@@ -22,24 +27,23 @@ var commandSets = []commandSet{
 	{feature: "hashes", tries: []string{
 		"HSET KEY a 1", "HSETNX KEY a 1", "HGET KEY a", "HMGET KEY a", "HGETALL KEY", "HEXISTS KEY a", "HLEN KEY", "HINCRBY KEY a 1", "HDEL KEY a",
 	}},
-	{feature: forBits, optional: true, tries: []string{"SETBIT KEY 0 1"}},
-	{feature: forFilters, optional: true, tries: []string{"GETBIT KEY 0", "SETRANGE KEY 0 a", "BITOP OR KEY KEY"}},
-	{feature: forStreams, optional: true, tries: []string{
+	{feature: "SETBIT, for filters and write-behind", neededBy: func(c gateway.Config) bool { return hasFilters(c) || defers(c) }, tries: []string{"SETBIT KEY 0 1"}},
+	{feature: "bitmaps, for filters", neededBy: hasFilters, tries: []string{"GETBIT KEY 0", "SETRANGE KEY 0 a", "BITOP OR KEY KEY"}},
+	{feature: "streams, for changes and write-behind", neededBy: func(c gateway.Config) bool { return c.Changes != nil || defers(c) }, tries: []string{
 		"XADD KEY 1-1 a 1", "XLEN KEY", "XRANGE KEY (0-1 +", "XREVRANGE KEY + -", "XGROUP CREATE KEY g 0 MKSTREAM",
 		"XREADGROUP GROUP g c STREAMS KEY >", "XPENDING KEY g", "XAUTOCLAIM KEY g c 0 0-0", "XINFO GROUPS KEY",
 		"XACK KEY g 1-1", "XDEL KEY 1-1", "XTRIM KEY MINID 2",
 	}},
-	{feature: forLists, optional: true, tries: []string{
+	{feature: "lists, for write-behind", neededBy: defers, tries: []string{
 		"RPUSH KEY a b", "LLEN KEY", "LINDEX KEY 0", "LRANGE KEY 0 -1", "LREM KEY 1 b", "LTRIM KEY 0 0", "LPOP KEY",
 	}},
 }
 
-const (
-	forBits    = "SETBIT, for filters and write-behind"
-	forFilters = "bitmaps, for filters"
-	forStreams = "streams, for changes and write-behind"
-	forLists   = "lists, for write-behind"
-)
+func hasFilters(c gateway.Config) bool { return len(c.Filters) > 0 }
+
+func defers(c gateway.Config) bool {
+	return slices.ContainsFunc(c.Routes, func(route gateway.Route) bool { return route.Defer != nil })
+}
 
 // tryInScript runs a command as the gateway does, inside a script, and leaves no lasting key.
 const tryInScript = `

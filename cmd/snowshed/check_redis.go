@@ -64,6 +64,14 @@ func (r *report) redis(cfg gateway.Config) error {
 	return nil
 }
 
+// redisServers is empty if the config names none.
+func redisServers(r *gateway.Redis) string {
+	if r.Sentinel != nil {
+		return "master " + r.Sentinel.Master + " of sentinels " + list(r.Sentinel.Addrs)
+	}
+	return cmp.Or(part("cluster", list(r.Cluster)), origin(r.URL))
+}
+
 func newRedisClient(r *gateway.Redis) (redis.UniversalClient, error) {
 	return redisclient.New(redisclient.Config{
 		URL: r.URL, Sentinel: (*redisclient.Sentinel)(r.Sentinel), Cluster: r.Cluster, TLS: (*redisclient.TLS)(r.TLS), Timeout: r.Timeout,
@@ -189,24 +197,7 @@ func (c *redisCheck) commands(ctx context.Context, client *redis.Client, set com
 		c.row("ok", set.feature)
 		return
 	}
-	c.note(!set.optional || c.uses(set.feature), "%s: %s refused: %s", set.feature, list(slices.Compact(refused)), firstWords)
-}
-
-func (c *redisCheck) uses(feature string) bool {
-	switch feature {
-	case forBits:
-		return len(c.cfg.Filters) > 0 || c.defersWrites()
-	case forFilters:
-		return len(c.cfg.Filters) > 0
-	case forStreams:
-		return c.cfg.Changes != nil || c.defersWrites()
-	default:
-		return c.defersWrites()
-	}
-}
-
-func (c *redisCheck) defersWrites() bool {
-	return slices.ContainsFunc(c.cfg.Routes, func(route gateway.Route) bool { return route.Defer != nil })
+	c.note(set.neededBy == nil || set.neededBy(c.cfg), "%s: %s refused: %s", set.feature, list(slices.Compact(refused)), firstWords)
 }
 
 // broadcasts listens on the fleet's channels, and publishes only on one of its own.

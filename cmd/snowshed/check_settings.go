@@ -47,7 +47,7 @@ func (c *redisCheck) settings(ctx context.Context, client *redis.Client, info ma
 
 // durability says which routes could not defer on this server, as a running gateway would judge it.
 func (c *redisCheck) durability(ctx context.Context, client *redis.Client, info redisinfo.Info) {
-	if !c.defersWrites() {
+	if !defers(c.cfg) {
 		if refusal := info.Refusal(redisinfo.Durability{}); refusal != "" && info.Known {
 			c.note(false, "only if you use write-behind: %s", refusal)
 		}

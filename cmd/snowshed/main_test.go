@@ -44,18 +44,22 @@ func TestCommands(t *testing.T) {
 		{[]string{"check"}, true, []string{"--config"}},
 		{[]string{"check", "--config", "absent.yaml"}, true, []string{"absent.yaml"}},
 		{[]string{"check", "--config", "../../gateway.example.yaml"}, false, []string{
-			"route GET /products/:id (product)", "db, priority high, timeout 2s, slow 1s", "rate 20/s, burst 20", "stale_if_error 10m", "is valid",
+			"route GET /products/:id (product)", "priority        high\n  timeout         2s\n  slow            1s", "rate 20/s, burst 20", "stale_if_error 10m", "is valid",
 		}},
 		{[]string{"check", "--config", file(`
 admin: {token: "${SECRET}"}
-redis: {url: "redis://u:hunter2@127.0.0.1:1", password: hunter2}
+redis: {url: "redis://u:hunter2@127.0.0.1:1", username: hunter2, password: hunter2}
+secret: [hunter2hunter2hunter2hunter2hunter2]
+identity: {jwt: {keys: "http://127.0.0.1:1/?key=hunter2", issuer: me}}
+warmup: {urls: ["http://127.0.0.1:1/hunter2"]}
 filters: {f: {url: "http://u:hunter2@127.0.0.1:1/hunter2?key=hunter2"}}`)}, false, []string{"token set", "redis://127.0.0.1:1"}},
+		{[]string{"check", "--config", file("redis: {sentinel: {master: m, addrs: '127.0.0.1:1'}, sentinel_password: hunter2}")}, false, []string{"sentinel_password set"}},
 		{[]string{"check", "--config", file("mode: of\nlisten: 80\n")}, true, []string{"g.yaml:1: mode:", "g.yaml:2: listen:"}},
 		{[]string{"check", "--config", file("secret: 0123456789abcdef0123456789abcdef\nrooms: {sale: {rate: 20/s}}\nroutes: [{match: /a, room: sale}]")},
-			false, []string{"room sale\n  rate            20/s, burst 20\n  session         10m", "room            sale"}},
+			false, []string{"room sale\n  rate            20/s\n  burst           20\n  session         10m", "room            sale"}},
 		{[]string{"check", "--config", file(`{identity: {ask: /me}, backends: {db: {}},
 routes: [{match: /a, cache: {ttl: 1s, per: identity, ignore_cache_control: true}}, {match: /out, logout: true}]}`)},
-			false, []string{"ask /me, backend db, id id, ttl 10s, stale_if_error 1h", "ignore_cache_control", "enforce, logout"}},
+			false, []string{"ask /me, backend db, id id, ttl 10s, stale_if_error 1h", "ignore_cache_control", "logout          true"}},
 		{[]string{"check", "--config", libraryOnly}, false, []string{"Note:", "g.yaml:3: routes[0].backend:"}},
 		{[]string{"check", "--config", file("backends: {db: {url: 'http://127.0.0.1:1'}}\nroutes: [{match: /a, limits: [{key: identity, rate: 1/s, plans: {pro: 9/s}}]}]")},
 			false, []string{"counts by address", `"plans" does nothing`}},
