@@ -35,19 +35,27 @@ func await[T any](ctx context.Context, s *session, call func(context.Context) (T
 		defer func() { panicked = recover() }()
 		value, callErr = call(ctx)
 	}()
-	giveUp := time.NewTimer(max(time.Until(deadline), 0) + driverGrace)
-	defer giveUp.Stop()
 	select {
 	case <-returned:
-		if panicked != nil {
-			panic(panicked)
+	case <-ctx.Done():
+		select {
+		case <-returned:
+		case <-time.After(max(time.Until(deadline), 0) + driverGrace):
+			s.abandoned = returned
+			_ = s.whenFree(s.discard)
+			return none, context.DeadlineExceeded
 		}
-		return value, callErr
-	case <-giveUp.C:
-		s.abandoned = returned
-		_ = s.whenFree(s.discard)
-		return none, context.DeadlineExceeded
 	}
+	if panicked != nil {
+		panic(panicked)
+	}
+	return value, callErr
+}
+
+// awaitDone is await for a call that has no value, and takes no context.
+func (s *session) awaitDone(ctx context.Context, call func() error) error {
+	_, err := await(ctx, s, func(context.Context) (struct{}, error) { return struct{}{}, call() })
+	return err
 }
 
 // errAbandoned makes database/sql close the session.

@@ -21,6 +21,7 @@ import (
 //	sleep       takes 100 ms
 //	hang        ends with its context
 //	freeze      waits for thaw, whatever its context says
+//	slow commit makes the next commit wait for thaw
 //	odd         fails in a way that no rule knows
 //	torn        fails after its first row
 //	duplicate   violates a constraint
@@ -73,6 +74,7 @@ func (s *server) Connect(context.Context) (driver.Conn, error) {
 type conn struct {
 	*server
 	number, born int
+	slowCommit   bool
 }
 
 // option is an argument that only this driver understands.
@@ -101,8 +103,15 @@ func (c *conn) BeginTx(_ context.Context, opts driver.TxOptions) (driver.Tx, err
 	return c, nil
 }
 
+func (c *conn) Commit() error {
+	if c.slowCommit {
+		<-c.thaw
+	}
+	c.note("commit")
+	return nil
+}
+
 func (c *conn) Begin() (driver.Tx, error)  { return nil, errors.ErrUnsupported }
-func (c *conn) Commit() error              { c.note("commit"); return nil }
 func (c *conn) Rollback() error            { c.note("rollback"); return nil }
 func (c *conn) Ping(context.Context) error { c.note("ping"); return nil }
 func (c *conn) Close() error               { return nil }
@@ -135,6 +144,8 @@ func (s stmt) QueryContext(ctx context.Context, args []driver.NamedValue) (drive
 		return nil, ctx.Err()
 	case "freeze":
 		<-s.conn.thaw
+	case "slow commit":
+		s.conn.slowCommit = true
 	case "odd":
 		return nil, errOdd
 	case "torn":

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/snowshed/snowshed/gateway"
 	"github.com/snowshed/snowshed/internal/redistest"
@@ -77,6 +78,22 @@ func TestADriverThatIgnoresTheTimeoutIsLeftBehind(t *testing.T) {
 			close(r.server.thaw)
 			redistest.Eventually(t, "the connection is given up", func() bool { return r.pool.Stats().InUse == 0 })
 			equal(t, "committed", strings.Contains(r.server.events(), "commit"), false)
+		})
+	}
+}
+
+func TestACommitIsAwaitedPastTheTimeoutButNotForGood(t *testing.T) {
+	for answerAfter, want := range map[time.Duration]error{1500 * time.Millisecond: nil, time.Hour: context.DeadlineExceeded} {
+		withBackend(t, oneSlot, func(t *testing.T, r rig) {
+			tx, err := r.db.Begin()
+			must(t, err)
+			_, err = tx.Exec("slow commit")
+			must(t, err)
+			time.AfterFunc(answerAfter, func() { close(r.server.thaw) })
+			is(t, tx.Commit(), want)
+			time.Sleep(answerAfter)
+			r.expect(0, 1)
+			equal(t, "connections in use", r.pool.Stats().InUse, 0)
 		})
 	}
 }

@@ -2,10 +2,12 @@
 // breaker, rate, queue and timeout. It works with any driver.
 //
 // If a driver ignores the timeout, as lib/pq does on a frozen server, a call returns 100 ms later
-// and gives that connection up. It does wait for a Commit, and for the next row of a result. At the
-// timeout a transaction is rolled back. A prepared statement is prepared once more when it first
-// runs, and in each transaction if it only ever runs through tx.Stmt. Conn.Raw needs the inner
-// pool.
+// and gives that connection up. Only the next row of a result is waited for, since watching each
+// row would cost more than reading it. At the timeout a transaction is rolled back. A Commit that
+// has been sent gets as long again, and then fails with an unknown outcome.
+//
+// A prepared statement is prepared once more when it first runs, and in each transaction if it
+// only ever runs through tx.Stmt. Conn.Raw needs the inner pool.
 package sqlguard
 
 import (

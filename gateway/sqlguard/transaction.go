@@ -6,6 +6,8 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"fmt"
+	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 )
@@ -17,6 +19,7 @@ type transaction struct {
 	session *session
 	bound   bindings
 	ctx     context.Context
+	began   time.Time
 	done    func(error)
 	err     error // what it is judged by
 }
@@ -30,7 +33,7 @@ func (s *session) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx
 		return nil, errors.New("sqlguard: the connection is in a transaction already")
 	}
 	tx, done, err := start(ctx, s, func(ctx context.Context) (*transaction, error) {
-		tx := &transaction{session: s, bound: bindings{}, ctx: ctx}
+		tx := &transaction{session: s, bound: bindings{}, ctx: ctx, began: time.Now()}
 		err := s.on(ctx, nil, func(target) (err error) {
 			tx.Tx, err = s.conn.BeginTx(ctx, &sql.TxOptions{Isolation: sql.IsolationLevel(opts.Isolation), ReadOnly: opts.ReadOnly})
 			return err
@@ -59,23 +62,33 @@ func (t *transaction) join(ctx context.Context) (context.Context, func(error), e
 
 func (t *transaction) note(err error) { t.err = admit.Worse(t.err, err) }
 
-// Commit waits for the driver even past the deadline, since its caller must learn whether the writes were made.
+// Commit waits past the deadline, since its caller must learn whether the writes
+// were made. After as long again as the transaction was allowed, it says that this is unknown.
 func (t *transaction) Commit() error {
 	if t.session.abandoned != nil {
 		return cmp.Or(t.Rollback(), context.DeadlineExceeded)
 	}
-	return t.end(t.Tx.Commit)
+	ctx := context.Background()
+	if deadline, ok := t.ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline.Add(max(deadline.Sub(t.began), leastCommitWait)))
+		defer cancel()
+	}
+	err := t.end(func() error { return t.session.awaitDone(ctx, t.Tx.Commit) })
+	if t.session.abandoned != nil {
+		return fmt.Errorf("sqlguard: the commit got no answer, and may or may not have been made: %w", err)
+	}
+	return err
 }
+
+const leastCommitWait = time.Second
 
 func (t *transaction) Rollback() error {
 	if t.session.abandoned != nil {
 		go func() { _ = t.Tx.Rollback() }() // it waits for the abandoned call
 		return t.end(func() error { return nil })
 	}
-	return t.end(func() error {
-		_, err := await(t.ctx, t.session, func(context.Context) (struct{}, error) { return struct{}{}, t.Tx.Rollback() })
-		return err
-	})
+	return t.end(func() error { return t.session.awaitDone(t.ctx, t.Tx.Rollback) })
 }
 
 func (t *transaction) end(how func() error) (err error) {
