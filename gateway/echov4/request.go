@@ -17,7 +17,7 @@ type request struct {
 	c      echo.Context
 	routed echo.Context // holds the template and the parameters
 	next   echo.HandlerFunc
-	client echoroute.Client
+	client echoroute.Client[*echo.Response]
 
 	// These are the handler's.
 	response response

@@ -33,6 +33,9 @@ func (w *statusWriter) Flush() {
 	_ = http.NewResponseController(w.ResponseWriter).Flush() // a failure shows in the next Write
 }
 
+// OwnWriter implements invoke.OwnWriter.
+func (*statusWriter) OwnWriter() {}
+
 func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *statusWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {

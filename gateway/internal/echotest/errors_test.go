@@ -194,9 +194,16 @@ func TestAnOuterHookCanSetHeaders(t *testing.T) {
 }
 
 func TestAnAnswerAtTheDeadlineEndsThoughGzipAndHooksStandOutside(t *testing.T) {
+	answersAtTheDeadline(t, compress{}, hooked{}, protect{})
+	answersAtTheDeadline(t, hooked{}, protect{})
+	answersAtTheDeadline(t, compress{}, route{Name: "outer", Timeout: time.Hour}, hooked{}, protect{})
+}
+
+func answersAtTheDeadline(t *testing.T, layers ...layer) {
 	onEachVersion(t, timedA, func(t *testing.T, a *app) {
 		answered, logged := make(chan struct{}), make(chan int, 1)
-		a.use(logger(func(status int, _ error) { logged <- status }), compress{}, hooked{}, protect{})
+		a.use(logger(func(status int, _ error) { logged <- status }))
+		a.use(layers...)
 		a.add("GET", "/a", func(c echoContext) error {
 			<-answered
 			w, _ := a.writer(c)

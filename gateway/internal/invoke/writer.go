@@ -56,6 +56,11 @@ func (w *writer) start(c *Call, to http.ResponseWriter, s *scratch) {
 	}
 }
 
+// An OwnWriter is one that a mount gives to what is inside it. It must see the answer, so nothing writes past it.
+type OwnWriter interface{ OwnWriter() }
+
+func (*writer) OwnWriter() {}
+
 func (w *writer) Unwrap() http.ResponseWriter { return w.to }
 
 // enter gives the handler the use of the next writer, unless it has lost that.
