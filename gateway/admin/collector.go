@@ -3,6 +3,7 @@ package admin
 import (
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,7 @@ type Collector struct {
 	gateway *gateway.Gateway
 	stop    func()
 	series  *xsync.Map[labels, *series]
+	totals  sync.Map // of *routeTotals, by route
 	created atomic.Uint64
 	// address is where a request has arrived, which tells operators which instance this is.
 	address atomic.Pointer[string]
@@ -38,20 +40,32 @@ type labels struct {
 type series struct {
 	labels
 	hits   []hit
-	took   histogram.Histogram
-	waited histogram.Sum
+	count  atomic.Uint64
+	totals *routeTotals
 }
 
-// code is the class of the status that a client really got: its first digit, or the whole of a 401 or a 403.
-type code uint16
+// routeTotals are counted apart from a route's series, so that they never fall when a reload ends one of those.
+type routeTotals struct {
+	took   histogram.Histogram
+	waited histogram.Sum
+	byCode [len(codeNames)]atomic.Uint64
+}
 
-const nothingSent, serverError code = 0, 5
+// code is the class of the status that a client really got. It is an index of codeNames.
+type code uint8
+
+var codeNames = [...]string{"none", "1xx", "2xx", "3xx", "4xx", "5xx", "401", "403"}
+
+const nothingSent, serverError, unauthorized, forbidden code = 0, 5, 6, 7
 
 func codeOf(status int) code {
-	if status == http.StatusUnauthorized || status == http.StatusForbidden {
-		return code(status)
+	switch status {
+	case http.StatusUnauthorized:
+		return unauthorized
+	case http.StatusForbidden:
+		return forbidden
 	}
-	return min(code(max(status/100, 0)), serverError)
+	return code(min(max(status/100, 0), int(serverError)))
 }
 
 // NewCollector counts the requests of gw from now until Close. It registers itself nowhere.
@@ -69,14 +83,17 @@ func (c *Collector) record(r *http.Request, e gateway.Event) {
 	l := labels{e.Route, e.Backend, e.Limit, e.Outcome, e.Reason, codeOf(e.Status), e.Shadow, e.Blocked}
 	s, known := c.series.Load(l)
 	if !known {
-		s, _ = c.series.LoadOrStore(l, &series{labels: l, hits: hitsOf(l)})
+		totals, _ := c.totals.LoadOrStore(l.route, new(routeTotals))
+		s, _ = c.series.LoadOrStore(l, &series{labels: l, hits: hitsOf(l), totals: totals.(*routeTotals)})
 		c.noteAddress(r)
 		if c.created.Add(1)%sweepEvery == 0 {
 			c.read()
 		}
 	}
-	s.took.Add(e.Duration)
-	s.waited.Add(e.Waited)
+	s.count.Add(1)
+	s.totals.byCode[l.code].Add(1)
+	s.totals.took.Add(e.Duration)
+	s.totals.waited.Add(e.Waited)
 }
 
 // noteAddress keeps the local address of r's connection, if it has one.
@@ -98,7 +115,7 @@ func (c *Collector) read() reading {
 	// They are listed before the status is taken, so that none is judged by a status older than itself.
 	r := reading{at: time.Now(), requests: map[*series]uint64{}}
 	for _, s := range c.series.Range {
-		r.requests[s] = s.took.Count()
+		r.requests[s] = s.count.Load()
 	}
 	r.Status = c.gateway.Status()
 
@@ -113,6 +130,9 @@ func (c *Collector) read() reading {
 		}
 	}
 	for s := range r.requests {
+		if !routes[s.route] {
+			c.totals.Delete(s.route)
+		}
 		if !routes[s.route] || !backends[s.backend] || !limits[s.limit] {
 			c.series.Delete(s.labels)
 			delete(r.requests, s)

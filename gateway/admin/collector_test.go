@@ -63,7 +63,8 @@ func TestAReloadDropsOnlyTheSeriesOfWhatItRemoved(t *testing.T) {
 		t.Fatal(err)
 	}
 	scraped := r.ask("GET /metrics", "")
-	r.expect(scraped, 200, `outcome="served",reason="",route="login",shadow="false"} 1`)
+	r.expect(scraped, 200, `outcome="served",reason="",route="login",shadow="false"} 1`,
+		`snowshed_responses_total{code="4xx",route="login"} 1`, `snowshed_request_duration_seconds_count{route="login"} 2`)
 	for _, gone := range []string{`"product"`, `"db"`, `"attempts"`} {
 		if strings.Contains(scraped.Body.String(), gone) {
 			t.Errorf("%s is still in the metrics", gone)

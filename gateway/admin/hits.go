@@ -3,7 +3,6 @@ package admin
 import (
 	"cmp"
 	"maps"
-	"net/http"
 	"slices"
 
 	"github.com/snowshed/snowshed/gateway"
@@ -67,7 +66,7 @@ func hitsOf(l labels) []hit {
 		}
 		felt = hitsBy[l.got()]
 	}
-	if (l.code == http.StatusUnauthorized || l.code == http.StatusForbidden) && (l.shadow || !l.blocked) {
+	if (l.code == unauthorized || l.code == forbidden) && (l.shadow || !l.blocked) {
 		felt = denied
 	}
 	return slices.DeleteFunc([]hit{felt, would}, func(h hit) bool { return h.text == "" })

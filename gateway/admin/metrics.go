@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -22,7 +21,9 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 
 // Describe implements prometheus.Collector. It scrapes an imaginary gateway that has every metric.
 func (c *Collector) Describe(out chan<- *prometheus.Desc) {
-	scrape{send: func(m prometheus.Metric) { out <- m.Desc() }}.all(reading{requests: map[*series]uint64{{}: 0}, Status: gateway.Status{
+	totals := new(routeTotals)
+	totals.byCode[nothingSent].Add(1)
+	scrape{send: func(m prometheus.Metric) { out <- m.Desc() }}.all(reading{requests: map[*series]uint64{{totals: totals}: 0}, Status: gateway.Status{
 		Redis: &redislink.Status{}, Identity: &gateway.IdentityStatus{}, Journals: []writebehind.Backlog{{Max: 1}},
 		Routes: []gateway.RouteStatus{{}}, Filters: []gateway.FilterStatus{{}}, Rooms: []gateway.RoomStatus{{}},
 		Backends: []gateway.BackendStatus{{Concurrency: 1, QueueSize: 1, Limit: 1, Breaker: breaker.Closed.String()}},
@@ -65,49 +66,35 @@ func (s scrape) all(r reading) {
 	for _, j := range r.Journals {
 		s.with("journal", j.Name).journal(j)
 	}
-	seriesOf := map[string][]*series{}
-	for one := range r.requests {
-		seriesOf[one.route] = append(seriesOf[one.route], one)
-	}
 	for _, route := range r.Routes {
-		s.with("route", route.Name).route(route, seriesOf[route.Name])
+		s.with("route", route.Name).gauge("route_off", oneIf(route.Off), "1 while a control keeps the route from its handler.")
 	}
+	s.requests(r.requests)
 }
 
-func (s scrape) route(route gateway.RouteStatus, all []*series) {
-	s.gauge("route_off", oneIf(route.Off), "1 while a control keeps the route from its handler.")
-	if len(all) == 0 {
-		return
-	}
-	byOutcome, byCode, within := map[labels]uint64{}, map[code]uint64{}, map[time.Duration]uint64{}
-	var total uint64
-	var took, waited float64
-	for _, one := range all {
-		count, buckets := one.took.Read()
-		byOutcome[labels{backend: one.backend, limit: one.limit, outcome: one.outcome, reason: one.reason, shadow: one.shadow}] += count
-		byCode[one.code] += count
-		addTo(within, buckets)
-		total, took, waited = total+count, took+one.took.Sum.Seconds(), waited+one.waited.Seconds()
+func (s scrape) requests(counts map[*series]uint64) {
+	byOutcome, byRoute := map[labels]uint64{}, map[string]*routeTotals{}
+	for one, count := range counts {
+		l := one.labels
+		l.code, l.blocked = nothingSent, false
+		byOutcome[l] += count
+		byRoute[l.route] = one.totals
 	}
 	for l, count := range byOutcome {
-		s.with("backend", l.backend).with("outcome", string(l.outcome)).with("reason", string(l.reason)).with("limit", l.limit).shadow(l.shadow).
+		s.with("route", l.route).with("backend", l.backend).with("outcome", string(l.outcome)).with("reason", string(l.reason)).with("limit", l.limit).shadow(l.shadow).
 			counter("requests_total", float64(count), "Finished requests, by what the client got.")
 	}
-	for c, count := range byCode {
-		s.with("code", c.String()).counter("responses_total", float64(count), "Finished requests, by the status that was really sent, in shadow too.")
+	for route, totals := range byRoute {
+		s := s.with("route", route)
+		for c, name := range codeNames {
+			if count := totals.byCode[c].Load(); count > 0 {
+				s.with("code", name).counter("responses_total", float64(count), "Finished requests, by the status that was really sent, in shadow too.")
+			}
+		}
+		count, within := totals.took.Read()
+		s.histogram("request_duration_seconds", count, totals.took.Sum.Seconds(), within, "Time from a request's arrival to the end of its response.")
+		s.counter("request_wait_seconds_total", totals.waited.Seconds(), "Time that requests spent in the lines of limits and backends.")
 	}
-	s.histogram("request_duration_seconds", total, took, within, "Time from a request's arrival to the end of its response.")
-	s.counter("request_wait_seconds_total", waited, "Time that requests spent in the lines of limits and backends.")
-}
-
-func (c code) String() string {
-	switch {
-	case c == nothingSent:
-		return "none"
-	case c <= serverError:
-		return fmt.Sprintf("%dxx", c)
-	}
-	return strconv.Itoa(int(c))
 }
 
 func (s scrape) backend(b gateway.BackendStatus, routes []gateway.RouteStatus) {

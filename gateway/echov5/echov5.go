@@ -40,7 +40,7 @@ func Limits(gw *gateway.Gateway) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) error {
 			q := route(c, next)
-			admitted, ended := chain.ServeLimits(&q.client, c.Request(), q)
+			admitted, ended := chain.ServeEarly(&q.client, c.Request(), q)
 			if admitted == nil {
 				return q.finish()
 			}

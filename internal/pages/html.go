@@ -170,11 +170,8 @@ func (s shown) view() view {
 	return v
 }
 
-// maxRenderedBytes bounds the pages that a Set keeps.
-const maxRenderedBytes = 8 << 20
-
 func (s *Set) html(page shown) []byte {
-	if body, ok := s.rendered.Load(page); ok {
+	if body, ok := s.rendered.load(page); ok {
 		return body
 	}
 	var out bytes.Buffer
@@ -183,11 +180,7 @@ func (s *Set) html(page shown) []byte {
 		_ = builtIn.Execute(&out, page.view())
 	}
 	if page.backTo == "" { // a link is one visitor's own
-		if s.renderedBytes.Add(int64(out.Cap())) > maxRenderedBytes {
-			s.rendered.Clear()
-			s.renderedBytes.Store(int64(out.Cap()))
-		}
-		s.rendered.Store(page, out.Bytes())
+		s.rendered.store(page, out.Bytes(), out.Cap())
 	}
 	return out.Bytes()
 }

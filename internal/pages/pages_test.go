@@ -200,8 +200,8 @@ func TestWhatIsKeptIsBounded(t *testing.T) {
 	for i := range 2 * maxMatched {
 		s.languageOf(request("GET", "Accept-Language: en-x-"+strconv.Itoa(i)))
 	}
-	if s.rendered.Size() > maxRenderedBytes>>20 || s.matched.Size() > maxMatched {
-		t.Errorf("it keeps %d pages and %d languages", s.rendered.Size(), s.matched.Size())
+	if len(s.rendered.values) > maxMemoBytes>>20 || len(s.matched.values) > maxMatched {
+		t.Errorf("it keeps %d pages and %d languages", len(s.rendered.values), len(s.matched.values))
 	}
 }
 

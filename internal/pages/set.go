@@ -10,11 +10,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 	"unicode"
 
-	"github.com/puzpuzpuz/xsync/v4"
 	"golang.org/x/text/language"
 )
 
@@ -39,11 +37,10 @@ func mistake(problem string, path ...string) error { return &Mistake{path, probl
 type Set struct {
 	locales  []*locale // the first is for a visitor who reads none of them
 	matcher  language.Matcher
-	matched  *xsync.Map[string, *locale] // by Accept-Language
 	template *template.Template
 
-	rendered      *xsync.Map[shown, []byte]
-	renderedBytes atomic.Int64
+	matched  memo[string, *locale] // by Accept-Language
+	rendered memo[shown, []byte]
 }
 
 type locale struct {
@@ -89,7 +86,7 @@ func newSet(cfg Config, busyMessage string) (*Set, error) {
 		names = cfg.Languages
 	}
 
-	s := &Set{matched: xsync.NewMap[string, *locale](), rendered: xsync.NewMap[shown, []byte](), template: builtIn}
+	s := &Set{template: builtIn}
 	var tags []language.Tag
 	for _, name := range names {
 		tag, err := parseLanguage(name, "languages")
@@ -215,7 +212,7 @@ func (s *Set) languageOf(r *http.Request) *locale {
 	if len(accept) > maxAcceptLanguage { // the first are the preferred ones
 		accept = strings.Clone(accept[:max(0, strings.LastIndexByte(accept[:maxAcceptLanguage], ','))])
 	}
-	if l, ok := s.matched.Load(accept); ok {
+	if l, ok := s.matched.load(accept); ok {
 		return l
 	}
 	wanted, _, _ := language.ParseAcceptLanguage(accept) // a malformed one wants nothing
@@ -223,9 +220,6 @@ func (s *Set) languageOf(r *http.Request) *locale {
 	if confidence == language.No {
 		i = 0
 	}
-	if s.matched.Size() >= maxMatched {
-		s.matched.Clear()
-	}
-	s.matched.Store(accept, s.locales[i])
+	s.matched.store(accept, s.locales[i], maxMemoBytes/maxMatched)
 	return s.locales[i]
 }

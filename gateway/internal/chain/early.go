@@ -9,17 +9,17 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
 )
 
-// ServeLimits applies those of the route's limits that need no identity, so that
+// ServeEarly applies those of the route's limits that need no identity, so that
 // they can stand before authentication. If it has answered the request, or has
 // run a.Next itself to learn the answer that a limit depends on, admitted is nil.
 // Otherwise the caller goes on with admitted, and then gives ended the status and
 // the error that the rest of its middleware came to.
-func (e *Engine) ServeLimits(w http.ResponseWriter, r *http.Request, a Adapter) (admitted *http.Request, ended func(status int, err error)) {
+func (e *Engine) ServeEarly(w http.ResponseWriter, r *http.Request, a Adapter) (admitted *http.Request, ended func(status int, err error)) {
 	own, alikes := e.targetsOf(r, a)
-	return e.serveLimits(own, alikes, w, r, a)
+	return e.serveEarly(own, alikes, w, r, a)
 }
 
-func (e *Engine) serveLimits(own target, alikes []target, w http.ResponseWriter, r *http.Request, a invoke.Handler) (*http.Request, func(int, error)) {
+func (e *Engine) serveEarly(own target, alikes []target, w http.ResponseWriter, r *http.Request, a invoke.Handler) (*http.Request, func(int, error)) {
 	hideAccepted(r)
 	var last *run
 	var settling []*run // those with a limit that depends on the answer

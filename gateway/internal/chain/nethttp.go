@@ -32,7 +32,7 @@ func (e *Engine) Limits(next http.Handler) http.Handler {
 	h := &plainHandler{next}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		own, alikes := e.targetsAt(r)
-		switch admitted, ended := e.serveLimits(own, alikes, w, r, h); admitted {
+		switch admitted, ended := e.serveEarly(own, alikes, w, r, h); admitted {
 		case nil:
 		case r: // it has no route
 			next.ServeHTTP(w, r)

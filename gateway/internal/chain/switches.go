@@ -48,7 +48,7 @@ func (e *Engine) CheckControl(c Control) error {
 	case c.takesRate() != (c.Rate != limiter.Rate{}):
 		return errors.New("room-rate, limit and backend-rate controls need a rate, and no others take one")
 	case !slices.Contains(rehearsed, c.Reason) || c.Reason != "" && c.Kind != "route-off":
-		return fmt.Errorf("%q is no reason for a %s control", c.Reason, c.Kind)
+		return fmt.Errorf("%q is no reason for a %s control", string(c.Reason), c.Kind)
 	}
 	switch b := e.backend(c.Target); c.Kind {
 	case "route-off":

@@ -29,14 +29,6 @@ func (h *Histogram) Add(d time.Duration) {
 	h.Sum.Add(d)
 }
 
-// Count returns how many durations there are.
-func (h *Histogram) Count() (count uint64) {
-	for i := range h.buckets {
-		count += h.buckets[i].Load()
-	}
-	return count
-}
-
 // Read returns how many durations there are, and how many are no longer than each bound.
 func (h *Histogram) Read() (count uint64, within map[time.Duration]uint64) {
 	within = make(map[time.Duration]uint64, len(bounds))
