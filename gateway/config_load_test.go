@@ -42,6 +42,7 @@ routes:
 		TrustedProxies: []string{"10.0.0.0/8", "127.0.0.1/32"},
 		Memory:         Memory{Cache: 64 << 20, LimiterKeys: 100_000},
 		Busy:           Busy{Message: "System busy, please try again shortly."},
+		AccessLog:      AccessLog{Requests: "problems"},
 		Backends: map[string]Backend{"db": {
 			Timeout: 10 * time.Second, untimed: true, Rate: limiter.Rate{Count: 500, Per: time.Second}, Burst: 500,
 			Queue:   &Queue{Size: 256, Wait: 500 * time.Millisecond},

@@ -109,7 +109,7 @@ func tell(all []finding, instances int, now traffic) []news {
 		var parts []string
 		noun := " of requests "
 		for _, outcome := range outcomes {
-			if share := now.share(f.Hit.of(outcome)); share >= notableShare/2 {
+			if share := now.share(f.Hit.of(outcome)); share >= notableShare/2 && effects[outcome] != "" {
 				parts, noun = append(parts, percent(share)+noun+effects[outcome]), " "
 			}
 		}

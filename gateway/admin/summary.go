@@ -95,7 +95,8 @@ func sum(members ...member) (total summary, instances int) {
 		total.Now, total.Calls = total.Now.plus(m.Summary.Now), total.Calls+m.Summary.Calls
 		total.Findings = append(total.Findings, m.Summary.Findings...)
 		if m.Summary.Findings == nil {
-			total.Findings = append(total.Findings, finding{news: news{Text: "Health is unknown", Detail: "An older version does not report it.", Tone: note, Unknown: true}, Instances: 1})
+			unknown := news{Text: "Health is unknown", Detail: "An older version does not report it.", Tone: note, Unknown: true}
+			total.Findings = append(total.Findings, finding{news: unknown, Instances: 1, Hit: m.Summary.Now})
 		}
 		addTo(total.Lookups, m.Summary.Lookups)
 		for name, c := range m.Summary.Clients {

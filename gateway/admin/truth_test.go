@@ -188,6 +188,8 @@ func TestAnOlderInstanceIsShownWithWhatItDoesNotSay(t *testing.T) {
 				t.Errorf("it is shown as %+v", v)
 			}
 		}
+		older.Now = only(gateway.OutcomeFailed, 5)
+		r.expectText("the headline while it fails", viewOverview(members, nil).Headline, "100% of requests get an error")
 	})
 }
 

@@ -77,31 +77,34 @@ func (s *session) admit(ctx context.Context) (context.Context, func(error), erro
 	return ctx, permit.Done, err
 }
 
-// on runs call in tx, or if that is nil on the session's connection.
-func (s *session) on(ctx context.Context, tx *transaction, call func(target) error) error {
-	switch {
-	case tx != nil:
-		return call(tx.Tx)
-	case s.conn != nil:
-		return call(s.conn)
+// onConn returns a function that runs call in the session's present transaction, or else on its connection.
+func onConn[T any](s *session, call func(context.Context, target) (T, error)) func(context.Context) (T, error) {
+	tx := s.tx
+	return func(ctx context.Context) (value T, err error) {
+		switch {
+		case tx != nil:
+			return call(ctx, tx.Tx)
+		case s.conn != nil:
+			return call(ctx, s.conn)
+		}
+		// After a restart of the database every idle connection may be bad, and
+		// ErrBadConn promises that nothing was run. Try them all, and then a new one.
+		for tries, most := 0, 1; tries < most; tries++ {
+			s.conn, err = s.pool.Conn(ctx)
+			if err != nil {
+				return value, admit.ConnectError{Err: err}
+			}
+			value, err = call(ctx, s.conn)
+			if !errors.Is(err, driver.ErrBadConn) {
+				break
+			}
+			_ = s.release()
+			if tries == 0 {
+				most = s.pool.Stats().Idle + 2
+			}
+		}
+		return value, err
 	}
-	// After a restart of the database every idle connection may be bad, and
-	// ErrBadConn promises that nothing was run. Try them all, and then a new one.
-	var err error
-	for tries, most := 0, 1; tries < most; tries++ {
-		s.conn, err = s.pool.Conn(ctx)
-		if err != nil {
-			return admit.ConnectError{Err: err}
-		}
-		if err = call(s.conn); !errors.Is(err, driver.ErrBadConn) {
-			break
-		}
-		_ = s.release()
-		if tries == 0 {
-			most = s.pool.Stats().Idle + 2
-		}
-	}
-	return err
 }
 
 func (s *session) Close() error { return s.whenFree(s.release) }
@@ -143,31 +146,16 @@ func arguments(values []driver.NamedValue) []any {
 }
 
 func (s *session) Ping(ctx context.Context) error {
-	tx := s.tx
-	_, err := run(ctx, s, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, s.on(ctx, tx, func(target) error { return s.conn.PingContext(ctx) })
-	})
+	_, err := run(ctx, s, onConn(s, func(ctx context.Context, _ target) (struct{}, error) { return struct{}{}, s.conn.PingContext(ctx) }))
 	return err
 }
 
 func (s *session) ExecContext(ctx context.Context, query string, values []driver.NamedValue) (driver.Result, error) {
-	tx, args := s.tx, arguments(values)
-	return run(ctx, s, func(ctx context.Context) (result driver.Result, err error) {
-		err = s.on(ctx, tx, func(to target) (err error) {
-			result, err = to.ExecContext(ctx, query, args...)
-			return err
-		})
-		return result, err
-	})
+	args := arguments(values)
+	return run(ctx, s, onConn(s, func(ctx context.Context, to target) (sql.Result, error) { return to.ExecContext(ctx, query, args...) }))
 }
 
 func (s *session) QueryContext(ctx context.Context, query string, values []driver.NamedValue) (driver.Rows, error) {
-	tx, args := s.tx, arguments(values)
-	return s.query(ctx, func(ctx context.Context) (found *sql.Rows, err error) {
-		err = s.on(ctx, tx, func(to target) (err error) {
-			found, err = to.QueryContext(ctx, query, args...) //nolint:rowserrcheck // rows.Next checks it
-			return err
-		})
-		return found, err
-	})
+	args := arguments(values)
+	return s.query(ctx, onConn(s, func(ctx context.Context, to target) (*sql.Rows, error) { return to.QueryContext(ctx, query, args...) }))
 }

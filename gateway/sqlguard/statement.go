@@ -55,10 +55,9 @@ func (st *statement) resolve(ctx context.Context, tx *transaction) (stmt *sql.St
 	case !isBound:
 		return s.prepared.prepare(ctx, st.shared)
 	case stmt == nil:
-		err = s.on(ctx, nil, func(target) (err error) {
-			stmt, err = s.conn.PrepareContext(ctx, st.shared.query)
-			return err
-		})
+		stmt, err = onConn(s, func(ctx context.Context, _ target) (*sql.Stmt, error) {
+			return s.conn.PrepareContext(ctx, st.shared.query)
+		})(ctx)
 		s.bound[st] = stmt
 	}
 	return stmt, err

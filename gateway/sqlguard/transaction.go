@@ -32,14 +32,10 @@ func (s *session) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx
 	if s.tx != nil {
 		return nil, errors.New("sqlguard: the connection is in a transaction already")
 	}
-	tx, done, err := start(ctx, s, func(ctx context.Context) (*transaction, error) {
-		tx := &transaction{session: s, bound: bindings{}, ctx: ctx, began: time.Now()}
-		err := s.on(ctx, nil, func(target) (err error) {
-			tx.Tx, err = s.conn.BeginTx(ctx, &sql.TxOptions{Isolation: sql.IsolationLevel(opts.Isolation), ReadOnly: opts.ReadOnly})
-			return err
-		})
-		return tx, err
-	})
+	tx, done, err := start(ctx, s, onConn(s, func(ctx context.Context, _ target) (*transaction, error) {
+		inner, err := s.conn.BeginTx(ctx, &sql.TxOptions{Isolation: sql.IsolationLevel(opts.Isolation), ReadOnly: opts.ReadOnly})
+		return &transaction{Tx: inner, session: s, bound: bindings{}, ctx: ctx, began: time.Now()}, err
+	}))
 	if err != nil {
 		return nil, err
 	}
