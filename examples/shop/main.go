@@ -29,7 +29,7 @@ func main() {
 	opts := options{products: 1000}
 	flag.StringVar(&opts.listen, "listen", "127.0.0.1:8080", "`address` of the shop and its dashboard")
 	flag.StringVar(&opts.redisURL, "redis", "", "`URL` of a real Redis, such as redis://127.0.0.1:6379 (default: an embedded one)")
-	flag.StringVar(&opts.postgresURL, "postgres", "", "`URL` of a PostgreSQL database, such as postgres://user@127.0.0.1/shop (default: SQLite)")
+	flag.StringVar(&opts.postgresURL, "postgres", "", "`URL` of a PostgreSQL database, such as postgres://user@127.0.0.1/shop (default: one in memory)")
 	flag.BoolVar(&opts.traffic, "traffic", true, "send built-in traffic; -traffic=false turns it off")
 	avalanche := flag.Bool("avalanche", false, "lose Redis and the database under load, with and without the gateway, and print a table")
 	flag.Parse()

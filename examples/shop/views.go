@@ -31,7 +31,7 @@ func countViews(gw *gateway.Gateway, db *store.Store, log *slog.Logger) (*viewCo
 		Every:    2 * time.Second,
 		Logger:   log,
 		Volatile: true, // the embedded Redis keeps nothing on disk
-		Merge:    addViews,
+		Merge:    store.Views.Add,
 		Apply: func(ctx context.Context, batch []writebehind.Write[store.Views]) error {
 			// There is one key, so a batch is one merged write.
 			return db.AddViews(ctx, batch[0].ID, batch[0].Value)
@@ -52,17 +52,10 @@ func countViews(gw *gateway.Gateway, db *store.Store, log *slog.Logger) (*viewCo
 	return v, nil
 }
 
-func addViews(total, more store.Views) store.Views {
-	for id, n := range more {
-		total[id] += n
-	}
-	return total
-}
-
 func (v *viewCounter) add(views store.Views) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	addViews(v.unsent, views)
+	v.unsent.Add(views)
 }
 
 // run submits each second, and once more when ctx ends.

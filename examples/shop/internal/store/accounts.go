@@ -14,10 +14,10 @@ type Account struct {
 }
 
 var demoAccounts = map[string]Account{
-	"demo-free":  {Name: "fay", Plan: "free"},
-	"demo-pro":   {Name: "pat", Plan: "pro"},
-	"demo-staff": {Name: "sam", Plan: "pro", Staff: true},
-	"demo-crowd": {Name: "crowd", Plan: "pro"},
+	Digest("demo-free"):  {Name: "fay", Plan: "free"},
+	Digest("demo-pro"):   {Name: "pat", Plan: "pro"},
+	Digest("demo-staff"): {Name: "sam", Plan: "pro", Staff: true},
+	Digest("demo-crowd"): {Name: "crowd", Plan: "pro"},
 }
 
 // Digest stands for an API key in the database and in the cache, which never see the key.
@@ -28,7 +28,6 @@ func Digest(apiKey string) string {
 
 // Account returns sql.ErrNoRows for an unknown key.
 func (s *Store) Account(ctx context.Context, digest string) (a Account, err error) {
-	err = s.db.QueryRowContext(ctx, `SELECT name, plan, staff FROM snowshed_accounts WHERE key_digest = $1`, digest).
-		Scan(&a.Name, &a.Plan, &a.Staff)
+	err = s.db.QueryRowContext(ctx, selectAccount, digest).Scan(&a.Name, &a.Plan, &a.Staff)
 	return a, err
 }

@@ -31,8 +31,6 @@ func (m modelled) Connect(context.Context) (driver.Conn, error) {
 // queryConn is as much of a connection as the shop's requests use.
 type queryConn interface {
 	driver.Conn
-	driver.ConnBeginTx
-	driver.ExecerContext
 	driver.QueryerContext
 	driver.SessionResetter
 }
@@ -47,12 +45,4 @@ func (c modelledConn) QueryContext(ctx context.Context, query string, args []dri
 		return nil, err
 	}
 	return c.queryConn.QueryContext(ctx, query, args)
-}
-
-// BeginTx pays for the whole transaction, so that none holds SQLite's one lock while the model waits.
-func (c modelledConn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
-	if err := c.model.work(ctx); err != nil {
-		return nil, err
-	}
-	return c.queryConn.BeginTx(ctx, opts)
 }

@@ -2,10 +2,9 @@ package store
 
 import (
 	"context"
-	"database/sql"
 	"iter"
+	"math"
 	"strconv"
-	"strings"
 )
 
 // A Product is one row of the catalogue.
@@ -17,8 +16,6 @@ type Product struct {
 }
 
 const (
-	columns = "id, name, cents, stock"
-
 	// PageSize is the length of a list.
 	PageSize = 20
 
@@ -26,9 +23,24 @@ const (
 	DeepPage = 10
 )
 
+// Goods are the words that product names end in.
+var Goods = []string{"skis", "boots", "gloves", "goggles", "helmet", "jacket", "shovel", "beacon", "sled", "poles"}
+
+var ranges = []string{"Alpine", "Nordic", "Glacier", "Powder", "Summit", "Tundra", "Cornice"}
+
+// catalogue makes up the first products.
+func catalogue(size int) []Product {
+	products := make([]Product, size)
+	for i := range products {
+		name := ranges[i%len(ranges)] + " " + Goods[i%len(Goods)]
+		products[i] = Product{ID: i + 1, Name: name, Cents: 1900 + i*700%30000, Stock: 1_000_000}
+	}
+	return products
+}
+
 // Product returns sql.ErrNoRows for an unknown id.
 func (s *Store) Product(ctx context.Context, id int) (Product, error) {
-	return s.one(ctx, `SELECT `+columns+` FROM snowshed_products WHERE id = $1`, id)
+	return s.one(ctx, selectProduct, id)
 }
 
 // Page returns one page of the catalogue. The first is 1.
@@ -36,35 +48,32 @@ func (s *Store) Page(ctx context.Context, page int) ([]Product, error) {
 	if page >= DeepPage {
 		ctx = withCost(ctx, deepPageTime)
 	}
-	return s.many(ctx, `SELECT `+columns+` FROM snowshed_products ORDER BY id LIMIT $1 OFFSET $2`, PageSize, (page-1)*PageSize)
+	return s.many(ctx, selectProducts, PageSize, (page-1)*PageSize)
 }
 
 // Export returns the first products, and is as slow as a deep page.
 func (s *Store) Export(ctx context.Context, rows int) ([]Product, error) {
-	return s.many(withCost(ctx, deepPageTime), `SELECT `+columns+` FROM snowshed_products ORDER BY id LIMIT $1`, rows)
+	return s.many(withCost(ctx, deepPageTime), selectProducts, rows, 0)
 }
-
-var escapeLike = strings.NewReplacer("!", "!!", "%", "!%", "_", "!_")
 
 // Search returns the first products whose names contain text.
 func (s *Store) Search(ctx context.Context, text string) ([]Product, error) {
-	return s.many(ctx, `SELECT `+columns+` FROM snowshed_products WHERE lower(name) LIKE lower($1) ESCAPE '!' ORDER BY id LIMIT $2`,
-		"%"+escapeLike.Replace(text)+"%", PageSize)
+	return s.many(ctx, searchProducts, text, PageSize)
 }
 
 // Create ignores p's ID, and returns p with its own.
 func (s *Store) Create(ctx context.Context, p Product) (Product, error) {
-	return s.one(ctx, `INSERT INTO snowshed_products (name, cents, stock) VALUES ($1, $2, $3) RETURNING `+columns, p.Name, p.Cents, p.Stock)
+	return s.one(ctx, insertProduct, p.Name, p.Cents, p.Stock)
 }
 
 // Update sets a product's name and price. It returns sql.ErrNoRows for an unknown id.
 func (s *Store) Update(ctx context.Context, p Product) (Product, error) {
-	return s.one(ctx, `UPDATE snowshed_products SET name = $1, cents = $2 WHERE id = $3 RETURNING `+columns, p.Name, p.Cents, p.ID)
+	return s.one(ctx, updateProduct, p.ID, p.Name, p.Cents)
 }
 
 // Sell takes one from a product's stock. It returns sql.ErrNoRows if there is none.
 func (s *Store) Sell(ctx context.Context, id int) (Product, error) {
-	return s.one(ctx, `UPDATE snowshed_products SET stock = stock - 1 WHERE id = $1 AND stock > 0 RETURNING `+columns, id)
+	return s.one(ctx, sellProduct, id)
 }
 
 // A Report sums up the stock.
@@ -75,15 +84,14 @@ type Report struct {
 
 // Report is the shop's heaviest query.
 func (s *Store) Report(ctx context.Context) (r Report, err error) {
-	err = s.db.QueryRowContext(withCost(ctx, reportTime), `SELECT count(*), coalesce(sum(stock), 0) FROM snowshed_products`).
-		Scan(&r.Products, &r.InStock)
+	err = s.db.QueryRowContext(withCost(ctx, reportTime), sumStock).Scan(&r.Products, &r.InStock)
 	return r, err
 }
 
 // IDs lists every product's id, or ends in an error.
 func (s *Store) IDs(ctx context.Context) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		all, err := s.many(ctx, `SELECT `+columns+` FROM snowshed_products`)
+		all, err := s.many(ctx, selectProducts, math.MaxInt32, 0)
 		if err != nil {
 			yield("", err)
 			return
@@ -96,35 +104,13 @@ func (s *Store) IDs(ctx context.Context) iter.Seq2[string, error] {
 	}
 }
 
-func (s *Store) one(ctx context.Context, query string, args ...any) (Product, error) {
-	found, err := s.many(ctx, query, args...)
-	if err != nil {
-		return Product{}, err
-	}
-	if len(found) == 0 {
-		return Product{}, sql.ErrNoRows
-	}
-	return found[0], nil
+func (s *Store) one(ctx context.Context, query string, args ...any) (p Product, err error) {
+	err = s.db.QueryRowContext(ctx, query, args...).Scan(p.fields()...)
+	return p, err
 }
 
 func (s *Store) many(ctx context.Context, query string, args ...any) ([]Product, error) {
-	return collect(ctx, s.db, func(p *Product) []any { return []any{&p.ID, &p.Name, &p.Cents, &p.Stock} }, query, args...)
+	return collect(ctx, s.db, (*Product).fields, query, args...)
 }
 
-// collect scans each row of a query into the fields of a T.
-func collect[T any](ctx context.Context, db *sql.DB, fields func(*T) []any, query string, args ...any) ([]T, error) {
-	rows, err := db.QueryContext(ctx, query, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = rows.Close() }()
-	found := []T{}
-	for rows.Next() {
-		var row T
-		if err := rows.Scan(fields(&row)...); err != nil {
-			return nil, err
-		}
-		found = append(found, row)
-	}
-	return found, rows.Err()
-}
+func (p *Product) fields() []any { return []any{&p.ID, &p.Name, &p.Cents, &p.Stock} }
