@@ -2,11 +2,13 @@ package gateway_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,10 +40,25 @@ func (l *pipeListener) dial(context.Context, string, string) (net.Conn, error) {
 	near, far := net.Pipe()
 	select {
 	case l.conns <- far:
-		return near, nil
+		return &clientConn{Conn: near}, nil
 	case <-l.closed:
 		return nil, net.ErrClosed
 	}
+}
+
+// clientConn loses its first write after the server has closed, as TCP does. A bare pipe
+// fails it, and so now and then a request whose body the server has answered without reading.
+type clientConn struct {
+	net.Conn
+	lost atomic.Bool
+}
+
+func (c *clientConn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	if errors.Is(err, io.ErrClosedPipe) && !c.lost.Swap(true) {
+		return len(p), nil
+	}
+	return n, err
 }
 
 func (l *pipeListener) Accept() (net.Conn, error) {
@@ -106,7 +123,8 @@ func (s *site) send(r *http.Request) pending {
 	go func() {
 		began, got := time.Now(), reply{t: s.T}
 		response, err := s.transport.RoundTrip(r.WithContext(ctx))
-		if got.err = err; err == nil {
+		got.err = err
+		if err == nil {
 			body, err := io.ReadAll(response.Body)
 			response.Body.Close()
 			got.status, got.header, got.body, got.err = response.StatusCode, response.Header, string(body), err
