@@ -43,21 +43,19 @@ func TestDeferredWrites(t *testing.T) {
 
 func TestDeferredWritesCheckerNoticesSabotage(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct {
+	type harm struct {
 		sabotage
 		count func(faults) int
-	}{
+	}
+	runTogether(t, map[string]harm{
 		"Redis keeps nothing": {sabotage{noAOF: true}, func(f faults) int { return f.lost }},
 		"no order is kept":    {sabotage{noOrder: true}, func(f faults) int { return f.outOfOrder }},
 		"the key is dropped":  {sabotage{noKey: true}, func(f faults) int { return f.doubled }},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			if found := runWrites(t, 20, 200, c.sabotage); c.count(found) == 0 {
-				t.Errorf("the checker found only %+v", found)
-			}
-		})
-	}
+	}, func(t *testing.T, c harm) {
+		if found := runWrites(t, 20, 200, c.sabotage); c.count(found) == 0 {
+			t.Errorf("the checker found only %+v", found)
+		}
+	})
 }
 
 // writeRun is a fleet whose clients each add numbers to one cart, one after another.

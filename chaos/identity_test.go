@@ -21,25 +21,22 @@ const members, pagesEach = 12, 3
 // request is from, passes no context to that query, and marks its pages no-store.
 func TestLoggedInUsersOutlastTheDatabase(t *testing.T) {
 	t.Parallel()
-	for name, outage := range map[string]condition{"stopped": failing, "frozen": hung} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			c := newClub(t)
-			c.readAll(func(user int) int { return user })
-			time.Sleep(500 * time.Millisecond) // copies and identities are now stale
+	runTogether(t, map[string]condition{"stopped": failing, "frozen": hung}, func(t *testing.T, outage condition) {
+		c := newClub(t)
+		c.readAll(func(user int) int { return user })
+		time.Sleep(500 * time.Millisecond) // copies and identities are now stale
 
-			c.db.become(outage)
-			for offset := range fleetSize { // two of the instances have never seen the user
-				c.readAll(func(user int) int { return user + offset })
-			}
-			c.expectNothing("a stranger", "user99")
-			c.redis.Kill()
-			for offset := range fleetSize {
-				c.readAll(func(user int) int { return user + offset })
-			}
-			c.expectNothing("a stranger", "user99")
-		})
-	}
+		c.db.become(outage)
+		for offset := range fleetSize { // two of the instances have never seen the user
+			c.readAll(func(user int) int { return user + offset })
+		}
+		c.expectNothing("a stranger", "user99")
+		c.redis.Kill()
+		for offset := range fleetSize {
+			c.readAll(func(user int) int { return user + offset })
+		}
+		c.expectNothing("a stranger", "user99")
+	})
 }
 
 func TestTheFleetForgetsAUser(t *testing.T) {

@@ -133,7 +133,8 @@ func (o *overload) served(client string, from, to time.Duration) (share float64,
 	var took []time.Duration
 	for _, a := range o.answers {
 		if a.client == client && a.at >= from && a.at < to {
-			if sent++; a.served {
+			sent++
+			if a.served {
 				took = append(took, a.took)
 			}
 		}
@@ -203,6 +204,9 @@ func TestOverloadByImpatientClients(t *testing.T) {
 func TestOverloadAfterTheDatabaseReturns(t *testing.T) {
 	for name, cold := range map[string]float64{"warm": 0, "cold": coldQueries} {
 		for kind, backend := range map[string]string{"adaptive": tuned, "fixed": strings.Replace(tuned, "adaptive: {}", "concurrency: 6", 1)} {
+			if cold == 0 && kind == "fixed" && !long {
+				continue
+			}
 			t.Run(name+"/"+kind, func(t *testing.T) {
 				playOverload(t, backend, func(o *overload) {
 					const back = 8 * second

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"os"
 	"runtime/pprof"
 	"slices"
 	"strings"
@@ -18,6 +19,9 @@ import (
 
 // patience bounds each wait for a condition.
 const patience = 30 * time.Second
+
+// long adds the variants of the faults.
+var long = os.Getenv("SNOWSHED_LONG") == "1"
 
 // rig is a fleet with its Redis, its database and its clients.
 type rig struct {
@@ -67,6 +71,15 @@ func (r *rig) startGateway() *gateway.Gateway {
 		}
 	})
 	return gw
+}
+
+// runTogether runs subtests that mostly wait all at once, which t.Parallel would bound by the cores.
+func runTogether[C any](t *testing.T, cases map[string]C, test func(*testing.T, C)) {
+	var running sync.WaitGroup
+	for name, c := range cases {
+		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, c) }) })
+	}
+	running.Wait()
 }
 
 func (r *rig) must(err error) {

@@ -2,7 +2,6 @@ package chaos
 
 import (
 	"net/http"
-	"os"
 	"runtime"
 	"strings"
 	"sync"
@@ -70,12 +69,12 @@ var scenarios = []scenario{
 	{name: "metering/dead_master", redis: sentinel, play: metered(kill, promote), tune: withMetering, variant: true},
 
 	{name: "database/slow", redis: redisServer, play: databaseIs(slow)},
-	{name: "database/failing", redis: redisServer, play: databaseIs(failing)},
+	{name: "database/failing", redis: redisServer, play: databaseIs(failing), variant: true},
 	{name: "database/failing_writes", redis: redisServer, play: failingWrites},
 	{name: "database/hung", redis: redisServer, play: databaseIs(hung)},
 	{name: "both/slow_database_hung_redis", redis: redisServer, play: avalanche(slow, freeze, thaw)},
 	{name: "both/failing_database_killed_miniredis", redis: miniredis, play: avalanche(failing, kill, restart)},
-	{name: "both/hung_database_killed_redis", redis: redisServer, play: avalanche(hung, kill, restart)},
+	{name: "both/hung_database_killed_redis", redis: redisServer, play: avalanche(hung, kill, restart), variant: true},
 }
 
 // TestChaos runs more scenarios at once than t.Parallel would, since they
@@ -86,7 +85,7 @@ func TestChaos(t *testing.T) {
 	var starting sync.Mutex
 	var running atomic.Int32
 	for _, s := range scenarios {
-		if s.variant && os.Getenv("SNOWSHED_LONG") != "1" {
+		if s.variant && !long {
 			continue
 		}
 		lane := onRedis
@@ -155,7 +154,8 @@ func (r *rig) warmUp() {
 	// One refusal would not show that: a share refuses a client that has a token or two left.
 	asked, spent := 0, 0
 	r.await("a client spends its quota", func() bool {
-		if asked++; r.visit(evenly(asked), "quota", exhaustedClient).ok() {
+		asked++
+		if r.visit(evenly(asked), "quota", exhaustedClient).ok() {
 			spent++
 		}
 		return spent == quota

@@ -70,7 +70,8 @@ func TestTenThousandWaitersStayWithinTheQueue(t *testing.T) {
 
 		outcomes := map[gateway.Outcome]int{}
 		for _, e := range s.seen() {
-			if outcomes[e.Outcome]++; e.Waited > wait || e.Duration > wait+time.Second {
+			outcomes[e.Outcome]++
+			if e.Waited > wait || e.Duration > wait+time.Second {
 				t.Fatalf("a request waited %v and took %v", e.Waited, e.Duration)
 			}
 		}

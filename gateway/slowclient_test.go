@@ -75,7 +75,8 @@ var slowClientScenarios = []scenario{uploadsOf(48 << 10), uploadsOf(128 << 10), 
 		var working int
 		s.handle(func(w http.ResponseWriter, r *http.Request) {
 			_, _ = io.Copy(io.Discard, r.Body)
-			if working++; working > 1 {
+			working++
+			if working > 1 {
 				s.Error("two handlers are at work in one slot")
 			}
 			time.Sleep(time.Second)

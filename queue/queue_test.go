@@ -53,7 +53,8 @@ func (s *scene) join(name string, priority queue.Priority) (hangUp func()) {
 		defer slot.Release()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.errs[name] = err; err == nil {
+		s.errs[name] = err
+		if err == nil {
 			s.served = append(s.served, name)
 		}
 	}()

@@ -156,7 +156,7 @@ func mustPassUntilComplete(t *testing.T, f *Filter, ids ...string) {
 
 func each(t *testing.T, test func(*testing.T, redistest.Server)) {
 	t.Parallel()
-	redistest.Either(t, test)
+	redistest.Each(t, test)
 }
 
 // movableClient returns a client that can be sent to another server, as in a failover.

@@ -38,7 +38,7 @@ type fleet struct {
 // eachFleet runs test on a Redis of its own, and then checks the keys that it left.
 func eachFleet(t *testing.T, p policy, test func(t *testing.T, f *fleet)) {
 	t.Parallel()
-	redistest.Either(t, func(t *testing.T, server redistest.Server) {
+	redistest.Each(t, func(t *testing.T, server redistest.Server) {
 		f := newFleet(t, server, p)
 		test(t, f)
 		redistest.CheckKeys(t, f.redis, prefix)

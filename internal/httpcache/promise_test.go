@@ -167,7 +167,7 @@ func TestThePromise(t *testing.T) {
 
 func TestThePromiseIsBrokenWithoutTheFence(t *testing.T) {
 	t.Parallel()
-	redistest.Either(t, func(t *testing.T, server redistest.Server) {
+	redistest.Each(t, func(t *testing.T, server redistest.Server) {
 		for seed := range uint64(10) {
 			if tr := runTrial(newFleet(t, server, withStaleCopies), seed, true); tr.outdated.Load() > 0 {
 				t.Logf("%d of %d reads had an old value", tr.outdated.Load(), tr.checked.Load())

@@ -68,7 +68,7 @@ func startCluster(t testing.TB, replicas int, args ...string) *ClusterGroup {
 		})
 	}
 	for _, replica := range g.Replicas {
-		awaitSync(t, replica)
+		awaitReplication(t, replica, "master_link_status:up")
 	}
 	for _, node := range g.nodes {
 		Eventually(t, node.Options().Addr+" sees the whole cluster", func() bool {

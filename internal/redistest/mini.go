@@ -37,9 +37,6 @@ func (s *MiniServer) Freeze() { s.front.Hang() }
 // Thaw implements Server.
 func (s *MiniServer) Thaw() { s.front.release() }
 
-// Slow delivers each reply d late, until Slow(0) or Restart.
-func (s *MiniServer) Slow(d time.Duration) { s.front.Slow(d) }
-
 // Kill implements Server.
 func (s *MiniServer) Kill() {
 	s.mu.Lock()

@@ -3,7 +3,6 @@ package redistest
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"os/exec"
@@ -47,7 +46,7 @@ func Durable(t testing.TB, args ...string) *RealServer {
 func Replica(t testing.TB, master *RealServer) *RealServer {
 	t.Helper()
 	replica := Real(t, "--repl-diskless-sync-delay", "0", "--replicaof", "127.0.0.1", portOf(master.Addr()))
-	awaitSync(t, replica)
+	awaitReplication(t, replica, "master_link_status:up")
 	awaitReplication(t, master, "state=online")
 	return replica
 }
@@ -78,12 +77,9 @@ func (s *RealServer) Kill() {
 
 // Restart implements Server.
 func (s *RealServer) Restart() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.kill()
-	if err := s.start(); err != nil {
-		s.t.Error(err)
-	}
+	s.Kill()
+	_ = os.Remove(filepath.Join(s.dir, "dump.rdb")) // replication leaves a snapshot behind even with saving off
+	s.RestartFromSnapshot()
 }
 
 // RestartFromSnapshot is Restart that loads what the last SAVE wrote.
@@ -91,7 +87,7 @@ func (s *RealServer) RestartFromSnapshot() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.kill()
-	if err := s.launch(); err != nil {
+	if err := s.start(); err != nil {
 		s.t.Error(err)
 	}
 }
@@ -126,14 +122,6 @@ func (s *RealServer) kill() {
 }
 
 func (s *RealServer) start() error {
-	// Replication leaves a snapshot behind even with saving off.
-	if err := os.Remove(filepath.Join(s.dir, "dump.rdb")); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return s.launch()
-}
-
-func (s *RealServer) launch() error {
 	cmd := exec.Command(s.binary, s.args...)
 	dieWithParent(cmd)
 	starting.Lock()

@@ -5,6 +5,7 @@ package redistest
 
 import (
 	"context"
+	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -44,22 +45,14 @@ func Main(m *testing.M) {
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
 }
 
-// Each runs test on miniredis and on redis-server, as subtests.
+// Each runs test on redis-server, as a subtest. It runs it on miniredis too, whose
+// scripts cost many times as much, with SNOWSHED_LONG=1 or where there is no redis-server.
 func Each(t *testing.T, test func(t *testing.T, s Server)) {
 	t.Helper()
-	t.Run("miniredis", func(t *testing.T) { test(t, Mini(t)) })
-	t.Run("redis-server", func(t *testing.T) { test(t, Real(t)) })
-}
-
-// Either runs test on redis-server alone, since a script costs miniredis many times
-// as much. It is Each where there is no redis-server, and with SNOWSHED_LONG=1.
-func Either(t *testing.T, test func(t *testing.T, s Server)) {
-	t.Helper()
 	if _, err := exec.LookPath("redis-server"); err != nil || os.Getenv("SNOWSHED_LONG") == "1" {
-		Each(t, test)
-		return
+		t.Run("miniredis", func(t *testing.T) { test(t, Mini(t)) })
 	}
-	test(t, Real(t))
+	t.Run("redis-server", func(t *testing.T) { test(t, Real(t)) })
 }
 
 // Client returns a client with default options, which is closed with the test.
@@ -67,7 +60,7 @@ func Client(t testing.TB, addr string) *redis.Client {
 	return closeWith(t, redis.NewClient(&redis.Options{Addr: addr}))
 }
 
-func closeWith[C redis.UniversalClient](t testing.TB, client C) C {
+func closeWith[C io.Closer](t testing.TB, client C) C {
 	t.Cleanup(func() { _ = client.Close() })
 	return client
 }

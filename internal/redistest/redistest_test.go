@@ -19,6 +19,11 @@ func impatient(t *testing.T, addr string) *redis.Client {
 	return client
 }
 
+func both(t *testing.T, test func(*testing.T, redistest.Server)) {
+	t.Run("miniredis", func(t *testing.T) { test(t, redistest.Mini(t)) })
+	t.Run("redis-server", func(t *testing.T) { test(t, redistest.Real(t)) })
+}
+
 func set(t *testing.T, client redis.Cmdable, key string, ttl time.Duration) {
 	t.Helper()
 	if err := client.Set(t.Context(), key, "1", ttl).Err(); err != nil {
@@ -27,7 +32,7 @@ func set(t *testing.T, client redis.Cmdable, key string, ttl time.Duration) {
 }
 
 func TestKeysExpire(t *testing.T) {
-	redistest.Each(t, func(t *testing.T, s redistest.Server) {
+	both(t, func(t *testing.T, s redistest.Server) {
 		client := redistest.Client(t, s.Addr())
 		set(t, client, "brief", 30*time.Millisecond)
 		redistest.Eventually(t, "the key expires", func() bool {
@@ -37,7 +42,7 @@ func TestKeysExpire(t *testing.T) {
 }
 
 func TestRestartIsEmpty(t *testing.T) {
-	redistest.Each(t, func(t *testing.T, s redistest.Server) {
+	both(t, func(t *testing.T, s redistest.Server) {
 		client := redistest.Client(t, s.Addr())
 		set(t, client, "key", 0)
 		sha := client.ScriptLoad(t.Context(), "return 1").Val()
@@ -56,7 +61,7 @@ func TestRestartIsEmpty(t *testing.T) {
 }
 
 func TestThawRunsWhatWasSentMeanwhile(t *testing.T) {
-	redistest.Each(t, func(t *testing.T, s redistest.Server) {
+	both(t, func(t *testing.T, s redistest.Server) {
 		client := impatient(t, s.Addr())
 		redistest.Eventually(t, "the key is set", func() bool { return client.Set(t.Context(), "n", 1, 0).Err() == nil })
 		s.Freeze()
@@ -96,7 +101,7 @@ func (c *complaints) Errorf(format string, args ...any) {
 }
 
 func TestCheckKeysFindsStrayAndEternalKeys(t *testing.T) {
-	redistest.Each(t, func(t *testing.T, s redistest.Server) {
+	both(t, func(t *testing.T, s redistest.Server) {
 		client := redistest.Client(t, s.Addr())
 		set(t, client, "shop:good", time.Hour)
 		set(t, client, "shop:eternal", 0)

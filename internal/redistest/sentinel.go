@@ -35,8 +35,7 @@ sentinel monitor %[1]s 127.0.0.1 %[2]s 1
 sentinel down-after-milliseconds %[1]s 500
 sentinel failover-timeout %[1]s 3000
 `, MasterName, masterPort), "--sentinel")
-	g.watch = redis.NewSentinelClient(&redis.Options{Addr: g.Sentinel.Addr()})
-	t.Cleanup(func() { _ = g.watch.Close() })
+	g.watch = closeWith(t, redis.NewSentinelClient(&redis.Options{Addr: g.Sentinel.Addr()}))
 	Eventually(t, "the sentinel knows the replica", func() bool {
 		replicas := g.watch.Replicas(context.Background(), MasterName).Val()
 		return len(replicas) == 1 && replicas[0]["flags"] == "slave" && replicas[0]["master-link-status"] == "ok"
@@ -66,11 +65,6 @@ func (g *SentinelGroup) AwaitPromotion() {
 		master := g.watch.GetMasterAddrByName(context.Background(), MasterName).Val()
 		return len(master) == 2 && net.JoinHostPort(master[0], master[1]) == g.Replica.Addr()
 	})
-}
-
-func awaitSync(t testing.TB, replica *RealServer) {
-	t.Helper()
-	awaitReplication(t, replica, "master_link_status:up")
 }
 
 func awaitReplication(t testing.TB, s *RealServer, line string) {

@@ -44,13 +44,13 @@ func runInTabs(t *testing.T, scenarios map[string]func(*tab)) {
 
 func startBrowser(t *testing.T) context.Context {
 	t.Helper()
-	binary, err := exec.LookPath("chromium")
-	if err != nil {
-		if binary, err = exec.LookPath("google-chrome"); err != nil {
-			t.Skip("neither chromium nor google-chrome is on PATH")
-		}
+	// The headless shell has no windows to draw, and so takes half the CPU.
+	browsers := []string{"chromium-headless-shell", "chromium", "google-chrome"}
+	found := slices.IndexFunc(browsers, func(name string) bool { _, err := exec.LookPath(name); return err == nil })
+	if found < 0 {
+		t.Skipf("none of %s is on the PATH", browsers)
 	}
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(binary), chromedp.DisableGPU, chromedp.WindowSize(1200, 800),
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(browsers[found]), chromedp.DisableGPU, chromedp.WindowSize(1200, 800),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
 	ctx, timeUp := context.WithTimeout(context.Background(), 5*time.Minute)
 	t.Cleanup(timeUp)
