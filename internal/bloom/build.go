@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 const (
@@ -38,8 +40,8 @@ func (f *Filter) Rebuild(ctx context.Context) error {
 		if !errors.Is(err, errBusy) {
 			return err
 		}
-		if err := sleep(ctx, lookEvery); err != nil {
-			return err
+		if !wait.Sleep(ctx, lookEvery) {
+			return context.Cause(ctx)
 		}
 	}
 }
@@ -55,7 +57,7 @@ func (f *Filter) keepBuilt() {
 		sizeApplied bool // once only, or the instances in a rollout would take turns for ever
 		complete    bool
 	)
-	for ok := true; ok; ok = sleep(f.closed, beatEvery) == nil {
+	for ok := true; ok; ok = wait.Sleep(f.closed, beatEvery) {
 		f.distrustIfDue()
 		status := f.store.status()
 		if status.Complete != complete {
@@ -152,13 +154,4 @@ func (f *Filter) list(ctx context.Context, into *bitmap) (count int64, err error
 	}
 	into.noteWords(words, count)
 	return count, nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -125,13 +126,13 @@ func (s *fleetStore) absent(ctx context.Context, d digest) bool {
 			return true
 		case answerMoved:
 			generation = parseLayout(reply[len(reply)-1])
-			s.beatSoon()
+			wait.Wake(s.wake)
 			continue
 		case answerLost:
 			s.mu.Lock()
 			s.lost = generation
 			s.mu.Unlock()
-			s.beatSoon()
+			wait.Wake(s.wake)
 		}
 		break
 	}
@@ -187,7 +188,7 @@ func (s *fleetStore) owe(ctx context.Context, digests []digest, unnamed int) {
 		}
 		return
 	}
-	s.beatSoon()
+	wait.Wake(s.wake)
 	select {
 	case <-paid:
 	case <-time.After(time.Until(lapses)):

@@ -73,13 +73,6 @@ func (v view) silent() (count int) {
 	return count
 }
 
-func (s *fleetStore) beatSoon() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
 func (s *fleetStore) keepLease(ctx context.Context) {
 	tick := time.NewTicker(beatEvery)
 	defer tick.Stop()

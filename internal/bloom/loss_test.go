@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/snowshed/snowshed/internal/redistest"
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 func TestLostKeysAreNeverReadAsZeros(t *testing.T) {
@@ -193,7 +194,7 @@ func TestNoFaultDeniesAnID(t *testing.T) {
 		for _, writer := range fleet {
 			load.Go(func() {
 				var mine []string
-				for sleep(ctx, 20*time.Millisecond) == nil {
+				for wait.Sleep(ctx, 20*time.Millisecond) {
 					mine = append(mine, create(writer, db))
 					for _, reader := range fleet {
 						for _, id := range []string{mine[len(mine)-1], mine[rand.IntN(len(mine))]} {
@@ -209,7 +210,7 @@ func TestNoFaultDeniesAnID(t *testing.T) {
 			})
 		}
 		load.Go(func() {
-			for sleep(ctx, 100*time.Millisecond) == nil {
+			for wait.Sleep(ctx, 100*time.Millisecond) {
 				_ = fleet[rand.IntN(3)].Rebuild(ctx) // faults make some fail
 			}
 		})

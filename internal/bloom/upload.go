@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -91,7 +92,7 @@ func (s *fleetStore) step(ctx context.Context, script *redislink.Script, chunkKe
 		case tries == stepTries || !errors.Is(err, redislink.ErrUnavailable):
 			return fmt.Errorf("bloom: storing the filter: %w", err)
 		}
-		_ = sleep(ctx, beatEvery)
+		wait.Sleep(ctx, beatEvery)
 	}
 	return context.Cause(ctx)
 }

@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -74,10 +75,7 @@ func (c *Consumer) run(ctx context.Context) {
 		}
 		c.note(err)
 		if !moreNew && !moreOld {
-			select {
-			case <-ctx.Done():
-			case <-time.After(pollEvery):
-			}
+			wait.Sleep(ctx, pollEvery)
 		}
 	}
 }

@@ -62,7 +62,8 @@ func (l *Lookup) Join(ctx context.Context, m Miss) (Answer, *Fill, error) {
 	needNotWait := ordinary && m.Background && !f.readsOnly()
 	switch {
 	case load != nil && f.directives.OnlyIfCached:
-		if load.Fail(ctx, errNotCached); !ordinary {
+		load.Fail(ctx, errNotCached)
+		if !ordinary {
 			return f.sendNotCached(), nil, nil
 		}
 	case load != nil:

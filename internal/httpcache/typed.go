@@ -148,7 +148,8 @@ func WriteThrough[T any](ctx context.Context, c *Cache, it Item, write func(cont
 	var inv store.Invalidation // stays empty if the guard refuses
 	var stored *store.Value
 	defer func() {
-		if load.Invalidate(ctx, inv); stored != nil {
+		load.Invalidate(ctx, inv)
+		if stored != nil {
 			load.Commit(ctx, stored)
 		}
 	}()

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -112,7 +113,7 @@ func (j *Journal) store(a *attempt, key string, e Entry, terms Terms, info redis
 			max(terms.KeepFor.Milliseconds(), 1), e.Delay.Milliseconds(), j.cfg.Every.Milliseconds(),
 		}, bounds...)...))
 		if err != nil {
-			if !unavailable(err) || !hopeful || time.Since(began) > hiccup/2 || !sleep(j.stopping, hiccup/40) {
+			if !unavailable(err) || !hopeful || time.Since(began) > hiccup/2 || !wait.Sleep(j.stopping, hiccup/40) {
 				return err
 			}
 			continue
@@ -126,7 +127,8 @@ func (j *Journal) store(a *attempt, key string, e Entry, terms Terms, info redis
 			a.sent = sentBefore
 			return ErrFull
 		}
-		if late++; late == maxLate {
+		late++
+		if late == maxLate {
 			return fmt.Errorf("%w: it is too slow to store an entry", redislink.ErrUnavailable)
 		}
 	}

@@ -125,21 +125,3 @@ func (j *Journal) Shutdown(ctx context.Context) error {
 		return ctx.Err()
 	}
 }
-
-// signal wakes the goroutine that waits on c, without waiting for it.
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

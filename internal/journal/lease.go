@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 const (
@@ -55,7 +57,7 @@ func (j *Journal) claim(l *lane) *job {
 	r, err := array(j.run(claimScript, l.name, b.token, leaseFor.Milliseconds(), j.cfg.Batch, maxKeys, maxJobBytes,
 		lastSend, holdFor.Milliseconds(), sendGrace.Milliseconds()))
 	// Redis may have granted a claim whose reply was lost.
-	for unavailable(err) && time.Since(b.began) < leaseFor && sleep(j.stopping, busyPoll/4) {
+	for unavailable(err) && time.Since(b.began) < leaseFor && wait.Sleep(j.stopping, busyPoll/4) {
 		err = j.run(abandonScript, l.name, b.token, leaseFor.Milliseconds()).Err()
 	}
 	b.redisTime, b.keysInLane, b.doubtBefore = time.UnixMilli(r.number(0)), int(r.number(1)), time.UnixMicro(r.number(3))
@@ -105,7 +107,7 @@ func (b *job) read(ctx context.Context) bool {
 			b.lane.readPage = max(page/4, 1)
 		}
 		b.mu.Unlock()
-		if err != nil && (page == 1 || !sleep(ctx, busyPoll/2)) {
+		if err != nil && (page == 1 || !wait.Sleep(ctx, busyPoll/2)) {
 			return false
 		}
 		for i, item := range found {
@@ -119,7 +121,7 @@ func (b *job) read(ctx context.Context) bool {
 
 // keepLease renews the lease until ctx ends, and calls lost if it cannot.
 func (b *job) keepLease(ctx context.Context, lost func()) {
-	for pause := renewEvery; sleep(ctx, pause); {
+	for pause := renewEvery; wait.Sleep(ctx, pause); {
 		sent := time.Now()
 		held, err := b.renew()
 		switch pause = renewEvery; {
@@ -172,7 +174,7 @@ func (b *job) record() {
 		}
 		r, err := array(b.run(settleScript, args...))
 		for try := 1; unavailable(err); try++ {
-			if !sleep(b.stopping, busyPoll/4) && try >= 3 {
+			if !wait.Sleep(b.stopping, busyPoll/4) && try >= 3 {
 				return
 			}
 			r, err = array(b.run(settleScript, args...))

@@ -1,6 +1,10 @@
 package journal
 
-import "time"
+import (
+	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
+)
 
 // hiccup is how long Redis may be silent before a backlog's keys are judged without it.
 const hiccup = time.Second
@@ -16,7 +20,7 @@ func (j *Journal) HasBacklog(key string) bool {
 		}
 		// While the fleet has a backlog, keys join it faster than polls can tell,
 		// so it is worth waiting for a Redis that was answering a moment ago.
-		if known, doubtful := j.recall(bucketOf(key), found); known || !doubtful || !sleep(j.stopping, hiccup/20) {
+		if known, doubtful := j.recall(bucketOf(key), found); known || !doubtful || !wait.Sleep(j.stopping, hiccup/20) {
 			return known
 		}
 	}

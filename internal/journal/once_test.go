@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/internal/redistest"
+	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -75,7 +76,7 @@ func TestAnOutageOfRedisLeavesNoWriteUncertain(t *testing.T) {
 	db := &backend{answer: func(ctx context.Context, _ string) Result {
 		server.Kill()
 		defer server.Restart()
-		if !sleep(ctx, leaseFor+renewEvery/2) {
+		if !wait.Sleep(ctx, leaseFor+renewEvery/2) {
 			return Result{Verdict: Failed}
 		}
 		return Result{Verdict: Applied}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/internal/redistest"
+	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -102,7 +103,7 @@ func (w *world) apply(name string) Result {
 }
 
 func (w *world) write(ctx context.Context, key int) {
-	for number := 0; sleep(ctx, 40*time.Millisecond); number++ {
+	for number := 0; wait.Sleep(ctx, 40*time.Millisecond); number++ {
 		name, f, m := fmt.Sprint(key, ".", number), &fate{}, w.fleet[(key+number)%len(w.fleet)].Load()
 		w.mu.Lock()
 		w.ledger[name] = f

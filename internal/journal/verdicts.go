@@ -3,6 +3,8 @@ package journal
 import (
 	"slices"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 const (
@@ -38,20 +40,19 @@ func (j *Journal) queueVerdict(a attempt) {
 	if n := len(j.verdicts); n < maxVerdicts || n < 2*maxVerdicts && !a.withdrawAt.IsZero() {
 		j.verdicts = append(j.verdicts, a)
 	}
-	signal(j.newVerdict)
+	wait.Wake(j.newVerdict)
 }
 
 func (j *Journal) keepSendingVerdicts() {
 	defer func() { j.sendVerdicts(time.Now().Add(withdrawAgainAfter)) }()
-	for pause := time.Duration(0); sleep(j.stopping, pause); {
-		select {
-		case <-j.newVerdict:
-		case <-j.stopping.Done():
-			return
-		}
-		if pause = acceptEvery; !j.sendVerdicts(time.Now()) {
+	for wait.For(j.stopping, j.newVerdict) {
+		pause := acceptEvery
+		if !j.sendVerdicts(time.Now()) {
 			pause = busyPoll / 4
-			signal(j.newVerdict)
+			wait.Wake(j.newVerdict)
+		}
+		if !wait.Sleep(j.stopping, pause) {
+			return
 		}
 	}
 }

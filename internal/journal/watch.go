@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -52,7 +53,7 @@ func (v view) mayBeOffered(need string) bool {
 	return !v.waiting() || time.Since(v.waitingSince) < offersKnownAfter || slices.Contains(v.offers, need)
 }
 
-func (j *Journal) pollSoon() { signal(j.wake) }
+func (j *Journal) pollSoon() { wait.Wake(j.wake) }
 
 func (j *Journal) watch() {
 	for warned := false; ; {
@@ -63,7 +64,7 @@ func (j *Journal) watch() {
 			}
 		}
 		const soonest = 50 * time.Millisecond
-		if !sleep(j.stopping, soonest) {
+		if !wait.Sleep(j.stopping, soonest) {
 			return
 		}
 		select {

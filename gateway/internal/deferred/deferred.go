@@ -125,7 +125,8 @@ func (s *Stage) Store(w *Write, delay time.Duration) (token string, err error) {
 	if keys.plain.Empty() { // a reload has removed it under the request
 		return "", seal.ErrUnknownSecret
 	}
-	if rand.Read(secret); w.Same != "" {
+	rand.Read(secret)
+	if w.Same != "" {
 		secret = keys.plain.Sign([]byte(w.Same))[:tokenBytes]
 	}
 	token = base64.RawURLEncoding.EncodeToString(secret)

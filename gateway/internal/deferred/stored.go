@@ -68,7 +68,8 @@ func (c request) build(ctx context.Context, accepted time.Time) (*http.Request, 
 	}
 	if PrefersAsync(r) { // that has been honoured
 		others := slices.DeleteFunc(strings.Split(strings.Join(r.Header["Prefer"], ","), ","), isAsync)
-		if delete(r.Header, "Prefer"); len(others) > 0 {
+		delete(r.Header, "Prefer")
+		if len(others) > 0 {
 			r.Header.Set("Prefer", strings.TrimSpace(strings.Join(others, ",")))
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -105,7 +106,7 @@ func (s *Store) invalidate(ctx context.Context, changes []change) (r receipt) {
 	if len(changes) == 0 {
 		return receipt{shared: true}
 	}
-	defer signal(s.invalidated)
+	defer wait.Wake(s.invalidated)
 	if s.link == nil {
 		r.at, r.previous = s.local.add(changes, 0)
 		r.shared = true

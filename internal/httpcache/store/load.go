@@ -36,7 +36,7 @@ func (s *Store) BeginWrite(ctx context.Context, q *Query) *Load {
 	if s.link != nil {
 		current := versions{}
 		if _, err := s.readVersions(ctx, current, q.tags, q.Patience); err == nil {
-			l.seen.versions, l.lock = current, &rebuildLock{store: s, query: q}
+			l.seen.versions, l.lock = current, &rebuildLock{store: s, slot: q.slots[0]}
 		}
 	}
 	return l

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 const (
@@ -112,7 +114,7 @@ func (m *localInvalidations) put(t Tag, found invalidatedAt) {
 	case len(m.young) >= maxTagsPerGeneration:
 		m.rotate()
 	case len(m.young) == tagsPerGeneration:
-		signal(m.full)
+		wait.Wake(m.full)
 	}
 }
 

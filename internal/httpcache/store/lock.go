@@ -46,7 +46,7 @@ const failedHolder = "failed"
 // rebuildLock is the right to store one key for the fleet. A writer's has no owner, and overrides any other.
 type rebuildLock struct {
 	store *Store
-	query *Query
+	slot  Tag
 	owner string
 	ended atomic.Bool
 }
@@ -62,7 +62,7 @@ func (s *Store) tryLock(ctx context.Context, q *Query, seen snapshot) (l *rebuil
 	for _, t := range q.tags {
 		generation = max(generation, seen.versions[t].hard)
 	}
-	l = &rebuildLock{store: s, query: q, owner: strconv.FormatInt(int64(generation), 10) + ":" + newID()}
+	l = &rebuildLock{store: s, slot: q.slots[0], owner: strconv.FormatInt(int64(generation), 10) + ":" + newID()}
 	term := min(max(q.Patience/2, minLockTerm), maxLockTerm)
 	text, _ := s.link.Do(ctx, takeLock.Command(s.entryAndLock(q), l.owner, seen.entryID, term.Milliseconds(), q.Reload)).Text()
 	if answer, holder, _ = strings.Cut(text, " "); answer != lockTaken {
@@ -83,7 +83,7 @@ func (l *rebuildLock) renewUntil(until time.Time, term time.Duration) {
 
 // replace puts holder into the lock for a term, or frees it if holder is empty. It leaves another owner's lock alone.
 func (l *rebuildLock) replace(ctx context.Context, holder string, term time.Duration) {
-	command := replaceLock.Command([]string{l.store.redisKey("l", l.query.slots[0])}, l.owner, holder, term.Milliseconds())
+	command := replaceLock.Command([]string{l.store.redisKey("l", l.slot)}, l.owner, holder, term.Milliseconds())
 	command.Exempt = holder != l.owner // others wait for it
 	l.store.link.Do(ctx, command)
 }

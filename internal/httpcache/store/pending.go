@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 const (
@@ -128,7 +130,7 @@ func (s *Store) flush(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, flushFor)
 	defer cancel()
 	for s.replay(ctx); s.pending.count() > 0; s.replay(ctx) {
-		if !sleep(ctx, upkeepEvery) {
+		if !wait.Sleep(ctx, upkeepEvery) {
 			return fmt.Errorf("%d invalidations never reached Redis; other instances may serve the old values for some seconds after it is back", s.pending.count())
 		}
 	}

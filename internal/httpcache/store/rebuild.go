@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 // An instance that waits for another's rebuild asks again at growing intervals.
@@ -64,7 +66,7 @@ func (r *fetch) rebuild(ctx context.Context) (Result, error) {
 			return s.result(r.Previous, Stored), nil
 		case time.Until(r.giveUpAt) < pause:
 			return r.giveUp(ErrOverdue)
-		case !sleep(ctx, pause):
+		case !wait.Sleep(ctx, pause):
 			return r.giveUp(ctx.Err())
 		}
 	}

@@ -39,7 +39,8 @@ func (s *Store) find(key string, now moment) *Entry {
 		return nil
 	}
 	e.readAt.Store(int64(now))
-	if slot.Store(e); e.removed.Load() {
+	slot.Store(e)
+	if e.removed.Load() {
 		slot.CompareAndSwap(e, nil)
 	}
 	return e

@@ -5,6 +5,8 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 const (
@@ -88,10 +90,10 @@ func (s *Store) awaitRepeats(ctx context.Context) {
 	if s.link == nil {
 		return
 	}
-	wait := awaitRepeatsFor
+	limit := awaitRepeatsFor
 	if deadline, ok := ctx.Deadline(); ok {
-		wait = min(wait, time.Until(deadline)/2)
+		limit = min(limit, time.Until(deadline)/2)
 	}
 	now := s.clock.now()
-	sleep(ctx, s.repeats.lastBefore(now.add(wait)).sub(now))
+	wait.Sleep(ctx, s.repeats.lastBefore(now.add(limit)).sub(now))
 }

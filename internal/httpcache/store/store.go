@@ -11,6 +11,7 @@ import (
 	"github.com/maypok86/otter/v2"
 	"golang.org/x/time/rate"
 
+	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -94,7 +95,7 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) *Store {
 		s.roster.unsettled.Store(true)
 		s.sign(ctx)
 		s.upkeepDone.Go(func() {
-			for sleep(ctx, reportEvery) {
+			for wait.Sleep(ctx, reportEvery) {
 				s.sign(ctx)
 				s.shareSlides(ctx)
 				s.report(ctx)
@@ -139,18 +140,18 @@ func (s *Store) Stats() Stats {
 // upkeep sends the repeats that fall due, and the invalidations that Redis has
 // missed. It sleeps while there are none.
 func (s *Store) upkeep(ctx context.Context) {
-	for await(ctx, s.invalidated) && sleep(ctx, upkeepEvery) {
+	for wait.For(ctx, s.invalidated) && wait.Sleep(ctx, upkeepEvery) {
 		s.invalidate(ctx, s.repeats.take(s.clock.now()))
 		s.replay(ctx)
 		if s.pending.count() > 0 || s.repeats.lastBefore(never) != 0 {
-			signal(s.invalidated)
+			wait.Wake(s.invalidated)
 		}
 	}
 }
 
 // forgetInvalidations applies old invalidations to every entry, so that they can be dropped.
 func (s *Store) forgetInvalidations(ctx context.Context) {
-	for await(ctx, s.local.full) {
+	for wait.For(ctx, s.local.full) {
 		s.local.rotateAfter(func() {
 			for e := range s.memory.Values() {
 				if !s.local.apply(e) {
@@ -160,23 +161,3 @@ func (s *Store) forgetInvalidations(ctx context.Context) {
 		})
 	}
 }
-
-// signal wakes the goroutine that waits on c, without waiting for it.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// await reports whether c had a value before ctx ended.
-func await[T any](ctx context.Context, c <-chan T) bool {
-	select {
-	case <-c:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool { return await(ctx, time.After(d)) }
