@@ -63,11 +63,9 @@ func (b *bucket) openAccount() *account {
 
 func (a *account) reserves() bool { return a != nil && a.reserving }
 
-// open reports whether forgetting the account would lose something.
-func (a *account) open() bool { return a != nil && a.reserved > 0 || a.unsent() }
-
-// unsent reports whether Redis has yet to hear of something.
-func (a *account) unsent() bool { return a != nil && (a.owed != 0 || a.unsentCounted > 0) }
+func (b *bucket) unsent() bool {
+	return b.account != nil && (b.account.owed != 0 || b.account.unsentCounted > 0) && !b.keyless
+}
 
 func (a *account) unsentTokens() float64 {
 	if a == nil {
@@ -100,28 +98,28 @@ func (b *bucket) debt() float64 {
 }
 
 // noteGrant records a request that has its tokens.
-func (b *bucket) noteGrant(req request, res *Reservation, bans bool) {
+func (b *bucket) noteGrant(req request) {
 	a := b.account
-	res.weight, res.decay = b.cost(), a.decay
 	a.refusedTokens = 0
 	switch {
 	case req.reserves:
 		a.reserved += req.cost
 		a.refundable += float64(req.cost) * b.cost()
-	case bans && a.reserving:
+	case b.rule.limit.Ban > 0 && a.reserving:
 		b.count(req.cost)
 		b.schedule()
 	}
 }
 
-// settle takes the lock, and replaces a reservation by its real cost. It reports whether the key has now earned a ban.
-func (b *bucket) settle(ctx context.Context, res *Reservation, cost int, bans bool) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	a, l := b.openAccount(), b.rule.limiter
+func (b *bucket) settle(ctx context.Context, took hold, cost int) bool {
+	b.advance(b.rule.limiter.now())
+	if !took.reserves {
+		b.putBack()
+		return false
+	}
+	a, bans := b.openAccount(), b.rule.limit.Ban > 0
 	a.reserving = true
-	b.advance(l.now())
-	a.reserved = max(0, a.reserved-res.cost)
+	a.reserved = max(0, a.reserved-took.cost)
 	a.usual += (float64(cost) - a.usual) / 8
 	if bans {
 		b.count(cost)
@@ -129,18 +127,18 @@ func (b *bucket) settle(ctx context.Context, res *Reservation, cost int, bans bo
 	if b.source(false) == fromOutage && b.rule.limit.OnOutage != Allow {
 		b.useShare()
 	}
-	b.noteAsked(float64(cost - res.cost))
+	b.noteAsked(float64(cost - took.cost))
 
-	refundable := min(a.refundable, float64(res.cost)*res.weight*math.Exp(min(0, res.decay-a.decay)))
+	refundable := min(a.refundable, float64(took.cost)*took.weight*math.Exp(min(0, took.decay-a.decay)))
 	a.refundable -= refundable
 	if a.reserved == 0 {
 		a.refundable, a.decay = 0, 0
 	}
-	keep := b.keepsLease(math.Abs(float64(cost - res.cost)))
-	if cost > res.cost {
-		b.overdraw(cost - res.cost)
+	keep := b.keepsLease(math.Abs(float64(cost - took.cost)))
+	if cost > took.cost {
+		b.overdraw(cost - took.cost)
 	} else {
-		back := min(float64(res.cost-cost)*res.weight, refundable)
+		back := min(float64(took.cost-cost)*took.weight, refundable)
 		if keep {
 			b.lease.ready += int(back)
 			back -= math.Floor(back)
@@ -150,14 +148,14 @@ func (b *bucket) settle(ctx context.Context, res *Reservation, cost int, bans bo
 
 	b.advance(b.at)
 	if !keep {
-		b.report(ctx)
+		b.report(ctx, b.source(false))
 	}
 	if b.lease.expires <= b.at {
 		b.lease.expires = b.at + leaseLife
 	}
 	b.schedule()
 	// Requests that were refused while this one ran could not be judged then.
-	return bans && cost > 0 && a.refusedAt > res.at && b.countedOut(res.cost)
+	return bans && cost > 0 && a.refusedAt > took.now && b.countedOut(took.cost)
 }
 
 // keepsLease reports whether a refund or a debt can stay on this instance until its
@@ -208,29 +206,4 @@ func (b *bucket) overdraw(tokens int) {
 		b.lease.pending, b.lease.runs = 0, nil
 		b.refund(pending * b.cost())
 	}
-}
-
-// report tells Redis of debts and refunds, or leaves them for when it is back.
-func (b *bucket) report(ctx context.Context) {
-	if !b.account.unsent() || b.calls.keyless {
-		return
-	}
-	if b.source(false) == fromRedis && b.calls.free() && b.account.unsent() {
-		b.refresh(ctx)
-	}
-	if b.account.unsent() {
-		b.rule.limiter.behind.Store(true)
-	}
-}
-
-// refresh brings Redis and the mirror into agreement. No call may be in flight.
-func (b *bucket) refresh(ctx context.Context) bool {
-	if b.carryDue() && !b.carry(ctx) {
-		return false
-	}
-	if b.shareCost == 0 {
-		return b.send(ctx)
-	}
-	b.leaveShare()
-	return b.restore(ctx, b.calls.answeredAt, true)
 }

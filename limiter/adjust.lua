@@ -28,32 +28,35 @@ local function restore(spent, counted, age, despiteRefunds)
   if despiteRefunds or notes.refunded <= now - age then full = math.max(full, now + spent) end
 end
 
--- Deeper than any line or debt explains: the clock has stepped back.
+-- Deeper than any line or debt explains: the clock has stepped back. Instances that write back
+-- or report at once can overdraw by up to a burst, and such a bucket is empty. Any deeper, and
+-- the caller's mirror is the better guess.
 local debt = notes.debt - math.max(now, notes.debtAt)
 if full - now > math.max(depth, debt) + slack and operation ~= 'read' then
-  full = now + (debt > depth and debt or operation == 'repair' and arg(1) or depth)
+  full = now + (debt > depth and debt or operation == 'exchange' and full - now > 2 * depth + slack and arg(8) or depth)
   if notes.counted > full then note('counted', full) end
 end
 
 local life, carried = 0, '0'
-if operation == 'restore' then
-  restore(arg(1), arg(2), arg(3), arg(4) == 1)
-elseif operation == 'carry' then
-  -- Takes over what was spent at another rate, once for each value of that rate's bucket.
-  local spent, age, lasts, source, stamp = arg(1), arg(2), arg(3), 'from:' .. ARGV[7], ARGV[8]
-  if redis.call('HGET', notebook, source) ~= stamp then
-    restore(spent, 0, age, true)
-    table.insert(changes, source)
-    table.insert(changes, stamp)
-    life, carried = lasts, '1'
-  end
-elseif operation == 'settle' then
-  restore(stored == 0 and arg(1) or 0, arg(2), arg(3), false)
-  local owed, counted, deepest = arg(4), arg(5), now + depth + arg(6)
+if operation == 'exchange' then
+  -- The mirror is written back 'always', if the bucket was 'lost', or only if its key is 'missing'.
+  local writeBack, owed, counted, deepest = ARGV[4], arg(5), arg(6), now + depth + arg(7)
+  restore((writeBack ~= 'missing' or stored == 0) and arg(2) or 0, arg(3), arg(4), writeBack == 'always')
   if owed < 0 then note('refunded', now) end
   if counted > 0 then note('counted', math.min(deepest, math.max(notes.counted, now) + counted)) end
   life = full - now
   full = math.min(full + owed, math.max(full, deepest))
+elseif operation == 'carry' then
+  -- Takes over what was spent at other rates, once for each value of such a rate's bucket.
+  for i = 0, #ARGV - 8, 5 do
+    local spent, age, lasts, source, stamp = arg(i + 1), arg(i + 2), arg(i + 3), 'from:' .. ARGV[i + 7], ARGV[i + 8]
+    if redis.call('HGET', notebook, source) ~= stamp then
+      restore(spent, 0, age, true)
+      table.insert(changes, source)
+      table.insert(changes, stamp)
+      life, carried = math.max(life, lasts), '1'
+    end
+  end
 elseif operation == 'reset' then
   full, life = now, math.max(before - now, depth) + 60
   note('reset', now)

@@ -82,7 +82,7 @@ func (r *Rule) usePardon(ctx context.Context, key string) {
 		return
 	}
 	if r.Reset(ctx, key) != nil {
-		r.refill(key)
+		r.clear(key)
 		_ = l.bans.Remove(r.banID(key))
 	}
 	_ = l.pardons.Remove(r.banID(key))
@@ -113,26 +113,13 @@ func (r *Rule) ban(key string, untilTokens time.Duration) time.Duration {
 	return d
 }
 
-func (r *Rule) decideOrBan(ctx context.Context, key string, req request, res *Reservation) {
-	r.usePardon(ctx, key)
-	left := r.banLeft(key)
-	if left == 0 {
-		r.decideRate(ctx, key, req, res)
-		if res.Allowed || res.Waited > 0 || !res.bucket.earnsBan(ctx, req) {
-			return
-		}
-		left = r.ban(key, res.RetryAfter)
-	}
-	res.Decision = Decision{Banned: true, RetryAfter: left, Reset: left}
-}
+func bannedFor(d time.Duration) Decision { return Decision{Banned: true, RetryAfter: d, Reset: d} }
 
-// earnsBan takes the lock. It judges a request that was just refused.
+// earnsBan judges a request that was just refused.
 func (b *bucket) earnsBan(ctx context.Context, req request) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	from, a := b.source(b.calls.failed), b.account
+	from, a := b.source(b.failed), b.account
 	switch {
-	case from == fromOutage && req.onOutage == Deny, b.untilTurn(req.cost) <= req.patience:
+	case from == fromOutage && b.rule.limit.OnOutage == Deny, b.untilTurn(req.cost) <= req.patience:
 		return false // it was not refused for lack of tokens
 	case b.shareCost > 1:
 		// A share runs out early, so the key must also ask for what the other shares hold.
@@ -147,8 +134,8 @@ func (b *bucket) earnsBan(ctx context.Context, req request) bool {
 	// The tokens may be with requests, on any instance, that will be refunded.
 	a.refusedAt = b.at + 1
 	// Redis is asked once after each other call, not for each refusal.
-	if !b.countedOut(req.cost) && from == fromRedis && !b.calls.inFlight && a.countedAsOf != b.calls.finished {
-		b.send(ctx)
+	if !b.countedOut(req.cost) && from == fromRedis && !b.inFlight && a.countedAsOf != b.calls {
+		b.exchange(ctx, false)
 	}
 	return b.countedOut(req.cost)
 }

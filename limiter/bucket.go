@@ -4,7 +4,6 @@ import (
 	"container/list"
 	"context"
 	"math"
-	"sync"
 	"time"
 )
 
@@ -15,13 +14,9 @@ const (
 	outageRetry = time.Second
 )
 
-// bucket is this instance's view of one key. Its methods expect mu to be held,
-// unless they take it themselves.
+// bucket is the kind of entry for a rate.
 type bucket struct {
-	rule     *Rule
-	redisKey string
-
-	mu sync.Mutex
+	entry
 	// level mirrors the tokens in the fleet's bucket at the instant at. It is
 	// negative while tokens are reserved ahead. It misses what others took
 	// since Redis last answered, so a bucket that looks empty is empty.
@@ -35,70 +30,61 @@ type bucket struct {
 	// unspent. Spending both would exceed the burst, so a share starts without it.
 	overlap float64
 	// leaseWeight is 1/share: the fleet holds about this many leased tokens for each of ours.
-	leaseWeight  float32
-	carriedAsOf  uint16 // the client's planEpoch at the last carry
-	wasOverLimit bool   // when the share began
-	mustCarry    bool   // what the key spent at earlier rates is still to be looked up in Redis
+	leaseWeight float32
+	granted     int32 // the size of the last batch
+	// unpaid counts the tokens spent under rationing that Redis has not heard of.
+	unpaid       int32
+	carriedAsOf  uint32        // the epoch at the last carry
+	mustCarry    bool          // what the key spent at other rates has never been looked up in Redis
+	wasOverLimit bool          // when the share began
+	answeredAt   time.Duration // when the mirror last took Redis's level
 
 	lease   lease
-	demand  demand
-	calls   calls
-	spread  *spread  // nil without Redis, and for a global limit
 	line    *line    // nil until somebody waits
 	account *account // nil until the key needs more than plain tokens
-	timer   *time.Timer
 }
 
-// request is one caller's claim on a bucket.
-type request struct {
-	now      time.Duration
-	patience time.Duration
-	cost     int
-	onOutage Outage
-	reserves bool // it will be settled
-}
-
-func newBucket(r *Rule, key string, now time.Duration) *bucket {
-	b := &bucket{rule: r, level: r.burst, at: now}
-	b.demand.since = now
-	b.calls.done.L, b.calls.answeredAt = &b.mu, now
-	if r.limiter.link != nil {
-		b.redisKey = r.redisKey(key)
-		b.spread = r.newSpread(suffixOf(b.redisKey))
-		b.mustCarry = r.series != nil
+func (b *bucket) take(ctx context.Context, req request) Decision {
+	if req.reserves {
+		b.openAccount().reserving = true
 	}
-	return b
+	if b.rule.limit.Global {
+		b.rule.family.asked.Add(int64(req.cost))
+	}
+	d, place := b.decide(ctx, req)
+	switch {
+	case place != nil:
+		d = b.await(ctx, place)
+		d.Waited = b.rule.limiter.now() - req.now
+	case !d.Allowed && b.rule.limit.Ban > 0:
+		d.Banned = b.earnsBan(ctx, req)
+	}
+	if d.Allowed && b.account != nil {
+		b.noteGrant(req)
+	}
+	return d
 }
 
-// take decides a request, or gives it a place in line.
-func (b *bucket) take(ctx context.Context, req request) (Decision, *list.Element) {
+// decide answers a request, or gives it a place in line.
+func (b *bucket) decide(ctx context.Context, req request) (Decision, *list.Element) {
 	b.advance(req.now)
-	b.demand.count(b.at)
-	b.spread.countRequest()
-	if unreported := b.rule.unreported; unreported != nil {
-		unreported.Add(int64(req.cost))
-	}
-
-	if b.calls.keyless {
+	if b.keyless {
 		b.retryKey(req.cost)
 	}
-
-	for failed := false; ; failed = !b.fetch(ctx, req) {
+	fetch := func() bool { return b.fetch(ctx, req) }
+	for failed := false; ; failed = !b.ask(req.cost, fetch) {
 		if b.lease.ready >= req.cost && b.waiting() == 0 {
 			b.lease.ready -= req.cost
 			return b.allowed(), nil
 		}
-		from := b.source(failed)
-		if from == fromOutage && req.onOutage == Allow {
+		switch from, onOutage := b.source(failed), b.rule.limit.OnOutage; {
+		case from == fromOutage && onOutage == Allow:
 			return Decision{Allowed: true, Remaining: b.rule.limit.Burst - req.cost, Reset: b.rule.timeFor(1)}, nil
-		}
-		if b.spare() >= req.cost {
+		case b.spare() >= req.cost:
 			return b.join(req)
-		}
-		switch {
 		case from == fromMemory:
 			return b.takeLocally(req)
-		case from == fromOutage && req.onOutage == Deny:
+		case from == fromOutage && onOutage == Deny:
 			return Decision{RetryAfter: outageRetry, Reset: outageRetry}, nil
 		case from == fromOutage:
 			return b.takeShared(req)
@@ -111,7 +97,7 @@ func (b *bucket) take(ctx context.Context, req request) (Decision, *list.Element
 }
 
 func (b *bucket) source(callFailed bool) source {
-	return b.calls.source(b.rule.limiter, b.redisKey, b.at, callFailed, b.settling() || b.calls.keyless)
+	return b.sourceAt(b.at, callFailed, b.settling() || b.keyless)
 }
 
 // takeLocally spends from the mirror what the lease lacks.
@@ -130,17 +116,15 @@ func (b *bucket) takeLocally(req request) (Decision, *list.Element) {
 	return b.join(req)
 }
 
-func (b *bucket) putBack(now time.Duration) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.advance(now)
+// putBack returns one token to the lease.
+func (b *bucket) putBack() {
 	b.noteAsked(-1)
 	if b.level+float64(b.lease.ready) >= b.rule.burst {
 		return
 	}
 	b.lease.ready++
 	b.lease.expires = max(b.lease.expires, b.at+leaseLife)
-	b.advance(now)
+	b.advance(b.at)
 	b.schedule()
 }
 
@@ -232,28 +216,15 @@ func (b *bucket) refused(cost int) Decision {
 
 // schedule sets the timer for the line's next token, or else for the lease's end.
 func (b *bucket) schedule() {
-	l := b.rule.limiter
-	var when time.Duration
 	switch {
 	case b.waiting() > 0:
-		when = b.lease.due(b.lease.size()-b.first().cost+1, b.rule)
-	case l.link != nil && (b.lease.size() > 0 || b.account.unsent()):
-		when = b.lease.expires
-	default:
-		return
-	}
-	switch {
-	case l.isClosed():
-	case b.timer == nil:
-		b.timer = time.AfterFunc(max(1, when-b.at), b.wake)
-	default:
-		b.timer.Reset(max(1, when-b.at))
+		b.wakeBy(max(b.at+1, b.lease.due(b.lease.size()-b.first().cost+1, b.rule)))
+	case b.rule.limiter.link != nil && (b.lease.size() > 0 || b.unsent()):
+		b.wakeBy(b.lease.expires)
 	}
 }
 
 func (b *bucket) wake() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
 	l := b.rule.limiter
 	b.advance(l.now())
 	if l.link != nil && b.waiting() == 0 && b.at >= b.lease.expires {
@@ -262,12 +233,35 @@ func (b *bucket) wake() {
 	b.schedule()
 }
 
-// close stops the timer, and tells Redis of a debt that it has not heard of.
-func (b *bucket) close() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.timer != nil {
-		b.timer.Stop()
+// realLevel is what the client has left, with its leased tokens, and without what a share overdraws.
+func (b *bucket) realLevel() float64 {
+	level := min(b.rule.burst, b.level+float64(b.spare()))
+	if b.shareCost > 1 {
+		return max(level, -b.debt())
 	}
-	b.report(context.Background())
+	return level
+}
+
+func (b *bucket) usage(ctx context.Context) Usage {
+	b.advance(b.rule.limiter.now())
+	shared := b.source(false) == fromRedis && b.catchUp(ctx)
+	spent := b.rule.burst - b.realLevel()
+	return Usage{Used: int(math.Ceil(spent - epsilon)), Reset: b.rule.timeFor(spent), Shared: shared}
+}
+
+// worth adds to that of a bucket whose client is being refused, waits or has reservations open.
+func (b *bucket) worth(now time.Duration) float64 {
+	r := b.rule
+	level := min(r.burst, b.level+r.tokensIn(max(0, now-b.at)))
+	worth := 1 - level/r.burst
+	if level < min(b.cost(), r.burst) {
+		worth = 1
+	}
+	if now < b.demand.contendedUntil {
+		worth++
+	}
+	if b.waiting() > 0 || b.account != nil && b.account.reserved > 0 {
+		worth += 2
+	}
+	return worth
 }

@@ -17,7 +17,7 @@ end
 local history, mayCreate = ARGV[4], ARGV[5] == '1'
 local owed, least, most, quota, unconfirmed = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8]), tonumber(ARGV[9]), ARGV[10]
 local stored = redis.call('HMGET', key, 'generation', 'taken', 'returned', 'oldTaken', 'oldReturned', 'reset', 'calls', 'earlier')
-if not stored[1] and not mayCreate then return {'', '0', '0', '0', 'no room'} end
+if not stored[1] and not mayCreate then return {'', '0', '0', 'no room'} end
 local generation, calls = stored[1] or fresh, stored[7] or ''
 local taken, returned = tonumber(stored[2] or 0), tonumber(stored[3] or 0)
 local takenBefore, returnedBefore = taken, returned
@@ -82,10 +82,10 @@ add(granted)
 
 history = rest .. earlier .. entry(generation, taken - oldTaken, returned - oldReturned)
 if taken == takenBefore and returned == returnedBefore then
-  return {stored[1] and history or '', whole(taken), whole(returned), '0', ''}
+  return {stored[1] and history or '', whole(taken - returned), '0', ''}
 end
 table.insert(kept, fresh .. ':' .. whole(owed + granted))
 redis.call('HSET', key, 'generation', generation, 'taken', whole(taken), 'returned', whole(returned), 'oldTaken', whole(oldTaken),
   'oldReturned', whole(oldReturned), 'earlier', earlier, 'calls', table.concat(kept, ' ', math.max(1, #kept - 7)))
 redis.call('PEXPIRE', key, life)
-return {history, whole(taken), whole(returned), whole(granted), stored[1] and '' or 'created'}
+return {history, whole(taken - returned), whole(granted), stored[1] and '' or 'created'}

@@ -52,5 +52,5 @@
 // [Config.MaxKeys] bounds the buckets, and likewise the quotas, the counts in flight and the bans.
 // A bucket takes about 350 bytes, and with Redis 64 more and its key's name. Global buckets have
 // their own table of 16,384. A full table keeps the keys that wait, were refused, are exhausted or
-// are busy. A full list of bans drops those that end soonest. room.go bounds the keys in Redis.
+// are busy. A full list of bans drops those that end soonest. space.go bounds the keys in Redis.
 package limiter

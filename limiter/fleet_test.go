@@ -72,7 +72,7 @@ func TestUnspentTokensGoBackToTheFleet(t *testing.T) {
 		admitted(f[0], "k", 200)
 		f[0].Return("k")
 		redistest.Eventually(t, "the refund", func() bool {
-			got, err := f[1].charge(t.Context(), f[1].redisKey("k"), 0, 0)
+			got, err := f[1].charge(t.Context(), f[1].redisKey(f[1].suffix("k")), 0, 0)
 			return err == nil && got.level > 800.9
 		})
 		if got := admitted(f[1], "k", 900); got != 801 {

@@ -108,13 +108,13 @@ func (b *bucket) batch(req request) (count int, overdraft float64) {
 	spare, cost := float64(b.spare()), float64(req.cost)
 	// Whole requests only: part of a cost would serve nobody.
 	affordable := math.Floor((spare+b.level+overdraft+epsilon)/cost) * cost
-	needed := min(float64(b.calls.wanted), affordable) - spare
+	needed := min(float64(b.wanted), affordable) - spare
 	// A hung Redis runs the calls that timed out when it wakes, so keep them small.
-	if needed < 1 || b.calls.failed {
+	if needed < 1 || b.failed {
 		return int(max(0, needed)), overdraft
 	}
 
-	fleet := float64(max(1, r.limiter.link.FleetSize()))
+	fleet := float64(r.limiter.fleet())
 	expected, refill := float64(b.demand.expected())*max(cost, b.account.usualCost()), r.tokensIn(leaseSpan)
 	contended := b.at < b.demand.contendedUntil || expected > 0 && b.waiting() > 0
 	room := b.level / max(4, fleet+1)

@@ -40,26 +40,20 @@ type Limiter struct {
 	ruleSeed, keySeed maphash.Seed
 
 	// Global buckets have a table of their own, so that clients cannot crowd them out.
-	keyed, global *table[*bucket]
-	counters      *table[*counter]
-	slots         *table[*slots]
-	bans          *replica.Set[replica.ID]
-	pardons       *replica.Set[replica.ID] // lifted bans whose keys have not been back yet
-	// series, plans and waits hold what rules have in common, by a hash of its name.
-	series *xsync.Map[uint64, *series]
-	plans  *xsync.Map[uint64, *plans]
-	waits  *xsync.Map[uint64, *atomic.Int64]
-	// behind says that some entry holds spending that Redis has not heard of.
-	behind      atomic.Bool
-	resets      *resets
-	planChanges planChanges
-	room        room
+	buckets, global, counters, slots *table
 
-	waiters   atomic.Int64
-	charging  atomic.Int32 // the charges that are on their way to Redis
-	hasGlobal atomic.Bool
-	// traffic holds the recent requests for global limits, by name.
-	traffic atomic.Pointer[map[string]traffic]
+	families *xsync.Map[familyKey, *family]
+	bans     *replica.Set[replica.ID]
+	pardons  *replica.Set[replica.ID] // lifted bans whose keys have not been back yet
+	space    space
+	// behind says that some entry holds spending that Redis has not heard of.
+	behind atomic.Bool
+	// notices counts the broadcasts about clients. They share these counters, which costs only a needless call.
+	notices [1024]atomic.Uint32
+	resets  chan string // the suffixes of clients that some instance has reset
+
+	waiters  atomic.Int64
+	charging atomic.Int32 // the charges that are on their way to Redis
 	// active holds the clients that have requests to report.
 	active chan *spread
 	// balancer is nil until Redis has been reached.
@@ -87,21 +81,17 @@ func New(cfg Config) (*Limiter, error) {
 		started:    time.Now(),
 		ruleSeed:   maphash.MakeSeed(),
 		keySeed:    maphash.MakeSeed(),
-		keyed:      newTable[*bucket](maxKeys),
-		global:     newTable[*bucket](maxGlobalBuckets),
-		counters:   newTable[*counter](maxKeys),
-		slots:      newTable[*slots](maxKeys),
+		buckets:    newTable(maxKeys),
+		global:     newTable(maxGlobalBuckets),
+		counters:   newTable(maxKeys),
+		slots:      newTable(maxKeys),
+		families:   xsync.NewMap[familyKey, *family](),
 		bans:       newBans(cfg.Link, "{bans}", maxKeys),
 		pardons:    newBans(cfg.Link, "{pardons}", maxPardons),
-		series:     xsync.NewMap[uint64, *series](),
-		plans:      xsync.NewMap[uint64, *plans](),
-		waits:      xsync.NewMap[uint64, *atomic.Int64](),
-		resets:     new(resets),
 		closed:     make(chan struct{}),
 	}
-	l.traffic.Store(new(map[string]traffic))
 	if l.link != nil {
-		l.active = make(chan *spread, maxQueued)
+		l.active, l.resets = make(chan *spread, maxQueued), make(chan string, maxResets)
 		l.background.Go(l.followTraffic)
 		unsubscribe := l.link.Subscribe(noticeTopic, l.hear)
 		l.background.Go(func() {
@@ -117,10 +107,7 @@ func New(cfg Config) (*Limiter, error) {
 func (l *Limiter) Close() {
 	l.closeOnce.Do(func() { close(l.closed) })
 	l.background.Wait()
-	l.keyed.each((*bucket).close)
-	l.global.each((*bucket).close)
-	l.counters.each((*counter).close)
-	l.slots.each((*slots).close)
+	l.eachEntry((*entry).close)
 	l.bans.Close()
 	l.pardons.Close()
 }
@@ -134,8 +121,13 @@ func (l *Limiter) isClosed() bool {
 	}
 }
 
-// epoch changes whenever Redis may hold something that this instance's mirrors do not expect.
-func (l *Limiter) epoch() uint64 { return l.link.Epoch() + l.resets.heard.Load() }
+func (l *Limiter) eachEntry(visit func(*entry)) {
+	for _, t := range []*table{l.buckets, l.global, l.counters, l.slots} {
+		for _, e := range t.index.All() {
+			visit(e)
+		}
+	}
+}
 
 // fleet is the number of instances that share the limits.
 func (l *Limiter) fleet() int {

@@ -70,17 +70,16 @@ func (b *bucket) leave(place *list.Element) *waiter {
 	return w
 }
 
-// await blocks, without the lock, until the waiter at place is served or gives up.
+// await releases the lock until the waiter at place is served or gives up.
 func (b *bucket) await(ctx context.Context, place *list.Element) Decision {
 	w, l := place.Value.(*waiter), b.rule.limiter
+	b.mu.Unlock()
 	select {
 	case <-w.served:
-		return w.decision
 	case <-ctx.Done():
 	case <-l.closed:
 	}
 	b.mu.Lock()
-	defer b.mu.Unlock()
 	b.advance(l.now())
 	if w.decision.Allowed {
 		return w.decision

@@ -164,7 +164,7 @@ func TestAFloodOfKeysFreesNobody(t *testing.T) {
 			if got := admitted(r, "newcomer", 9); got != burst {
 				t.Errorf("a newcomer got %d, want %d", got, burst)
 			}
-			if size := l.keyed.index.Size(); size > maxKeys {
+			if size := l.buckets.index.Size(); size > maxKeys {
 				t.Errorf("%d buckets are held, over %d", size, maxKeys)
 			}
 		})
@@ -178,7 +178,7 @@ func TestReloadsLeaveNoBucketsBehind(t *testing.T) {
 			admitted(newRule(t, l, Limit{Rate: perSecond(i + 1), Global: i%2 == 0}), "k", 1)
 			time.Sleep(time.Second)
 		}
-		if size := l.keyed.index.Size() + l.global.index.Size(); size > 4 {
+		if size := l.buckets.index.Size() + l.global.index.Size(); size > 4 {
 			t.Errorf("%d buckets are held", size)
 		}
 	})

@@ -1,7 +1,9 @@
 package limiter
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -17,17 +19,14 @@ const (
 	Deny
 )
 
+var outageNames = []string{Share: "share", Allow: "allow", Deny: "deny"}
+
 // String returns "share", "allow" or "deny".
 func (o Outage) String() string {
-	switch o {
-	case Share:
-		return "share"
-	case Allow:
-		return "allow"
-	case Deny:
-		return "deny"
+	if o < Share || o > Deny {
+		return fmt.Sprintf("Outage(%d)", int(o))
 	}
-	return fmt.Sprintf("Outage(%d)", int(o))
+	return outageNames[o]
 }
 
 // MarshalText implements [encoding.TextMarshaler].
@@ -35,15 +34,10 @@ func (o Outage) MarshalText() ([]byte, error) { return []byte(o.String()), nil }
 
 // UnmarshalText implements [encoding.TextUnmarshaler]. Empty text is Share.
 func (o *Outage) UnmarshalText(text []byte) error {
-	switch strings.ToLower(strings.TrimSpace(string(text))) {
-	case "", "share":
-		*o = Share
-	case "allow":
-		*o = Allow
-	case "deny":
-		*o = Deny
-	default:
+	i := slices.Index(outageNames, cmp.Or(strings.ToLower(strings.TrimSpace(string(text))), "share"))
+	if i < 0 {
 		return fmt.Errorf("unknown outage mode %q: use share, allow or deny", text)
 	}
+	*o = Outage(i)
 	return nil
 }

@@ -94,7 +94,7 @@ func TestCallersShareOneCallToAHungRedis(t *testing.T) {
 		})
 	}
 	requests.Wait()
-	if calls := f[0].bucket("k", 0).calls.finished; calls != 1 {
+	if calls := f[0].bucket("k").calls; calls != 1 {
 		t.Errorf("%d calls were made, want 1", calls)
 	}
 }
@@ -135,5 +135,24 @@ func TestASpentBudgetMeansSharesWhateverTheOutageMode(t *testing.T) {
 		if total != 90 {
 			t.Errorf("%s: the fleet admitted %d, want 90", mode, total)
 		}
+	}
+}
+
+func TestADebtThatCannotBeSentIsNotRetriedWithoutAPause(t *testing.T) {
+	t.Parallel()
+	s := redistest.Mini(t)
+	f := newFleet(t, s.Addr(), 2, Limit{Rate: perHour(10)})
+	spend(f[0], "k", 1, 50)
+	admitted(f[1], "k", 1) // which learns of the debt, with no reservation of its own
+	s.Kill()
+	f.awaitHealth(t, false)
+
+	b := f[1].bucket("k")
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.markDiverged()
+	b.wake()
+	if !b.unsent() || b.wakeAt-b.at < callPause {
+		t.Errorf("unsent: %v, and tried again in %v", b.unsent(), b.wakeAt-b.at)
 	}
 }

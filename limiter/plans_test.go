@@ -23,7 +23,7 @@ func onPlans(t *testing.T, addr string, size int, rate, proRate Rate) (free, pro
 func (f fleet) awaitNotices(t *testing.T) {
 	for i, r := range f {
 		marker := "marker" + strconv.Itoa(i)
-		heard := r.limiter.planChangesOf(marker)
+		heard := &r.limiter.notices[r.limiter.noticesOf(marker)]
 		before := heard.Load()
 		r.limiter.announce(t.Context(), planNotice+marker)
 		for deadline := time.Now().Add(5 * time.Second); heard.Load() == before; time.Sleep(ms / 10) {

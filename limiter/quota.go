@@ -25,15 +25,10 @@ const (
 
 // String returns "day", "week" or "month".
 func (p Period) String() string {
-	switch p {
-	case Day:
-		return "day"
-	case Week:
-		return "week"
-	case Month:
-		return "month"
+	if p < Day || p > Month {
+		return fmt.Sprintf("Period(%d)", int(p))
 	}
-	return fmt.Sprintf("Period(%d)", int(p))
+	return [...]string{Day: "day", Week: "week", Month: "month"}[p]
 }
 
 // around returns the date on which the period that holds t starts, and the instant at which it ends.
@@ -107,15 +102,10 @@ func (q *Quota) UnmarshalText(text []byte) error {
 	if err != nil || count < 1 || count > maxQuota {
 		return fmt.Errorf("quota %q needs a whole count from 1 to %d: %s", text, maxQuota, hint)
 	}
-	switch strings.TrimSpace(periodText) {
-	case "d", "day":
-		*q = Quota{count, Day}
-	case "w", "week":
-		*q = Quota{count, Week}
-	case "mo", "month":
-		*q = Quota{count, Month}
-	default:
+	per, known := map[string]Period{"d": Day, "day": Day, "w": Week, "week": Week, "mo": Month, "month": Month}[strings.TrimSpace(periodText)]
+	if !known {
 		return fmt.Errorf("quota %q needs a period of the calendar: %s", text, hint)
 	}
+	*q = Quota{count, per}
 	return nil
 }

@@ -76,7 +76,7 @@ func TestAQuotaStartsAfreshAndKeepsItsUseAcrossPlans(t *testing.T) {
 
 func (f fleet) awaitUsed(t *testing.T, addr, key string, want int) {
 	t.Helper()
-	client, redisKey := redistest.Client(t, addr), f[0].counterOf(key, 0).redisKey
+	client, redisKey := redistest.Client(t, addr), f[0].counterKey(key)
 	redistest.Eventually(t, "Redis to hold the quota's use", func() bool {
 		taken, _ := client.HGet(t.Context(), redisKey, "taken").Int()
 		returned, _ := client.HGet(t.Context(), redisKey, "returned").Int()
@@ -122,7 +122,7 @@ func TestAQuotaCountsOnceAfterABackupIsRestored(t *testing.T) {
 	client, limit := redistest.Client(t, s.Addr()), Limit{Quota: Quota{100, Month}}
 	f := newFleet(t, s.Addr(), 3, limit)
 	for name, firstBack := range map[string]int{"an instance that remembers": 0, "one that does not": 2} {
-		key := f[0].counterOf(name, 0).redisKey
+		key := f[0].counterKey(name)
 		check := func(when string, want int) {
 			for range 2 {
 				for _, r := range f {

@@ -30,10 +30,8 @@ var (
 	chargeScript = redislink.NewScript(redislua.Clock + chargeSource)
 )
 
-func (r *Rule) redisKey(key string) string { return r.keyEnding(r.suffix(key)) }
-
-// keyEnding returns the Redis key of the bucket whose client has the given suffix.
-func (r *Rule) keyEnding(suffix string) string {
+// redisKey returns that of the client which has the given suffix.
+func (r *Rule) redisKey(suffix string) string {
 	return r.limiter.link.Key(keyspace + r.id + ":" + suffix)
 }
 

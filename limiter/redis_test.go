@@ -23,7 +23,7 @@ func TestBothScriptsKeepTheSameBucket(t *testing.T) {
 			if level-tokens > r.burst-0.5 {
 				continue // a refund that fills a bucket is dropped, and timing would decide whether it does
 			}
-			want, err := r.chargeAlone(t.Context(), r.redisKey("alone"), tokens, overdraft)
+			want, err := r.chargeAlone(t.Context(), r.redisKey(r.suffix("alone")), tokens, overdraft)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -32,7 +32,7 @@ func TestBothScriptsKeepTheSameBucket(t *testing.T) {
 			if random.IntN(3) == 0 {
 				charge = r.chargeAlone
 			}
-			got, err := charge(t.Context(), r.redisKey("mixed"), tokens, overdraft)
+			got, err := charge(t.Context(), r.redisKey(r.suffix("mixed")), tokens, overdraft)
 			if err != nil || got.granted != want.granted || math.Abs(got.level-want.level) > 0.01 {
 				t.Fatalf("step %d, %g tokens: got %+v, %v; want %+v", step, tokens, got, err, want)
 			}

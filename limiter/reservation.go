@@ -2,7 +2,6 @@ package limiter
 
 import (
 	"context"
-	"time"
 )
 
 // Reservation is the answer to [Rule.Reserve]. It holds its tokens until Settle.
@@ -10,31 +9,42 @@ import (
 type Reservation struct {
 	Decision
 
-	rule *Rule // nil if there is nothing to settle
-	key  string
-	cost int
+	rule  *Rule // nil if there is nothing to settle
+	key   string
+	entry *entry
+	took  hold
+}
 
-	bucket *bucket
-	at     time.Duration
-	weight float64 // what each token took from the bucket's mirror
+// hold is what a request took.
+type hold struct {
+	request
+	weight float64 // what each token took from a bucket's mirror
 	decay  float64 // the account's, at the time
-	period int64   // the end of the quota's period
-	slots  *slots
+	period int64   // the end of a quota's period, or 0 for the current one
+}
+
+// hold describes a reservation that has just been granted.
+func (e *entry) hold(req request) hold {
+	took := hold{request: req}
+	switch k := e.kind.(type) {
+	case *bucket:
+		took.weight, took.decay = k.cost(), k.account.decay
+	case *counter:
+		took.period = k.ends
+	}
+	return took
 }
 
 // Reserve takes cost tokens, all or none, before work whose real cost is known
 // only afterwards. It waits in line as Wait does. A cost under 1 counts as 1,
 // and one that is more than the limit can hold is always refused.
 func (r *Rule) Reserve(ctx context.Context, key string, cost int) Reservation {
-	res := Reservation{key: key, cost: max(1, cost)}
+	res := Reservation{key: key}
 	if cost > r.limit.capacity() {
 		res.RetryAfter, res.Reset = maxPer, maxPer
 		return res
 	}
-	r.decide(ctx, key, request{cost: res.cost, patience: r.patience(ctx), reserves: true}, &res)
-	if res.Allowed {
-		res.rule = r
-	}
+	res.Decision = r.decide(ctx, key, request{cost: max(1, cost), patience: r.patience(ctx), reserves: true}, &res)
 	return res
 }
 
@@ -52,21 +62,15 @@ func (res *Reservation) Settle(ctx context.Context, cost int) {
 		return
 	}
 	res.rule, cost = nil, min(max(cost, 0), maxCount)
-	switch now := r.limiter.now(); {
-	case res.slots != nil:
-		res.slots.release(ctx, res.cost)
-	case res.bucket == nil:
-		r.counterOf(res.key, now).settle(ctx, res.period, res.cost, cost)
-		r.countInOtherPeriods(ctx, res.key, cost, now)
-	default:
-		// The bucket may have been evicted, or replaced by one at another rate.
-		id := r.entryID(res.key)
-		b, ok := r.buckets().find(id)
-		if !ok {
-			b = r.buckets().add(id, res.bucket, now)
-		}
-		if b.settle(ctx, res, cost, r.limit.Ban > 0) {
-			r.ban(res.key, 0)
-		}
+	e := res.entry
+	if r.limit.Concurrency == 0 { // it may have been evicted, or replaced by a bucket at another rate
+		e = r.table.add(r.entryID(res.key), e, res.took.now)
 	}
+	e.mu.Lock()
+	banned := e.kind.settle(ctx, res.took, cost)
+	e.mu.Unlock()
+	if banned && r.limit.Ban > 0 {
+		r.ban(res.key, 0)
+	}
+	r.countInOtherPeriods(ctx, res.key, cost)
 }

@@ -159,7 +159,7 @@ func TestRefundsAndDebtsReachTheFleet(t *testing.T) {
 		f.awaitHealth(t, true)
 		for _, key := range []string{"k", "in the outage"} {
 			redistest.Eventually(t, "the debt to be written back", func() bool {
-				got, err := f[0].charge(t.Context(), f[0].redisKey(key), 0, 0)
+				got, err := f[0].charge(t.Context(), f[0].redisKey(f[0].suffix(key)), 0, 0)
 				return err == nil && got.level < -39 && got.level > -41
 			})
 		}

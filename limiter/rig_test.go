@@ -77,6 +77,18 @@ func admitted(r *Rule, key string, n int) (count int) {
 	return count
 }
 
+func (r *Rule) bucket(key string) *bucket {
+	e := r.lock(key, r.limiter.now())
+	defer e.mu.Unlock()
+	return e.kind.(*bucket)
+}
+
+func (r *Rule) counterKey(key string) string {
+	c := r.newEntry(key, 0).kind.(*counter)
+	c.advance()
+	return c.redisKey
+}
+
 // fleet is one rule on several instances.
 type fleet []*Rule
 

@@ -3,10 +3,12 @@ package limiter
 import (
 	"context"
 	_ "embed"
+	"hash/maphash"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,26 +16,18 @@ import (
 	"github.com/snowshed/snowshed/redislink"
 )
 
-// What a client has spent stays spent when its rate changes, whether by a reload,
-// an operator or a new plan. That takes work, because a bucket in Redis stores the
-// time at which it is full, which means something only at one rate. Each rate has
-// its own Redis key, and a client's bucket at a new rate would start full.
+// What a client has spent stays spent when its rate changes, whether by a reload, an
+// operator or a new plan. carry.go moves the spending. This file knows where to look
+// for it: at which other rates a client may have spent.
 //
-// So before an instance first uses a bucket, it carries the spending over. It reads
-// the client's buckets at the other rates, and raises the new one to the most that
-// any of them lacks. With 5 spent of 5/min, a bucket of 20/min starts with 15
-// tokens. With 20 spent of 20/min, a bucket of 5/min starts empty, and no lower.
-// Redis notes what was carried, so that the next instance does not empty it again.
-//
-// The other rates come from two places. A series is one plan of a limit through its
-// changes of rate, and Redis lists its recent ones, so they outlast a restart. The
-// rates of the limit's other plans are known from the config: see plans.go.
-//
-// In memory a client has one bucket for all rates. successor replaces it, which is
-// all that is needed without Redis.
+// A series is one plan of a limit through its changes of rate. Redis lists its recent
+// rates, so they outlast a restart. The rates of the limit's other plans are known from
+// the rules that this process has made. A client with a rate of its own has a list of its own.
 
 const (
-	maxEarlierRates = 4
+	maxFamilies = 1 << 16
+	// maxEarlierRates bounds a list in Redis, and maxPlanRates the rules that a plan remembers.
+	maxEarlierRates, maxPlanRates = 4, 3
 	// historyFor is how long an instance trusts its copy of a series' list.
 	historyFor = time.Minute
 	// listLife is how long Redis keeps a list, beyond the time that its buckets take to fill.
@@ -46,165 +40,179 @@ var (
 	seriesScript = redislink.NewScript(redislua.Clock + seriesSource)
 )
 
-// series is one plan of a limit, through its changes of rate.
-type series struct {
-	current   atomic.Uint64 // the idHash of the rule last used
-	changedAt atomic.Int64
-	history   atomic.Pointer[history]
+// family is what the rules of one Name have in common, whatever their rates and plans.
+type family struct {
+	familyKey
+	longestWait atomic.Int64
+	// asked counts the tokens asked of a global rate since the last report of traffic.
+	asked   atomic.Int64
+	outlook atomic.Pointer[outlook]
+	// hasPlans says that a client can move between plans.
+	hasPlans atomic.Bool
+	// quotas holds a rule for each Period that a plan's quota counts by.
+	quotas [Month + 1]atomic.Pointer[Rule]
+
+	mu    sync.Mutex // guards plans and their fields
+	plans map[string]*plan
 }
 
-// history is a series' list, as read for one of its rules.
-type history struct {
-	idHash  uint64
-	readAt  time.Duration
-	epoch   uint64
-	earlier []earlierRate
+type familyKey struct {
+	name   string
+	global bool
 }
 
-// earlierRate is a rate at which a client may have spent before.
-type earlierRate struct {
+// plan is the rates of one Series.
+type plan struct {
+	rules     []*Rule // the latest that were made, oldest first
+	current   string  // the id of the one last used
+	changedAt time.Duration
+	// history is the list in Redis, as read for one rule at one time.
+	history      []otherRate
+	historyOf    string
+	historyAt    time.Duration
+	historyEpoch uint64
+}
+
+// otherRate is a rate at which a client may have spent before.
+type otherRate struct {
 	rule    *Rule
 	endedAt time.Duration
 	// otherPlan says that the rate has not ended, but is that of another plan.
 	otherPlan bool
 }
 
-// spending is a bucket's level at one instant.
-type spending struct {
-	rule  *Rule
-	level float64
-	at    time.Duration
-}
-
-func (s spending) spent() float64 { return s.rule.burst - s.level }
-
-func (s spending) refilled(now time.Duration) spending {
-	return spending{s.rule, min(s.rule.burst, s.level+s.rule.tokensIn(now-s.at)), now}
-}
-
-func (r *Rule) seriesName() string {
-	name := url.QueryEscape(r.limit.Name) + ":" + url.QueryEscape(r.limit.Series)
-	if r.limit.Global {
-		name += ":global"
+// familyOf forgets all families when it has too many. A program that makes
+// up names without end only makes its older rules keep theirs apart.
+func (l *Limiter) familyOf(limit Limit) *family {
+	if l.families.Size() >= maxFamilies {
+		l.families.Clear()
 	}
-	return name
+	f := &family{familyKey: familyKey{limit.Name, limit.Global}, plans: map[string]*plan{}}
+	f.outlook.Store(new(outlook))
+	f, _ = l.families.LoadOrStore(f.familyKey, f)
+	return f
 }
 
-// noteUse records when r became the current rate of its series.
-func (r *Rule) noteUse(now time.Duration) {
-	if s := r.series; s != nil && r.usual == nil && s.current.Load() != r.idHash {
-		s.changedAt.Store(int64(now))
-		s.current.Store(r.idHash)
-	}
-}
-
-// carried is how many tokens of r's bucket are spent, for a key whose bucket at
-// an old rate has the given level. since is the time since the rate changed.
-// A smaller bucket is emptied and no more, but a real debt stays one. A faster
-// rate is credited with what it would have refilled since the change.
-func (r *Rule) carried(old *Rule, level float64, since time.Duration) float64 {
-	debt := max(0, -level-old.tokensIn(old.slack()))
-	spent := min(old.burst-max(0, level), r.burst) + min(debt, r.tokensIn(maxDebt))
-	return max(0, spent-max(0, r.pace-old.pace)*float64(since))
-}
-
-// successor takes the lock, and returns the key's bucket at r's rate. b still
-// serves its line and returns its lease.
-func (b *bucket) successor(r *Rule, key string, now time.Duration) *bucket {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.advance(now)
-	var since time.Duration
-	if r.usual == nil && b.rule.usual == nil && r.series == b.rule.series {
-		since = now - time.Duration(r.series.changedAt.Load())
-	}
-	level := min(b.rule.burst, b.level+float64(b.spare()))
-	if b.shareCost > 1 {
-		level = max(level, -b.debt())
-	}
-	most := spending{b.rule, level, now}
-	spent := r.carried(b.rule, level, since)
-	if a := b.account; a != nil && a.earlier != nil {
-		if before := a.earlier.refilled(now); before.spent() > most.spent() {
-			most, spent = before, max(spent, r.carried(before.rule, before.level, since))
+// add links a new rule with those that a key's spending follows it to.
+func (f *family) add(r *Rule) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.longestWait.Store(max(f.longestWait.Load(), int64(r.limit.Wait)))
+	switch series := r.limit.Series; {
+	case series == "":
+	case r.limit.Quota.Count > 0 && !f.global:
+		f.quotas[r.limit.Quota.Per].Store(r)
+	case r.limit.Rate.Count > 0:
+		if f.plans[series] == nil {
+			f.plans[series] = new(plan)
 		}
+		r.plan = f.plans[series]
+		if !f.global { // whose plans each have one bucket
+			series = ""
+			f.hasPlans.Store(len(f.plans) > 1)
+		}
+		r.tableHash = maphash.Comparable(r.limiter.ruleSeed, [2]string{f.name, series})
+		rules := append(slices.DeleteFunc(r.plan.rules, func(old *Rule) bool { return old.id == r.id }), r)
+		r.plan.rules = rules[max(0, len(rules)-maxPlanRates):]
 	}
-
-	next := newBucket(r, key, now)
-	next.shareCost, next.demand, next.calls.answeredAt = b.shareCost, b.demand, b.calls.answeredAt
-	next.spread, next.wasOverLimit = b.spread, b.wasOverLimit
-	next.demand.contendedUntil = min(b.demand.contendedUntil, now+leaseLife)
-	if a := b.account; a != nil {
-		counted := min(spent, b.rule.tokensIn(max(0, a.countedUntil-now)))
-		next.account = &account{reserving: a.reserving, reserved: a.reserved, refundable: a.refundable, decay: a.decay, countedUntil: now + r.timeFor(counted)}
-	}
-	if most.spent() > r.burst {
-		next.openAccount().earlier = &most
-	}
-	next.level -= spent
-	if next.level < 0 {
-		next.openAccount().debtEnds = now + r.timeFor(-next.level)
-	}
-	return next
 }
 
-// earlierRates returns the rates whose buckets may still hold something of a key's.
-func (r *Rule) earlierRates(ctx context.Context, suffix string) ([]earlierRate, error) {
-	l := r.limiter
-	var earlier []earlierRate
+// noteUse makes r the current rate of its plan, and returns for how long it has been.
+func (r *Rule) noteUse(now time.Duration) time.Duration {
+	if r.plan == nil || r.usual != nil {
+		return 0
+	}
+	r.family.mu.Lock()
+	defer r.family.mu.Unlock()
+	if r.plan.current != r.id {
+		r.plan.current, r.plan.changedAt = r.id, now
+	}
+	return now - r.plan.changedAt
+}
+
+// otherRates returns the rates whose buckets may still hold something of a client's.
+func (r *Rule) otherRates(ctx context.Context, suffix string) (rates []otherRate, err error) {
 	if r.usual != nil {
-		var err error
-		if earlier, err = r.listRates(ctx, r.ownList(suffix), r.rateText(), r.usual.rateText()); err != nil {
-			return nil, err
-		}
+		rates, err = r.listRates(ctx, ":"+suffix, r.rateText(), r.usual.rateText())
 	} else {
-		h := r.series.history.Load()
-		if h == nil || h.idHash != r.idHash || h.epoch != l.link.Epoch() || l.now()-h.readAt > historyFor {
-			h = &history{idHash: r.idHash, readAt: l.now(), epoch: l.link.Epoch()}
-			listed, err := r.listRates(ctx, l.link.Key(keyspace+"rates:"+r.seriesName()), r.rateText(), "")
-			if err != nil {
-				return nil, err
-			}
-			h.earlier = listed
-			r.series.history.Store(h)
-		}
-		earlier = slices.Clone(h.earlier)
+		rates, err = r.history(ctx)
 	}
-	earlier = append(earlier, r.otherPlans()...)
-	return slices.DeleteFunc(earlier, func(e earlierRate) bool {
+	return slices.DeleteFunc(slices.Concat(rates, r.otherPlans()), func(other otherRate) bool {
 		const refills = 8 // long enough for most debts too
-		return e.rule.idHash == r.idHash || (l.now()-e.endedAt-historyFor)/refills > e.rule.timeFor(e.rule.burst)
-	}), nil
+		return other.rule.id == r.id || (r.limiter.now()-other.endedAt-historyFor)/refills > other.rule.timeFor(other.rule.burst)
+	}), err
 }
 
-// ownList is the Redis key of the rates that one key has had of its own.
-func (r *Rule) ownList(suffix string) string {
-	return r.limiter.link.Key(keyspace + "rates:" + r.seriesName() + ":" + suffix)
+// otherPlans returns each rate that the limit's other plans have or lately had.
+func (r *Rule) otherPlans() (rates []otherRate) {
+	if r.plan == nil || !r.family.hasPlans.Load() {
+		return nil
+	}
+	r.family.mu.Lock()
+	defer r.family.mu.Unlock()
+	for _, p := range r.family.plans {
+		for _, other := range p.rules {
+			if p != r.plan && !slices.ContainsFunc(rates, func(listed otherRate) bool { return listed.rule.id == other.id }) {
+				rates = append(rates, otherRate{rule: other, endedAt: r.limiter.now(), otherPlan: true})
+			}
+		}
+	}
+	return rates
 }
 
-func (r *Rule) rateText() string { return r.limit.Rate.String() + ":" + strconv.Itoa(r.limit.Burst) }
+// history returns the series' list, mostly from memory.
+func (r *Rule) history(ctx context.Context) ([]otherRate, error) {
+	p, now, epoch := r.plan, r.limiter.now(), r.limiter.link.Epoch()
+	r.family.mu.Lock()
+	rates, known := p.history, p.historyOf == r.id && p.historyEpoch == epoch && now-p.historyAt <= historyFor
+	r.family.mu.Unlock()
+	if known {
+		return rates, nil
+	}
+	rates, err := r.listRates(ctx, "", r.rateText(), "")
+	if err == nil {
+		r.family.mu.Lock()
+		p.history, p.historyOf, p.historyAt, p.historyEpoch = rates, r.id, now, epoch
+		r.family.mu.Unlock()
+	}
+	return rates, err
+}
 
-// listRates runs series.lua. A list on a dead shard counts as empty.
-func (r *Rule) listRates(ctx context.Context, list, current, first string) ([]earlierRate, error) {
+// listRates runs series.lua on the series' list, or with an ending, on a client's. A list on a dead shard counts as empty.
+func (r *Rule) listRates(ctx context.Context, ending, current, first string) (rates []otherRate, err error) {
 	l := r.limiter
+	if r.limit.Global {
+		ending = ":global" + ending
+	}
+	list := l.link.Key(keyspace + "rates:" + url.QueryEscape(r.limit.Name) + ":" + url.QueryEscape(r.limit.Series) + ending)
 	if !l.link.Healthy(list) {
 		return nil, nil
 	}
 	call := seriesScript.Command([]string{list}, current, first, (r.timeFor(r.burst) + listLife).Milliseconds(), maxEarlierRates)
 	call.Exempt = r.usual == nil
 	reply, err := l.link.Do(ctx, call).StringSlice()
-	if err != nil {
-		return nil, err
-	}
-	var rates []earlierRate
 	for i := 1; i < len(reply); i += 2 {
 		rateText, burstText, _ := strings.Cut(reply[i-1], ":")
 		rate, _ := ParseRate(rateText)
 		burst, _ := strconv.Atoi(burstText)
 		age, _ := strconv.ParseInt(reply[i], 10, 64)
-		if burst > 0 && (Limit{Rate: rate, Burst: burst}).Validate() == nil {
-			rates = append(rates, earlierRate{rule: r.at(rate, burst), endedAt: l.now() - time.Duration(age)*time.Millisecond})
+		if old, err := r.At(rate, burst); err == nil {
+			rates = append(rates, otherRate{rule: old, endedAt: l.now() - time.Duration(age)*time.Millisecond})
 		}
 	}
-	return rates, nil
+	return rates, err
+}
+
+// countInOtherPeriods adds tokens, which may be negative, to key's use of the quotas of
+// plans with another period. A month's count alone could not tell what was used today.
+func (r *Rule) countInOtherPeriods(ctx context.Context, key string, tokens int) {
+	if r.limit.Quota.Count == 0 || r.limit.Series == "" {
+		return
+	}
+	for period := Day; period <= Month; period++ {
+		other := r.family.quotas[period].Load()
+		if other != nil && period != r.limit.Quota.Per && other.limit.Series != r.limit.Series {
+			other.adjust(ctx, key, 0, tokens)
+		}
+	}
 }

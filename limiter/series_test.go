@@ -100,7 +100,7 @@ func TestAClockThatStepsBackStopsNoLimit(t *testing.T) {
 		open := f[0].Reserve(t.Context(), key, 1)
 		// To the scripts, a bucket that is 30 s later looks the same as a clock that is 30 s earlier.
 		later := float64(client.Time(t.Context()).Val().Unix()-1483228800) + 31
-		if err := client.Set(t.Context(), f[0].redisKey(key), later, time.Minute).Err(); err != nil {
+		if err := client.Set(t.Context(), f[0].redisKey(f[0].suffix(key)), later, time.Minute).Err(); err != nil {
 			t.Fatal(err)
 		}
 		if key == "settled" {
@@ -119,7 +119,7 @@ func TestAnOutageDoesNotAddLeasedTokensToAFullBucket(t *testing.T) {
 	fleet{r}.awaitHealth(t, false)
 	// A lease from a bucket that is below empty comes due only later.
 	for key, level := range map[string]float64{"ready": 80, "reserved ahead": -20} {
-		b := r.bucket(key, r.limiter.now())
+		b := r.bucket(key)
 		b.mu.Lock()
 		b.level = level
 		b.grant(20, 1)

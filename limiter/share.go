@@ -27,8 +27,8 @@ const (
 // globalShare is the part of a global rate that this instance enforces without Redis.
 func (r *Rule) globalShare() float64 {
 	even := 1 / float64(r.limiter.fleet())
-	recent, known := (*r.limiter.traffic.Load())[r.limit.Name]
-	if !known {
+	recent := r.family.outlook.Load()
+	if recent.fleet == 0 {
 		return even
 	}
 	weight := (1 - evenPart) * min(1, recent.fleet/(significantTraffic*r.tokensIn(time.Second)))
@@ -144,24 +144,23 @@ func (b *bucket) ceiling(now time.Duration, gain float64) float64 {
 // Redis is back. The first instance to notice would otherwise take the whole
 // limit while the others still admit their shares.
 func (b *bucket) settling() bool {
-	return b.at < b.calls.settledAt && b.shareCost > 1 && b.at < b.demand.contendedUntil &&
+	return b.at < b.settledAt && b.shareCost > 1 && b.at < b.demand.contendedUntil &&
 		b.demand.expected() > 0 && b.rule.tokensIn(settleFor) >= 1
 }
 
 // takeRationed decides by share although Redis is there. It tells Redis what
 // it admitted when it can, for the instances that decide by Redis.
 func (b *bucket) takeRationed(ctx context.Context, req request) (Decision, *list.Element) {
-	r, c := b.rule, &b.calls
 	decision, place := b.takeShared(req)
 	if !decision.Allowed && place == nil {
 		return decision, nil
 	}
-	ahead := r.tokensIn(leaseLife)
-	c.unpaid = int32(min(float64(c.unpaid)+float64(req.cost), r.burst+ahead))
-	if !c.keyless && !c.inFlight && (c.last == 0 || b.at-c.last >= callPause) {
-		owed := c.unpaid
-		if _, ok := b.call(ctx, float64(owed), float64(owed)+ahead); ok {
-			c.unpaid -= owed
+	ahead := b.rule.tokensIn(leaseLife)
+	b.unpaid = int32(min(float64(b.unpaid)+float64(req.cost), b.rule.burst+ahead))
+	if !b.keyless && !b.inFlight && (b.lastCall == 0 || b.at-b.lastCall >= callPause) {
+		owed := b.unpaid
+		if _, ok := b.charge(ctx, float64(owed), float64(owed)+ahead); ok {
+			b.unpaid -= owed
 		}
 	}
 	return decision, place

@@ -3,9 +3,7 @@ package limiter
 import (
 	"context"
 	_ "embed"
-	"fmt"
 	"math"
-	"sync"
 	"time"
 
 	"github.com/snowshed/snowshed/internal/redislua"
@@ -27,107 +25,69 @@ var (
 	slotsScript = redislink.NewScript(redislua.Clock + slotsSource)
 )
 
-// slots is this instance's view of one key's requests in flight. Its methods
-// expect mu to be held, unless they take it themselves.
+// slots is the kind of entry for a limit on concurrency. It counts one key's requests in flight.
 type slots struct {
-	limiter  *Limiter
-	redisKey string
-	spread   *spread
-
-	mu     sync.Mutex
-	limit  int // as last applied
+	entry
 	inUse  int
 	held   int  // in Redis, for this instance
 	others int  // held by the other instances, as last known
 	full   bool // Redis gave less than was last asked for
 	// floodsUntil is a while after the client asked for more than a guessed share.
 	floodsUntil time.Duration
-
-	demand demand
-	calls  flight
-	timer  *time.Timer
 }
 
-func (r *Rule) slotsOf(key string, now time.Duration) *slots {
-	l, id := r.limiter, r.entryID(key)
-	if s, ok := l.slots.find(id); ok {
-		return s
-	}
-	s := &slots{limiter: l, limit: r.limit.Concurrency}
-	s.calls.done.L, s.demand.since = &s.mu, now
-	if l.link != nil {
-		s.redisKey = l.link.Key(keyspace + "slots:" + r.id + ":" + r.suffix(key))
-		s.spread = r.newSpread(suffixOf(s.redisKey))
-	}
-	return l.slots.add(id, s, now)
-}
-
-// source keeps to the share after an outage, until the others have said what they hold.
-func (s *slots) source(now time.Duration, callFailed bool) source {
-	return s.calls.source(s.limiter, s.redisKey, now, callFailed, now < s.calls.settledAt)
-}
-
-// take takes the lock.
-func (s *slots) take(ctx context.Context, r *Rule, req request) Decision {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.demand.count(req.now)
-	s.spread.countRequest()
-	limit := r.limit.Concurrency
-	s.limit = limit
+func (s *slots) take(ctx context.Context, req request) Decision {
+	limit, onOutage := s.rule.limit.Concurrency, s.rule.limit.OnOutage
 	// A call that began before this request came may have missed a release.
-	current := s.calls.finished + 1
-	if s.calls.inFlight {
+	current := s.calls + 1
+	if s.inFlight {
 		current++
 	}
-
-	for failed := false; ; failed = !s.fetch(ctx, req.cost) {
+	fetch := func() bool { return s.sync(ctx) }
+	for failed := false; ; failed = !s.ask(req.cost, fetch) {
 		need := s.inUse + req.cost
-		switch from := s.source(req.now, failed); {
-		case from == fromOutage && req.onOutage == Allow:
-			return s.decide(true, req.cost, limit)
-		case from == fromOutage && req.onOutage == Deny:
-			return s.decide(false, 0, 0)
+		// After an outage it keeps to the share, until the others have said what they hold.
+		switch from := s.sourceAt(req.now, failed, req.now < s.settledAt); {
+		case from == fromOutage && onOutage != Share:
+			return s.answer(onOutage == Allow, req, limit)
 		case from != fromRedis:
-			return s.takeShared(req)
-		case need > limit:
-			return s.decide(false, 0, 0)
-		case need <= s.held:
-			return s.decide(true, req.cost, limit-s.others)
-		case s.full && (int32(s.calls.finished-current) >= 0 || s.demand.expected() > 0 && req.now-s.calls.last < firstRecheck):
-			return s.decide(false, 0, 0)
+			return s.takeShared(req, limit)
+		case need > limit || need <= s.held:
+			return s.answer(need <= limit, req, limit-s.others)
+		case s.full && (int32(s.calls-current) >= 0 || s.demand.expected() > 0 && req.now-s.lastCall < firstRecheck):
+			return s.answer(false, req, 0)
 		}
 	}
 }
 
 // takeShared decides by this instance's share. A client that outgrows a guessed
 // share may be flooding every instance, and gets an even one for floodPause.
-func (s *slots) takeShared(req request) Decision {
-	need := s.inUse + req.cost
-	share, guessed := s.spread.share(s.limiter)
-	available := int(share*float64(s.limit) + epsilon)
+func (s *slots) takeShared(req request, limit int) Decision {
+	l, need := s.rule.limiter, s.inUse+req.cost
+	share, guessed := s.spread.share(l)
+	available := int(share*float64(limit) + epsilon)
 	if guessed && need > available {
 		s.floodsUntil = req.now + floodPause
 	}
 	if guessed && req.now < s.floodsUntil {
-		available = s.limit / s.limiter.fleet()
+		available = limit / l.fleet()
 	}
-	available = min(max(req.cost, available), s.limit)
-	return s.decide(need <= available, req.cost, available)
+	available = min(max(req.cost, available), limit)
+	return s.answer(need <= available, req, available)
 }
 
-func (s *slots) decide(allowed bool, cost, available int) Decision {
+func (s *slots) answer(allowed bool, req request, available int) Decision {
 	if !allowed {
 		return Decision{RetryAfter: slotRetry, Reset: slotRetry}
 	}
-	s.inUse += cost
-	s.schedule()
+	s.inUse += req.cost
+	s.schedule(req.now)
 	return Decision{Allowed: true, Remaining: max(0, available-s.inUse)}
 }
 
 // spare is how many idle slots this instance may keep, so that a busy key needs no call.
 func (s *slots) spare() int {
-	free, fleet := max(0, s.limit-s.others-s.inUse), s.limiter.fleet()
+	free, fleet := max(0, s.rule.limit.Concurrency-s.others-s.inUse), s.rule.limiter.fleet()
 	switch {
 	case s.demand.expected() == 0:
 		return 0
@@ -137,93 +97,62 @@ func (s *slots) spare() int {
 	return free / (2 * fleet)
 }
 
-func (s *slots) fetch(ctx context.Context, cost int) bool {
-	s.calls.wanted += cost
-	defer func() { s.calls.wanted -= cost }()
-	if s.calls.inFlight {
-		return s.calls.await()
-	}
-	return s.exchange(ctx)
-}
+// unsent reports whether Redis holds slots for this instance that it should give up.
+func (s *slots) unsent() bool { return s.held > s.inUse+s.wanted+s.spare() }
 
-// exchange tells Redis how many slots are in use, and asks for those that are
-// wanted. It releases the lock meanwhile.
-func (s *slots) exchange(ctx context.Context) bool {
-	l, needed := s.limiter, s.inUse+s.calls.wanted
+// sync tells Redis how many slots are in use, and asks for those that are wanted.
+func (s *slots) sync(ctx context.Context) bool {
+	link, limit, needed := s.rule.limiter.link, s.rule.limit.Concurrency, s.inUse+s.wanted
 	wanted := needed + min(s.spare(), needed+steadyRequests)
-	call := slotsScript.Command([]string{s.redisKey}, l.link.ID(), s.inUse, wanted, s.limit, slotLife.Milliseconds())
-	call.Exempt = s.calls.wanted == 0 // without renewals and releases the count would be wrong
+	call := slotsScript.Command([]string{s.redisKey}, link.ID(), s.inUse, wanted, limit, slotLife.Milliseconds())
+	call.Exempt = s.wanted == 0 // without renewals and releases the count would be wrong
 	s.held = min(s.held, wanted)
-	var reply []int64
-	ok := s.calls.run(l, func() (err error) {
-		if reply, err = l.link.Do(ctx, call).Int64Slice(); err == nil && len(reply) != 2 {
-			err = fmt.Errorf("limiter: unexpected reply %v", reply)
-		}
-		return err
-	})
-	if !ok {
+	var held, others int
+	if !s.call(func() error { return scan(link.Do(ctx, call), &held, &others) }) {
 		s.held, s.full = 0, false
 		return false
 	}
-	s.held, s.others = int(reply[0]), int(reply[1])
-	s.full = s.held+s.others >= s.limit
-	s.schedule()
+	s.held, s.others, s.full = held, others, held+others >= limit
+	s.schedule(s.lastCall)
 	return true
 }
 
-// release takes the lock.
-func (s *slots) release(ctx context.Context, count int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.inUse = max(0, s.inUse-count)
-	s.demand.roll(s.limiter.now())
-	excess := func() bool { return s.held > s.inUse+s.calls.wanted+s.spare() }
-	if (excess() || s.calls.inFlight && s.spare() == 0) && s.calls.free() && excess() {
-		s.exchange(ctx)
+func (s *slots) settle(ctx context.Context, took hold, _ int) bool {
+	s.inUse = max(0, s.inUse-took.cost)
+	s.demand.roll(s.rule.limiter.now())
+	if (s.unsent() || s.inFlight && s.spare() == 0) && s.free() && s.unsent() {
+		s.sync(ctx)
 	}
+	return false
 }
 
 // schedule keeps the timer running while Redis has slots of ours, or should have.
-func (s *slots) schedule() {
-	if s.timer == nil && s.limiter.link != nil && s.inUse+s.held > 0 && !s.limiter.isClosed() {
-		s.timer = time.AfterFunc(renewEvery, s.renew)
+func (s *slots) schedule(now time.Duration) {
+	if s.rule.limiter.link != nil && s.inUse+s.held > 0 {
+		s.wakeBy(now + renewEvery)
 	}
 }
 
-// renew takes the lock.
-func (s *slots) renew() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.demand.roll(s.limiter.now())
-	if !s.calls.inFlight && s.inUse+s.held > 0 {
-		s.exchange(context.Background())
+func (s *slots) wake() {
+	now := s.rule.limiter.now()
+	s.demand.roll(now)
+	if !s.inFlight && s.inUse+s.held > 0 {
+		s.sync(context.Background())
 	}
-	s.timer = nil
-	s.schedule()
+	s.schedule(now)
 }
 
-// close takes the lock, and frees the idle slots.
-func (s *slots) close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.timer != nil {
-		s.timer.Stop()
+func (s *slots) usage(ctx context.Context) Usage {
+	if s.catchUp(ctx) {
+		return Usage{Used: s.inUse + s.others, Shared: true}
 	}
-	s.demand = demand{}
-	if s.held > s.inUse && s.calls.free() {
-		s.exchange(context.Background())
-	}
+	return Usage{Used: s.inUse}
 }
 
-// worth takes the lock.
-func (s *slots) worth(now time.Duration) float64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.inUse+s.held > 0 || s.calls.inFlight:
+// worth is endless while slots are held, since nothing could bring them back.
+func (s *slots) worth(time.Duration) float64 {
+	if s.inUse+s.held > 0 {
 		return math.Inf(1)
-	case now-s.demand.since < 2*leaseLife:
-		return epsilon
 	}
-	return s.spread.worth()
+	return 0
 }

@@ -135,7 +135,7 @@ func (s *spread) share(l *Limiter) (share float64, guessed bool) {
 	switch {
 	case s.streakBeats(sureOdds, fleet):
 		share = 1
-	case !s.overlaps && b.isSticky(s.rule.limit.Name):
+	case !s.overlaps && b.isSticky(s.rule.family):
 		share, guessed = 1, true
 	case uneven && s.overlaps && own < expected:
 		return max(own/total, evenPart*even), false
@@ -226,11 +226,12 @@ func (l *Limiter) dueReports() []report {
 	return due[:min(len(due), maxReported)]
 }
 
-// reportSpreads makes one Redis call for all active clients, and returns their votes by limit.
-func (l *Limiter) reportSpreads() map[string]votes {
+// reportSpreads makes one Redis call for all active clients, and adds their votes to counts.
+func (l *Limiter) reportSpreads(counts window) {
+	counts[reportingField] = 1
 	due := l.dueReports()
 	if len(due) == 0 {
-		return nil
+		return
 	}
 	stem, size := l.link.Key(keyspace+"{traffic}:clients:"), int64(spreadHashSize)
 	if most := l.link.LastServerInfo(stem).MaxMemory; most > 0 {
@@ -241,19 +242,15 @@ func (l *Limiter) reportSpreads() map[string]votes {
 		due[i].requests = r.unreported.Swap(0)
 		args = append(args, strconv.FormatUint(r.id, 36), due[i].requests)
 	}
-	command := spreadScript.Command([]string{stem + "0", stem + "1"}, args...)
-	command.Exempt = true
-	reply, err := l.link.Do(context.Background(), command).Int64Slice()
+	reply, err := l.link.Do(context.Background(), spreadScript.Command([]string{stem + "0", stem + "1"}, args...).Exempted()).Int64Slice()
 	if err != nil || len(reply) != 2*len(due) {
-		return nil
+		return
 	}
-	cast := map[string]votes{}
 	for i, r := range due {
-		name, before, ago := r.rule.limit.Name, reply[2*i], time.Duration(reply[2*i+1])*time.Millisecond
-		cast[name] = cast[name].plus(r.learn(r.requests, uint32(before), ago)) //nolint:gosec // the script wraps it
+		before, ago := reply[2*i], time.Duration(reply[2*i+1])*time.Millisecond
+		counts.addVotes(r.rule.limit.Name, r.learn(r.requests, uint32(before), ago)) //nolint:gosec // the script wraps it
 		if r.requests > 0 {
 			r.enqueue() // the next report confirms this one
 		}
 	}
-	return cast
 }

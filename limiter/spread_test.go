@@ -121,43 +121,37 @@ func (s *simulation) play(d time.Duration, visitors []visitor, send func(*Rule, 
 
 // learn runs the time in which Redis works.
 func (s *simulation) learn(d time.Duration, visitors ...visitor) {
-	seen := new(balancer)
 	for range d / trafficWindow {
 		s.play(trafficWindow, visitors, func(r *Rule, v visitor) {
-			b := r.bucket(v.key, r.limiter.now())
+			b := r.bucket(v.key)
 			b.spread.countRequest()
 			if v.perSecond > r.limit.Rate.Count {
 				b.demand.contendedUntil = r.limiter.now() + leaseLife
 			}
 		})
-		totals := map[string]int64{}
+		totals := window{reportingField: int64(len(s.fleet))}
 		for _, i := range s.random.Perm(len(s.fleet)) {
-			counts := map[string]int64{}
-			addVotes(counts, map[string]votes{"api": s.report(s.fleet[i])})
-			for field, count := range counts {
-				totals[field] += count
-			}
+			s.report(s.fleet[i], totals)
 		}
-		seen = seen.after(totals)
-	}
-	for _, r := range s.fleet {
-		r.limiter.balancer.Store(seen)
+		for _, r := range s.fleet {
+			r.limiter.noteRedisReached()
+			r.limiter.learnTraffic(nil, totals)
+		}
 	}
 }
 
-func (s *simulation) report(r *Rule) (cast votes) {
+func (s *simulation) report(r *Rule, totals window) {
 	for _, due := range r.limiter.dueReports() {
 		before, own, ago := s.counts[due.id], due.unreported.Swap(0), time.Duration(-1)
 		if before.last != nil && before.last != r {
 			ago = time.Since(before.at)
 		}
-		cast = cast.plus(due.learn(own, before.count, ago))
+		totals.addVotes("api", due.learn(own, before.count, ago))
 		if own > 0 {
 			s.counts[due.id] = simulatedCount{before.count + own, r, time.Now()}
 			due.enqueue()
 		}
 	}
-	return cast
 }
 
 // outage returns the requests a second that each visitor gets, once its bursts are spent.

@@ -8,89 +8,65 @@ import (
 // mirrorLag is how far the mirror may trail Redis through latency alone.
 const mirrorLag = 20 * time.Millisecond
 
-// calls is a bucket's dealings with Redis.
-type calls struct {
-	flight
-	answeredAt time.Duration // when the mirror last took Redis's level
-	granted    int32         // the size of the last batch
-	// unpaid counts the tokens spent under rationing that Redis has not heard of.
-	unpaid int32
-}
-
 // worthAsking reports whether Redis could grant req its tokens, or may know
 // something else than the mirror does.
 func (b *bucket) worthAsking(req request) bool {
 	if b.level+b.rule.tokensIn(req.patience)+epsilon >= float64(req.cost-b.spare()) {
 		return true
 	}
-	if b.account.reserves() && b.calls.recheckDue(b.at) {
+	if b.account.reserves() && b.recheckDue(b.at) {
 		return true // what emptied the bucket may have been refunded since
 	}
-	wasAway := b.shareCost > 0 || b.calls.epoch != b.rule.limiter.epoch()
-	return wasAway && (b.calls.last == 0 || b.at-b.calls.last >= callPause)
+	wasAway := b.shareCost > 0 || b.callEpoch != b.epoch()
+	return wasAway && (b.lastCall == 0 || b.at-b.lastCall >= callPause)
 }
 
-// fetch asks Redis for a batch, or waits for the call under way. It reports
-// whether Redis answered.
+// fetch asks Redis for a batch, and reports whether Redis answered.
 func (b *bucket) fetch(ctx context.Context, req request) bool {
-	c := &b.calls
-	c.wanted += req.cost
-	defer func() { c.wanted -= req.cost }()
-	if c.inFlight {
-		return c.await()
-	}
-	if b.carryDue() && !b.carry(ctx) {
+	if !b.carry(ctx) {
 		return false
 	}
-	if ok := b.reserveKey(ctx, req.cost); !ok || c.keyless {
+	if ok := b.reserveKey(ctx, req.cost); !ok || b.keyless {
 		return ok
 	}
-	if b.account.unsent() && b.shareCost == 0 && !b.send(ctx) {
+	r := b.rule
+	if b.level >= r.burst && !b.unsent() {
+		b.leaveShare() // with nothing to write back
+	}
+	if (b.shareCost > 0 || b.unsent()) && !b.exchange(ctx, false) {
 		return false
 	}
 
 	count, overdraft := b.batch(req)
-	since, expected := c.answeredAt, b.level
-	answer, ok := b.call(ctx, float64(count), overdraft)
+	got, ok := b.charge(ctx, float64(count), overdraft)
 	if !ok {
 		return false
 	}
-	if !answer.granted {
+	if !got.granted {
 		count = 0
 	}
-	c.note(count > 0)
-	if b.tooDeep(answer.level, expected-float64(count)) {
-		return b.repair(ctx, answer.level)
+	b.noteAnswer(count > 0)
+	expected, lag := b.level-float64(count), r.tokensIn(mirrorLag)
+	if got.level < max(min(0, expected), -b.debt())-r.tokensIn(r.slack()) {
+		// So deep a level needs explaining, by a debt that the mirror did not know of or by a clock that has stepped back.
+		return b.exchange(ctx, false)
 	}
-	diverged := b.shareCost > 0
-	missing := b.reconcile(answer.level-b.account.unsentTokens(), float64(count))
+	// Redis has lost the bucket if that was full, or lacks much less than the mirror. A smaller gap is another instance's refund.
+	gap := got.level - b.account.unsentTokens() - expected
+	lost := gap > lag && (got.level+float64(count) >= r.burst-lag || gap > r.burst/2)
+	b.level = expected
+	if lost {
+		b.level -= b.reservedByOthers()
+	} else {
+		b.agree(got.level)
+	}
 	if count > 0 {
 		b.grant(count, req.cost)
 	}
-	if missing > 0 {
-		b.restore(ctx, since, diverged)
+	if lost {
+		b.exchange(ctx, true)
 	}
 	return true
-}
-
-// reconcile takes Redis's level after a charge into the mirror, and returns
-// the debt that Redis is missing, if any.
-func (b *bucket) reconcile(level, charged float64) float64 {
-	r := b.rule
-	diverged := b.shareCost > 0
-	b.leaveShare()
-	b.calls.answeredAt = b.at
-	b.level -= charged
-	missing, lag := level-b.level, r.tokensIn(mirrorLag)
-	// A smaller gap in a bucket that Redis still has is another instance's refund.
-	lost := level+charged >= r.burst-lag || missing > r.burst/2
-	switch {
-	case missing <= lag || !diverged && !lost:
-		b.level = level
-	case !diverged:
-		b.level -= b.reservedByOthers()
-	}
-	return level - b.level
 }
 
 // leaveShare makes the mirror count single tokens again.
@@ -100,7 +76,7 @@ func (b *bucket) leaveShare() {
 	}
 	// A share overdraws the mirror; the client owes only the burst and its real debt.
 	b.level = max(-b.debt(), min(b.level, b.rule.burst))
-	b.shareCost, b.calls.unpaid, b.wasOverLimit = 0, 0, false
+	b.shareCost, b.unpaid, b.wasOverLimit = 0, 0, false
 	if b.account != nil {
 		b.account.owed = 0 // the mirror holds it, and is written back whole
 	}
@@ -113,13 +89,13 @@ func (b *bucket) reservedByOthers() float64 {
 		return 0
 	}
 	others := 1/b.usualShare() - 1
-	return min(others*float64(b.calls.granted), b.rule.tokensIn(leaseSpan)) / 2
+	return min(others*float64(b.granted), b.rule.tokensIn(leaseSpan)) / 2
 }
 
 // grant adds tokens that Redis has just been charged for to the lease.
 // The caller is about to spend cost of them.
 func (b *bucket) grant(count, cost int) {
-	b.calls.granted = int32(min(count, maxCount))
+	b.granted = int32(min(count, maxCount))
 	if count > cost {
 		b.leaseWeight = float32(1 / b.usualShare())
 	}
@@ -138,14 +114,14 @@ func (b *bucket) grant(count, cost int) {
 // endLease gives unspent tokens back, so that other instances can have them.
 func (b *bucket) endLease() {
 	r := b.rule
-	if b.calls.inFlight {
+	if b.inFlight {
 		b.lease.expires = b.at + callPause
 		return
 	}
-	if b.account.reserves() {
+	if b.account != nil {
 		b.refund(min(float64(b.lease.size())*b.cost(), r.burst-b.level))
 		b.lease, b.overlap = lease{expires: b.at + leaseLife}, 0
-		b.report(context.Background())
+		b.report(context.Background(), b.source(false))
 		return
 	}
 	// redis_rate drops a refund that would fill the bucket, so stop just short.
@@ -156,22 +132,23 @@ func (b *bucket) endLease() {
 	}
 	b.level += refund
 	if b.shareCost == 0 && b.source(false) == fromRedis {
-		b.call(context.Background(), -refund, r.tokensIn(maxPer))
+		b.charge(context.Background(), -refund, r.tokensIn(maxPer))
 	}
 }
 
-// call charges the bucket in Redis. It releases the lock meanwhile.
-func (b *bucket) call(ctx context.Context, tokens, overdraft float64) (got answer, ok bool) {
+// charge is Rule.charge as the bucket's one call.
+func (b *bucket) charge(ctx context.Context, tokens, overdraft float64) (got answer, ok bool) {
+	r := b.rule
 	ok = b.run(func() (err error) {
-		got, err = b.rule.charge(ctx, b.redisKey, tokens, overdraft)
+		got, err = r.charge(ctx, b.redisKey, tokens, overdraft)
 		return err
 	})
 	return got, ok
 }
 
-// run makes the bucket's one call to Redis. It releases the lock meanwhile.
-func (b *bucket) run(call func() error) bool {
-	ok := b.calls.run(b.rule.limiter, call)
-	b.advance(b.calls.last)
+// run is entry.call, after which it brings the mirror up to date.
+func (b *bucket) run(do func() error) bool {
+	ok := b.call(do)
+	b.advance(b.lastCall)
 	return ok
 }

@@ -2,14 +2,16 @@ package limiter
 
 import (
 	"context"
-	"maps"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/snowshed/snowshed/internal/redislua"
 	"github.com/snowshed/snowshed/redislink"
 )
+
+// Twice a second, each instance adds some counts to a window in Redis, and reads the fleet's
+// totals for the window before. From those it learns its share of each global rate, and how the
+// fleet has voted on its load balancer: see spread.go.
 
 const (
 	trafficWindow = 500 * time.Millisecond
@@ -19,13 +21,19 @@ const (
 	minTraffic = 2
 	// settleWindows are ignored after an outage, while the fleet is still coming back.
 	settleWindows = 3
+
+	// These start the fields of a window, before a limit's name.
+	limitField, stickyField, spreadField = "limit:", "sticky:", "spread:"
+	// reportingField counts the instances that report their clients.
+	reportingField = "reporting"
+	// voteUnit is a whole vote, since the fields hold integers.
+	voteUnit = 1000
 )
 
 // trafficScript adds an instance's requests to the current window, and returns
 // the time and the totals of the window before. Two hashes take turns.
 // ARGV is the window in milliseconds, then pairs of field and count.
 var trafficScript = redislink.NewScript(redislua.Clock + `
-redis.replicate_commands()
 local now = clock()
 local window = math.floor(now / ARGV[1])
 local current, before = KEYS[window % 2 + 1], KEYS[(window + 1) % 2 + 1]
@@ -44,104 +52,103 @@ table.insert(reply, whole(now))
 return reply
 `)
 
-// limitField starts the hash fields that hold a limit's count, before its name.
-const limitField = "limit:"
+// window holds counts by field.
+type window map[string]int64
 
-// traffic counts a limit's recent requests: about a second's worth. Every
-// instance weighs the same windows in the same way, so their own add up to fleet.
-type traffic struct{ own, fleet float64 }
+func (w window) addVotes(limit string, v votes) {
+	if v.total() > 0 {
+		w[stickyField+limit] += int64(v.sticky * voteUnit)
+		w[spreadField+limit] += int64(v.spread * voteUnit)
+	}
+}
 
-// lastReport is what one report leaves for the next.
-type lastReport struct {
-	window   int64            // the window that reported went into
-	reported map[string]int64 // by hash field
-	skip     int              // windows still to ignore
+// outlook is what the fleet has lately seen of one limit. It is never changed once stored.
+type outlook struct {
+	// own and fleet are about a second's requests for a global rate. Every
+	// instance weighs the same windows in the same way, so their own add up to fleet.
+	own, fleet float64
+	votes      votes
 }
 
 // followTraffic makes at most two Redis calls a window, however many limits and clients there are.
 // An idle instance calls too: it must learn that the others are busy.
 func (l *Limiter) followTraffic() {
-	var c lastReport
-	timer := time.NewTimer(trafficWindow / 2)
-	defer timer.Stop()
-	for {
+	var last window      // what this instance last reported
+	var lastNumber int64 // the window that it went into
+	skip := 0            // windows still to ignore
+	for pause := trafficWindow / 2; ; {
 		select {
 		case <-l.closed:
 			return
-		case <-timer.C:
+		case <-time.After(pause):
 		}
-		pause := trafficWindow
-		if l.hasGlobal.Load() || l.fleet() > 1 {
-			pause = l.reportTraffic(&c)
+		pause = trafficWindow
+		counts, hasGlobal := l.countTraffic()
+		if !hasGlobal && l.fleet() == 1 {
+			continue
 		}
-		timer.Reset(pause)
+		if skip == 0 {
+			l.reportSpreads(counts)
+		}
+		totals, err := l.exchangeTraffic(counts)
+		if err != nil {
+			skip = settleWindows
+			continue
+		}
+
+		l.noteRedisReached()
+		now := time.Duration(totals["now"]) * time.Millisecond
+		number := int64(now / trafficWindow)
+		if skip == 0 && lastNumber == number-1 && totals["window"] == lastNumber {
+			l.learnTraffic(last, totals)
+		}
+		last, lastNumber, skip = counts, number, max(0, skip-1)
+		pause = trafficWindow*3/2 - now%trafficWindow // until the middle of the next window, by Redis's clock
 	}
 }
 
-// reportTraffic returns the time until the middle of the next window, by Redis's clock.
-func (l *Limiter) reportTraffic(c *lastReport) time.Duration {
-	counts := map[string]int64{}
-	l.global.each(func(b *bucket) {
-		if tokens := b.rule.unreported.Swap(0); tokens > 0 {
-			counts[limitField+b.rule.limit.Name] += tokens
+func (l *Limiter) countTraffic() (counts window, hasGlobal bool) {
+	counts = window{}
+	for _, f := range l.families.All() {
+		if tokens := f.asked.Swap(0); tokens > 0 {
+			counts[limitField+f.name] = tokens
 		}
-	})
-	if c.skip == 0 {
-		addVotes(counts, l.reportSpreads())
+		hasGlobal = hasGlobal || f.global
 	}
-	totals, err := l.exchangeTraffic(counts)
-	if err != nil {
-		c.skip = settleWindows
-		return trafficWindow
-	}
-
-	l.noteRedisReached()
-	now := time.Duration(totals["now"]) * time.Millisecond
-	window := int64(now / trafficWindow)
-	if c.skip > 0 {
-		c.skip--
-	} else if c.window == window-1 && totals["window"] == c.window {
-		l.traffic.Store(weigh(*l.traffic.Load(), c.reported, totals))
-		l.balancer.Store(l.balancer.Load().after(totals))
-	}
-	c.window, c.reported = window, counts
-	return trafficWindow*3/2 - now%trafficWindow
+	return counts, hasGlobal
 }
 
-func (l *Limiter) exchangeTraffic(counts map[string]int64) (map[string]int64, error) {
+func (l *Limiter) exchangeTraffic(counts window) (totals window, err error) {
 	args := []any{trafficWindow.Milliseconds()}
 	for field, count := range counts {
 		args = append(args, field, count)
 	}
 	stem := l.link.Key(keyspace + "{traffic}:")
-	command := trafficScript.Command([]string{stem + "0", stem + "1"}, args...)
-	command.Exempt = true
-	reply, err := l.link.Do(context.Background(), command).StringSlice()
-	if err != nil {
-		return nil, err
-	}
-	totals := make(map[string]int64, len(reply)/2)
-	for i := 1; i < len(reply); i += 2 {
+	reply, err := l.link.Do(context.Background(), trafficScript.Command([]string{stem + "0", stem + "1"}, args...).Exempted()).StringSlice()
+	totals = window{}
+	for i := 1; err == nil && i < len(reply); i += 2 {
 		totals[reply[i-1]], err = strconv.ParseInt(reply[i], 10, 64)
-		if err != nil {
-			return nil, err
-		}
 	}
-	return totals, nil
+	return totals, err
 }
 
-// weigh adds a finished window to the recent traffic.
-func weigh(recent map[string]traffic, own, fleet map[string]int64) *map[string]traffic {
-	next := make(map[string]traffic, len(recent))
-	for name, t := range recent {
-		next[name] = traffic{own: t.own * trafficDecay, fleet: t.fleet * trafficDecay}
-	}
-	for field, total := range fleet {
-		if name, isLimit := strings.CutPrefix(field, limitField); isLimit {
-			t := next[name]
-			next[name] = traffic{own: t.own + float64(min(total, own[field])), fleet: t.fleet + float64(total)}
+// learnTraffic takes in a finished window: this instance's counts, and the fleet's.
+func (l *Limiter) learnTraffic(own, totals window) {
+	var all votes
+	for _, f := range l.families.All() {
+		o := *f.outlook.Load()
+		if f.global {
+			total := totals[limitField+f.name]
+			o.own, o.fleet = o.own*trafficDecay+float64(min(total, own[limitField+f.name])), o.fleet*trafficDecay+float64(total)
+			if o.fleet < minTraffic {
+				o = outlook{}
+			}
+		} else {
+			v := votes{float64(totals[stickyField+f.name]) / voteUnit, float64(totals[spreadField+f.name]) / voteUnit}
+			o.votes, all = o.votes.plus(v), votes{all.sticky + v.sticky, all.spread + v.spread}
 		}
+		f.outlook.Store(&o)
 	}
-	maps.DeleteFunc(next, func(_ string, t traffic) bool { return t.fleet < minTraffic })
-	return &next
+	b := l.balancer.Load()
+	l.balancer.Store(&balancer{b.all.plus(all), [4]int64{totals[reportingField], b.reporters[0], b.reporters[1], b.reporters[2]}})
 }

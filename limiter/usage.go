@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
+	"slices"
 	"time"
-
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // Usage is where one key stands under a Rule.
@@ -29,78 +27,45 @@ type Usage struct {
 // Usage reads key's standing without spending. Tokens that other instances have
 // leased count as used.
 func (r *Rule) Usage(ctx context.Context, key string) Usage {
-	u := Usage{Limit: r.limit.capacity(), Banned: r.banLeft(key)}
-	linked, now := r.limiter.link != nil, r.limiter.now()
-	switch {
-	case r.limit.Concurrency > 0:
-		s := r.slotsOf(key, now)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		u.Shared = linked && s.calls.free() && s.exchange(ctx)
-		u.Used = s.inUse
-		if u.Shared {
-			u.Used += s.others
-		}
-	case r.limit.Quota.Count > 0:
-		c := r.counterOf(key, now)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		u.Reset = c.advance(r)
-		u.Shared = linked && c.calls.free() && c.exchange(ctx, 0, 0, 0)
-		u.Used = c.used()
-	default:
-		b := r.viewOf(key, now)
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.advance(now)
-		u.Shared = b.source(false) == fromRedis && b.calls.free() && b.refresh(ctx)
-		level := b.level
-		if b.shareCost > 1 {
-			level = max(level, -b.debt())
-		}
-		spent := max(0, r.burst-level-float64(b.spare()))
-		u.Used, u.Reset = int(math.Ceil(spent-epsilon)), r.timeFor(spent)
-	}
+	e := r.view(key)
+	u := e.kind.usage(ctx)
+	e.mu.Unlock()
+	u.Limit, u.Banned = r.limit.capacity(), r.banLeft(key)
 	u.Remaining = max(0, u.Limit-u.Used)
 	return u
 }
 
-// viewOf returns key's bucket at r's rate, without changing which rate it is kept at.
-func (r *Rule) viewOf(key string, now time.Duration) *bucket {
-	b, ok := r.buckets().find(r.entryID(key))
-	switch {
-	case !ok:
-		return newBucket(r, key, now)
-	case b.rule.idHash != r.idHash:
-		r.noteUse(now)
-		return b.successor(r, key, now)
+// view is lock, except that it leaves a bucket at the rate that it is kept at.
+func (r *Rule) view(key string) *entry {
+	now := r.limiter.now()
+	e := r.table.add(r.entryID(key), r.newEntry(key, now), now)
+	e.mu.Lock()
+	if e.rule.id != r.id {
+		defer e.mu.Unlock()
+		e = e.kind.(*bucket).successor(r, key, now)
+		e.mu.Lock()
 	}
-	return b
+	return e
 }
 
 // Reset gives key its whole bucket or quota back on every instance, and ends its
 // debt and its ban. It fails while Redis is away. Requests in flight cannot be reset.
 func (r *Rule) Reset(ctx context.Context, key string) error {
 	l := r.limiter
-	var err error
-	switch {
-	case r.limit.Concurrency > 0:
+	if r.limit.Concurrency > 0 {
 		return errors.New("limiter: a limit on concurrency has nothing to reset")
-	case r.limit.Quota.Count > 0:
-		err = r.resetQuota(ctx, key)
-	default:
-		err = r.resetBucket(ctx, key)
-	}
-	if err != nil {
-		return fmt.Errorf("limiter: %w", err)
 	}
 	if l.link != nil {
+		if err := r.resetInRedis(ctx, key); err != nil {
+			return fmt.Errorf("limiter: %w", err)
+		}
 		l.announce(ctx, resetNotice+r.suffix(key))
 	}
+	r.clear(key)
 	if r.limit.Ban == 0 {
 		return nil
 	}
-	_, err = l.bans.Change(ctx, func() error {
+	_, err := l.bans.Change(ctx, func() error {
 		if r.banLeft(key) == 0 {
 			return nil
 		}
@@ -109,63 +74,43 @@ func (r *Rule) Reset(ctx context.Context, key string) error {
 	return err
 }
 
-func (r *Rule) resetQuota(ctx context.Context, key string) error {
-	c := r.counterOf(key, r.limiter.now())
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.advance(r)
-	if link := r.limiter.link; link != nil {
-		call := c.command("reset", newCallID())
-		call.Exempt = true
-		c.mu.Unlock()
-		err := link.Do(ctx, call).Err()
-		c.mu.Lock()
-		if err != nil || !c.calls.free() || c.exchange(ctx, 0, 0, 0) {
-			return err
+func (r *Rule) resetInRedis(ctx context.Context, key string) (err error) {
+	link, suffix := r.limiter.link, r.suffix(key)
+	if c, ok := r.newEntry(key, 0).kind.(*counter); ok {
+		c.advance()
+		call, _ := c.command("reset")
+		return link.Do(ctx, call.Exempted()).Err()
+	}
+	var own []otherRate
+	if r.plan != nil {
+		own, err = r.listRates(ctx, ":"+suffix, "", "")
+	}
+	for _, other := range slices.Concat(own, r.otherPlans(), []otherRate{{rule: r}}) {
+		if err == nil {
+			err = link.Do(ctx, other.rule.adjustment(other.rule.redisKey(suffix), "reset").Exempted()).Err()
 		}
 	}
-	c.tally = tally{}
-	return nil
+	return err
 }
 
-func (r *Rule) resetBucket(ctx context.Context, key string) error {
-	if link := r.limiter.link; link != nil {
-		suffix := r.suffix(key)
-		rates := append(r.otherPlans(), earlierRate{rule: r})
-		if r.series != nil {
-			own, err := r.listRates(ctx, r.ownList(suffix), "", "")
-			if err != nil {
-				return err
-			}
-			rates = append(rates, own...)
-		}
-		var calls []redislink.Command
-		for _, e := range rates {
-			call := e.rule.adjustment(e.rule.keyEnding(suffix), "reset")
-			call.Exempt = true
-			calls = append(calls, call)
-		}
-		for _, reply := range link.DoAll(ctx, calls...) {
-			if reply.Err() != nil {
-				return reply.Err()
-			}
-		}
+// clear forgets what key has spent on this instance.
+func (r *Rule) clear(key string) {
+	e, found := r.table.find(r.entryID(key))
+	if !found {
+		return
 	}
-	r.refill(key)
-	return nil
-}
-
-// refill makes this instance's bucket of key full.
-func (r *Rule) refill(key string) {
-	if b, ok := r.buckets().find(r.entryID(key)); ok {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.advance(r.limiter.now())
-		b.level, b.overlap, b.demand.contendedUntil = b.rule.burst, 0, 0
-		if b.waiting() == 0 {
-			b.lease = lease{}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch k := e.kind.(type) {
+	case *counter:
+		k.tally = tally{}
+	case *bucket:
+		k.advance(r.limiter.now())
+		k.level, k.overlap, k.demand.contendedUntil = k.rule.burst, 0, 0
+		if k.waiting() == 0 {
+			k.lease = lease{}
 		}
-		if a := b.account; a != nil {
+		if a := k.account; a != nil {
 			a.capRefunds(0)
 			*a = account{reserving: a.reserving, reserved: a.reserved, decay: a.decay}
 		}

@@ -26,8 +26,8 @@ const (
 	lastPart = 16
 )
 
-// room counts the bytes of the keys that this instance has made in Redis. It is safe for concurrent use.
-type room struct {
+// space counts the bytes of the keys that this instance has made in Redis. It is safe for concurrent use.
+type space struct {
 	mu   sync.Mutex
 	live int64
 	// expiring holds the bytes that expire by each time. The times are rounded up, so there are few.
@@ -38,11 +38,11 @@ type room struct {
 
 // hasRoom reports whether key may be made. returning says that its client has been here before.
 func (l *Limiter) hasRoom(key string, returning bool) bool {
-	r := &l.room
-	r.mu.Lock()
-	r.wanted = key
-	fleetBytes, part := r.live*int64(l.fleet()), int64(lastPart)
-	r.mu.Unlock()
+	s := &l.space
+	s.mu.Lock()
+	s.wanted = key
+	fleetBytes, part := s.live*int64(l.fleet()), int64(lastPart)
+	s.mu.Unlock()
 	if !returning {
 		fleetBytes, part = 2*fleetBytes, lastPart/2
 	}
@@ -57,29 +57,29 @@ func (l *Limiter) hasRoom(key string, returning bool) bool {
 func (l *Limiter) noteKey(bytes int64, life time.Duration) {
 	step := time.Duration(1) << bits.Len64(uint64(max(life/16, time.Second/2)))
 	expiry := (l.now() + life + step).Truncate(step)
-	r := &l.room
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.expiring == nil {
-		r.expiring = map[time.Duration]int64{}
+	s := &l.space
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.expiring == nil {
+		s.expiring = map[time.Duration]int64{}
 	}
-	r.live += bytes
-	r.expiring[expiry] += bytes
+	s.live += bytes
+	s.expiring[expiry] += bytes
 }
 
-// reviewRoom forgets the keys that have expired, and asks how full Redis is while keys are being made.
-func (l *Limiter) reviewRoom() {
-	r, now := &l.room, l.now()
-	r.mu.Lock()
-	for expiry, bytes := range r.expiring {
+// reviewSpace forgets the keys that have expired, and asks how full Redis is while keys are being made.
+func (l *Limiter) reviewSpace() {
+	s, now := &l.space, l.now()
+	s.mu.Lock()
+	for expiry, bytes := range s.expiring {
 		if expiry <= now {
-			r.live -= bytes
-			delete(r.expiring, expiry)
+			s.live -= bytes
+			delete(s.expiring, expiry)
 		}
 	}
-	wanted := r.wanted
-	r.wanted = ""
-	r.mu.Unlock()
+	wanted := s.wanted
+	s.wanted = ""
+	s.mu.Unlock()
 	if wanted != "" {
 		l.link.ServerInfo(wanted)
 	}
@@ -101,7 +101,7 @@ func (b *bucket) reserveKey(ctx context.Context, cost int) bool {
 		exists, err = l.link.Do(ctx, redislink.Command{Key: b.redisKey, Args: []any{"exists", b.redisKey}}).Bool()
 		return err
 	})
-	b.calls.keyless = ok && !exists
+	b.keyless = ok && !exists
 	return ok
 }
 
@@ -110,6 +110,6 @@ func (b *bucket) retryKey(cost int) {
 	r, l := b.rule, b.rule.limiter
 	if l.hasRoom(b.redisKey, true) {
 		l.noteKey(bucketBytes, r.timeFor(r.burst-b.level+float64(cost)))
-		b.calls.keyless = false
+		b.keyless = false
 	}
 }
