@@ -54,8 +54,8 @@ func banOf(r replica.Record) Ban {
 }
 
 // newBans returns a set that evicts, so a change to it cannot fail.
-func newBans(link *redislink.Link, key string, size int) *replica.Set[replica.ID] {
-	return replica.New(replica.Config[replica.ID]{Link: link, Format: &replica.Log{Key: keyspace + key}, Size: size, Evict: true})
+func newBans(link *redislink.Link, key string, size int) *replica.Set {
+	return replica.New(replica.Config{Link: link, Format: &replica.Log{Key: keyspace + key}, Size: size, Evict: true})
 }
 
 // LiftBan ends a client's bans under the named limits, as [Limiter.Bans] lists
@@ -89,7 +89,7 @@ func (r *Rule) usePardon(ctx context.Context, key string) {
 }
 
 // banID leaves the rate out, so that a ban holds when the rate changes.
-func (r *Rule) banID(key string) replica.ID { return replica.IDOf(r.limit.Name, key) }
+func (r *Rule) banID(key string) string { return replica.IDOf(r.limit.Name, key) }
 
 func (r *Rule) banLeft(key string) time.Duration {
 	if r.limit.Ban == 0 || r.limiter.bans.Empty() {

@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/puzpuzpuz/xsync/v4"
-
 	"github.com/snowshed/snowshed/internal/replica"
 	"github.com/snowshed/snowshed/redislink"
 )
@@ -42,10 +40,12 @@ type Limiter struct {
 	// Global buckets have a table of their own, so that clients cannot crowd them out.
 	buckets, global, counters, slots *table
 
-	families *xsync.Map[familyKey, *family]
-	bans     *replica.Set[replica.ID]
-	pardons  *replica.Set[replica.ID] // lifted bans whose keys have not been back yet
-	space    space
+	familiesMu sync.Mutex
+	families   map[familyKey]*family
+
+	bans    *replica.Set
+	pardons *replica.Set // lifted bans whose keys have not been back yet
+	space   space
 	// behind says that some entry holds spending that Redis has not heard of.
 	behind atomic.Bool
 	// notices counts the broadcasts about clients. They share these counters, which costs only a needless call.
@@ -85,7 +85,7 @@ func New(cfg Config) (*Limiter, error) {
 		global:     newTable(maxGlobalBuckets),
 		counters:   newTable(maxKeys),
 		slots:      newTable(maxKeys),
-		families:   xsync.NewMap[familyKey, *family](),
+		families:   map[familyKey]*family{},
 		bans:       newBans(cfg.Link, "{bans}", maxKeys),
 		pardons:    newBans(cfg.Link, "{pardons}", maxPardons),
 		closed:     make(chan struct{}),

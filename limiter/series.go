@@ -84,13 +84,17 @@ type otherRate struct {
 // familyOf forgets all families when it has too many. A program that makes
 // up names without end only makes its older rules keep theirs apart.
 func (l *Limiter) familyOf(limit Limit) *family {
-	if l.families.Size() >= maxFamilies {
-		l.families.Clear()
+	l.familiesMu.Lock()
+	defer l.familiesMu.Unlock()
+	if len(l.families) >= maxFamilies {
+		clear(l.families)
 	}
-	f := &family{familyKey: familyKey{limit.Name, limit.Global}, plans: map[string]*plan{}}
-	f.outlook.Store(new(outlook))
-	f, _ = l.families.LoadOrStore(f.familyKey, f)
-	return f
+	key := familyKey{limit.Name, limit.Global}
+	if l.families[key] == nil {
+		l.families[key] = &family{familyKey: key, plans: map[string]*plan{}}
+		l.families[key].outlook.Store(new(outlook))
+	}
+	return l.families[key]
 }
 
 // add links a new rule with those that a key's spending follows it to.

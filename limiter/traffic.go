@@ -108,8 +108,10 @@ func (l *Limiter) followTraffic() {
 }
 
 func (l *Limiter) countTraffic() (counts window, hasGlobal bool) {
+	l.familiesMu.Lock()
+	defer l.familiesMu.Unlock()
 	counts = window{}
-	for _, f := range l.families.All() {
+	for _, f := range l.families {
 		if tokens := f.asked.Swap(0); tokens > 0 {
 			counts[limitField+f.name] = tokens
 		}
@@ -134,8 +136,10 @@ func (l *Limiter) exchangeTraffic(counts window) (totals window, err error) {
 
 // learnTraffic takes in a finished window: this instance's counts, and the fleet's.
 func (l *Limiter) learnTraffic(own, totals window) {
+	l.familiesMu.Lock()
+	defer l.familiesMu.Unlock()
 	var all votes
-	for _, f := range l.families.All() {
+	for _, f := range l.families {
 		o := *f.outlook.Load()
 		if f.global {
 			total := totals[limitField+f.name]

@@ -171,12 +171,17 @@ func (l *Link) settle(c *call) *redis.Cmd {
 		return c.cmd
 	case c.command.purpose == heartbeat || v == outage: // a heartbeat has written nothing, whatever its error
 		c.blame(err)
-	case v == answer:
-		server.succeeded()
-		l.refusals.accepted(c)
-		return c.cmd
 	default:
-		l.refusals.refused(c, err, v)
+		began, ended := l.refusals.note(c, err, v)
+		if began != "" {
+			l.log.Warn("redis refuses a command; carrying on without it", "server", server.addr(), "cause", began)
+		} else if ended != "" {
+			l.log.Info("redis accepts a command again", "server", server.addr(), "was", ended)
+		}
+		if v == answer {
+			server.succeeded()
+			return c.cmd
+		}
 	}
 	l.failures.Add(1)
 	if v == scriptError && c.command.purpose == work {

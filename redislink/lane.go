@@ -109,7 +109,8 @@ func (ln *lane) send(batch []*call) {
 	calls, merged := ln.merge(batch)
 	if run(ctx, via, calls, false) {
 		now := s.link.now()
-		if s.replied.Store(int64(now)); now-began <= s.link.timeout {
+		s.replied.Store(int64(now))
+		if now-began <= s.link.timeout {
 			s.repliedInTime.Store(int64(now))
 		}
 	}

@@ -103,7 +103,7 @@ func New(client redis.UniversalClient, cfg Config) (*Link, error) {
 		l.kind = "g"
 	}
 	l.log = l.log.With("instance", l.id)
-	l.refusals.log = l.log
+	l.refusals.all = map[refused]*refusal{}
 	var err error
 	l.servers, err = newTopology(l, client)
 	if err != nil {

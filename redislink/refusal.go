@@ -1,8 +1,9 @@
 package redislink
 
 import (
+	"cmp"
 	"errors"
-	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -77,92 +78,65 @@ const (
 // refusals are the commands that a working server keeps refusing. Each fails
 // alone: an ACL without streams must not stop the rate limits.
 type refusals struct {
-	log   *slog.Logger
 	count atomic.Int32 // len(all), which spares successes the lock
 
 	mu  sync.Mutex
-	all []*refusal
+	all map[refused]*refusal
+}
+
+type refused struct {
+	server  *server
+	command string
 }
 
 type refusal struct {
-	server       *server
-	command      string
-	words        string
-	times        int
-	first, last  time.Time
-	knownLasting bool
+	words       string
+	times       int
+	first, last time.Time
+	lasting     bool
 }
 
-func (rs *refusals) find(c *call) int {
-	name := c.command.name()
-	return slices.IndexFunc(rs.all, func(r *refusal) bool { return r.server == c.lane.server && r.command == name })
-}
-
-func (rs *refusals) refused(c *call, err error, v verdict) {
-	if rs.note(c, wordsOf(err), v) {
-		rs.log.Warn("redis refuses a command; carrying on without it", "server", c.lane.server.addr(), "cause", wordsOf(err))
+// note takes the answer to a call that the server did not refuse as a whole.
+// It returns a refusal that has just proved to last, or that has just ended.
+func (rs *refusals) note(c *call, err error, v verdict) (began, ended string) {
+	if v == answer && rs.count.Load() == 0 {
+		return "", ""
 	}
-}
-
-// note reports whether the refusal has just proved to last.
-func (rs *refusals) note(c *call, words string, v verdict) bool {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	now := time.Now()
-	rs.expire(now)
-	i := rs.find(c)
-	if i < 0 {
-		if i = len(rs.all); i == maxRefusals {
-			return false
+	defer rs.expire()
+	key, now := refused{c.lane.server, c.command.name()}, time.Now()
+	r := cmp.Or(rs.all[key], &refusal{first: now})
+	switch {
+	case v != answer && (r.times > 0 || len(rs.all) < maxRefusals):
+		rs.all[key], r.words, r.last, r.times = r, wordsOf(err), now, r.times+1
+		if !r.lasting && (v == forbidden || r.times >= lastingCount && now.Sub(r.first) >= lastingAfter) {
+			r.lasting, began = true, r.words
 		}
-		rs.all = append(rs.all, &refusal{server: c.lane.server, command: c.command.name(), first: now})
-		rs.count.Add(1)
+	case !r.lasting:
+		delete(rs.all, key)
+	case now.Sub(r.last) >= lastingAfter: // a script that is refused on only some of its paths must not come and go with every call
+		delete(rs.all, key)
+		ended = r.words
 	}
-	r := rs.all[i]
-	r.words, r.last = words, now
-	r.times++
-	if r.knownLasting || v != forbidden && (r.times < lastingCount || now.Sub(r.first) < lastingAfter) {
-		return false
-	}
-	r.knownLasting = true
-	return true
-}
-
-// accepted ends c's refusal. A script that is refused on some of its paths
-// only would come and go with every call, so a recent refusal stays.
-func (rs *refusals) accepted(c *call) {
-	if rs.count.Load() == 0 {
-		return
-	}
-	rs.mu.Lock()
-	now, ended := time.Now(), ""
-	if i := rs.find(c); i >= 0 && (!rs.all[i].knownLasting || now.Sub(rs.all[i].last) >= lastingAfter) {
-		if rs.all[i].knownLasting {
-			ended = rs.all[i].words
-		}
-		rs.all = slices.Delete(rs.all, i, i+1)
-	}
-	rs.expire(now)
-	rs.mu.Unlock()
-	if ended != "" {
-		rs.log.Info("redis accepts a command again", "server", c.lane.server.addr(), "was", ended)
-	}
+	return began, ended
 }
 
 // lasting returns Redis's words for the oldest refusal that lasts, if there is one.
 func (rs *refusals) lasting() string {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	rs.expire(time.Now())
+	rs.expire()
+	var oldest refusal
 	for _, r := range rs.all {
-		if r.knownLasting {
-			return r.words
+		if r.lasting && (!oldest.lasting || r.first.Before(oldest.first)) {
+			oldest = *r
 		}
 	}
-	return ""
+	return oldest.words
 }
 
-func (rs *refusals) expire(now time.Time) {
-	rs.all = slices.DeleteFunc(rs.all, func(r *refusal) bool { return now.Sub(r.last) > refusalLife })
+func (rs *refusals) expire() {
+	maps.DeleteFunc(rs.all, func(_ refused, r *refusal) bool { return time.Since(r.last) > refusalLife })
 	rs.count.Store(int32(len(rs.all)))
 }

@@ -81,7 +81,8 @@ func (t *trip) waitForBulk() {
 				c.lane.server.ping()
 			}
 		}
-		if silent++; heard {
+		silent++
+		if heard {
 			silent = 0
 		}
 	}

@@ -67,6 +67,11 @@ type turn struct {
 func (l *line) join(ctx context.Context, address string) turn {
 	l.lock()
 	defer l.mu.Unlock()
+	return l.takeTurn(ctx, address)
+}
+
+// takeTurn is join for a caller that holds the lock.
+func (l *line) takeTurn(ctx context.Context, address string) turn {
 	if l.terms.Stopped {
 		l.tail = max(l.tail, l.head) // nobody walks in
 	}

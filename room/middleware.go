@@ -21,10 +21,10 @@ func (r *Room) Middleware(next http.Handler) http.Handler {
 			return
 		}
 		shown, rest := roomhttp.Split(req.Header["Cookie"], []string{cookie})
-		d := roomhttp.Decision(r.Admit(req.Context(), roomhttp.Value(shown, cookie), addressOf(req)))
-		d.SetHeaders(w.Header(), req, cookie)
+		d := r.Admit(req.Context(), roomhttp.Value(shown, cookie), addressOf(req))
+		roomhttp.SetToken(w.Header(), req, cookie, d.Token, d.TokenLife)
 		if !d.Admitted {
-			texts.Send(w, req, d.Page(req))
+			texts.Send(w, req, roomhttp.Refuse(w.Header(), req, pages.Page{RetryAfter: d.RetryAfter, Ahead: d.Ahead, Wait: d.Wait}, d.Crowded, d.Stopped))
 			return
 		}
 		if shown != "" {

@@ -130,7 +130,7 @@ func (r *Room) run(ctx context.Context) {
 		}
 		r.line.tick(ctx)
 		if s := r.shadow.Load(); s != nil {
-			s.line.tick(ctx)
+			s.tick(ctx)
 		}
 	}
 }
@@ -199,7 +199,7 @@ type Status struct {
 func (r *Room) Status() Status {
 	status := r.line.status()
 	if s := r.shadow.Load(); s != nil {
-		status.Shadow = new(s.line.status())
+		status.Shadow = new(s.status())
 	}
 	return status
 }

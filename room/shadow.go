@@ -1,20 +1,19 @@
 package room
 
 import (
+	"cmp"
 	"context"
 	"hash/maphash"
 	"time"
-
-	"github.com/maypok86/otter/v2"
 )
 
-// maxObserved bounds the visitors that Observe remembers.
+// maxObserved is how many visitors Observe remembers at least. Twice as many is the most.
 const maxObserved = 100_000
 
 // shadow is a line in which nobody really waits. Its visitors hold no tokens, so it remembers them itself.
 type shadow struct {
-	line     *line
-	visitors *otter.Cache[uint64, observed]
+	*line
+	newer, older map[uint64]observed // guarded by the line's lock
 }
 
 type observed struct {
@@ -26,24 +25,26 @@ type observed struct {
 // It is for trying a rate before anybody has to wait. visitor is whatever tells one from
 // another without a token. One who reaches several instances counts on each.
 func (r *Room) Observe(ctx context.Context, visitor string) (admitted bool) {
-	s, now := r.openShadow(), time.Now()
-	key := maphash.String(s.line.seed, visitor)
-	v, known := s.visitors.GetIfPresent(key)
-	if !known || now.Sub(v.lastSeen) > r.settings.Load().Session {
-		v.place = s.line.join(ctx, "").place
+	s := r.openShadow()
+	key := maphash.String(s.seed, visitor)
+	s.lock()
+	defer s.mu.Unlock()
+	v := cmp.Or(s.newer[key], s.older[key])
+	if s.at.Sub(v.lastSeen) > r.settings.Load().Session {
+		v.place = s.takeTurn(ctx, "").place
 	}
-	s.visitors.Set(key, observed{place: v.place, lastSeen: now})
-	s.line.lock()
-	defer s.line.mu.Unlock()
-	return s.line.ahead(v.place) == 0
+	if s.newer == nil || len(s.newer) >= maxObserved {
+		s.older, s.newer = s.newer, map[uint64]observed{}
+	}
+	s.newer[key] = observed{place: v.place, lastSeen: s.at}
+	return s.ahead(v.place) == 0
 }
 
 func (r *Room) openShadow() *shadow {
 	if r.shadow.Load() == nil {
 		l := newLine(r.line.name+":shadow", r.store, r.terms)
 		l.imagined = true
-		visitors := otter.Must(&otter.Options[uint64, observed]{MaximumSize: maxObserved, Executor: func(work func()) { work() }})
-		r.shadow.CompareAndSwap(nil, &shadow{line: l, visitors: visitors})
+		r.shadow.CompareAndSwap(nil, &shadow{line: l})
 	}
 	return r.shadow.Load()
 }

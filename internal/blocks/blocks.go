@@ -28,11 +28,11 @@ type Block struct {
 }
 
 // List is apart from the limiter's bans, so that a flood of those cannot displace a block. It is safe for concurrent use.
-type List struct{ entries *replica.Set[replica.ID] }
+type List struct{ entries *replica.Set }
 
 // New starts a list, which Close stops. link may be nil.
 func New(link *redislink.Link) *List {
-	entries := replica.New(replica.Config[replica.ID]{Link: link, Format: &replica.Log{Key: "limit:v1:{blocks}"}, Size: maxBlocks})
+	entries := replica.New(replica.Config{Link: link, Format: &replica.Log{Key: "limit:v1:{blocks}"}, Size: maxBlocks})
 	entries.Follow()
 	return &List{entries}
 }

@@ -44,7 +44,7 @@ type Config struct {
 
 // Set is this instance's copy of the decisions. It is safe for concurrent use.
 type Set struct {
-	records *replica.Set[string]
+	records *replica.Set
 
 	mu       sync.Mutex
 	onChange func([]Entry) // nil after Close
@@ -57,7 +57,7 @@ type Set struct {
 func New(cfg Config) *Set {
 	s := &Set{onChange: cfg.OnChange}
 	format := &replica.Document{Key: "controls", Log: cfg.Logger}
-	s.records = replica.New(replica.Config[string]{Link: cfg.Link, Format: format, Size: maxRecords, Changed: s.announce})
+	s.records = replica.New(replica.Config{Link: cfg.Link, Format: format, Size: maxRecords, Changed: s.announce})
 	s.records.Follow()
 	return s
 }

@@ -63,7 +63,7 @@ type entry struct {
 // concerns takes a version for a notice. Those of others hold a colon.
 func (d *Document) concerns(notice string) bool { return !strings.Contains(notice, ":") }
 
-func (d *Document) exchange(ctx context.Context, cfg *Config[string], offer map[string]Record) (got news[string], err error) {
+func (d *Document) exchange(ctx context.Context, cfg *Config, offer map[string]Record) (got news, err error) {
 	got.records = map[string]Record{}
 	next := ledger{Records: map[string]entry{}, Floor: d.ledger.Floor}
 	maps.Copy(next.Records, d.ledger.Records)

@@ -31,14 +31,11 @@ var (
 	logScript = redislink.NewScript(redislua.Clock + logSource)
 )
 
-// ID stands for a client. It does not reveal the key that it was made from.
-type ID [16]byte
-
-// IDOf returns the ID of a key within a scope. It allocates only for long keys.
-func IDOf(scope, key string) ID {
+// IDOf stands for a client's key within a scope, and does not reveal it.
+func IDOf(scope, key string) string {
 	var room [256]byte
 	sum := sha256.Sum256(append(append(append(room[:0], scope...), 0), key...))
-	return ID(sum[:])
+	return string(sum[:16])
 }
 
 // Log is the Format of a set that can be long. Redis keeps its records in the
@@ -53,7 +50,7 @@ type Log struct {
 
 func (l *Log) concerns(notice string) bool { return notice == l.Key }
 
-func (l *Log) exchange(ctx context.Context, cfg *Config[ID], offer map[ID]Record) (got news[ID], err error) {
+func (l *Log) exchange(ctx context.Context, cfg *Config, offer map[string]Record) (got news, err error) {
 	stem, room := cfg.Link.Key(l.Key), int64(math.MaxInt32)
 	if cfg.Evict && len(offer) > 0 {
 		if most := cfg.Link.ServerInfo(stem).MaxMemory; most > 0 {
@@ -66,7 +63,7 @@ func (l *Log) exchange(ctx context.Context, cfg *Config[ID], offer map[ID]Record
 		if r.removed {
 			text = removedText
 		}
-		args = append(args, hex.EncodeToString(id[:]), r.version, max(1, time.Until(r.Until).Milliseconds()), text)
+		args = append(args, hex.EncodeToString([]byte(id)), r.version, max(1, time.Until(r.Until).Milliseconds()), text)
 	}
 	call := logScript.Command([]string{stem + ":records", stem + ":log", stem + ":ends"}, args...)
 	reply, err := cfg.Link.Do(ctx, call.Exempted()).StringSlice()
@@ -77,11 +74,11 @@ func (l *Log) exchange(ctx context.Context, cfg *Config[ID], offer map[ID]Record
 		return got, fmt.Errorf("replica: Redis answered with %d values", len(reply))
 	}
 
-	got = news[ID]{records: map[ID]Record{}, fromStart: reply[1] != "", more: reply[2] != reply[3], now: number(reply[4])}
+	got = news{records: map[string]Record{}, fromStart: reply[1] != "", more: reply[2] != reply[3], now: number(reply[4])}
 	l.generation, l.cursor = reply[0], number(reply[2])
 	for fields := range slices.Chunk(reply[5:], 4) {
-		if id, _ := hex.DecodeString(fields[0]); len(id) == len(ID{}) {
-			got.records[ID(id)] = Record{
+		if id, err := hex.DecodeString(fields[0]); err == nil {
+			got.records[string(id)] = Record{
 				version: number(fields[1]), Until: time.Now().Add(time.Duration(number(fields[2])) * time.Millisecond),
 				Text: strings.Clone(strings.TrimPrefix(fields[3], textPrefix)), removed: fields[3] == removedText,
 			}

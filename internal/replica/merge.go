@@ -21,17 +21,17 @@ const (
 )
 
 // A Format is how Redis holds one set.
-type Format[K comparable] interface {
+type Format interface {
 	// exchange makes one call to Redis, which takes those of the offered records
 	// that are newer than its own. Calls never overlap.
-	exchange(ctx context.Context, cfg *Config[K], offer map[K]Record) (news[K], error)
+	exchange(ctx context.Context, cfg *Config, offer map[string]Record) (news, error)
 	// concerns reports whether a broadcast is about this set.
 	concerns(notice string) bool
 }
 
 // news is what Redis holds that an instance has not read yet.
-type news[K comparable] struct {
-	records map[K]Record
+type news struct {
+	records map[string]Record
 	// fromStart says that the reading has begun anew, so Redis may lack any record.
 	fromStart bool
 	more      bool  // not all of it fitted in one reply
@@ -40,7 +40,7 @@ type news[K comparable] struct {
 
 // Follow reads the fleet's set, if Redis is healthy, and keeps up with it until
 // Close. Further calls do nothing.
-func (s *Set[K]) Follow() {
+func (s *Set) Follow() {
 	if s.cfg.Link == nil {
 		return
 	}
@@ -64,7 +64,7 @@ func (s *Set[K]) Follow() {
 }
 
 // Close stops following, and tries once more to share what Redis lacks.
-func (s *Set[K]) Close() {
+func (s *Set) Close() {
 	s.follow.Do(func() {})
 	s.stop()
 }
@@ -72,7 +72,7 @@ func (s *Set[K]) Close() {
 // Change runs a Put or a Remove between two merges. The first orders it after
 // all that the fleet has decided. Change reports whether Redis has the result;
 // if not, it spreads when Redis returns. Without a Link, shared is always false.
-func (s *Set[K]) Change(ctx context.Context, change func() error) (shared bool, err error) {
+func (s *Set) Change(ctx context.Context, change func() error) (shared bool, err error) {
 	reachable := s.merge(ctx)
 	if err := change(); err != nil {
 		return false, err
@@ -80,14 +80,14 @@ func (s *Set[K]) Change(ctx context.Context, change func() error) (shared bool, 
 	return reachable && s.merge(ctx), nil
 }
 
-func (s *Set[K]) mergeSoon() {
+func (s *Set) mergeSoon() {
 	select {
 	case s.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (s *Set[K]) keepUp(ctx context.Context, inStep bool) {
+func (s *Set) keepUp(ctx context.Context, inStep bool) {
 	tick := time.NewTicker(checkEvery)
 	defer tick.Stop()
 	var epoch uint64 // the link's, which changes when broadcasts may have been missed
@@ -112,7 +112,7 @@ func (s *Set[K]) keepUp(ctx context.Context, inStep bool) {
 }
 
 // merge reports whether this instance and Redis now hold the same.
-func (s *Set[K]) merge(ctx context.Context) bool {
+func (s *Set) merge(ctx context.Context) bool {
 	if s.cfg.Link == nil {
 		return false
 	}
@@ -131,10 +131,10 @@ func (s *Set[K]) merge(ctx context.Context) bool {
 }
 
 // nextOffer returns a page of the records that Redis may lack. Their versions mean nothing before the skew is known.
-func (s *Set[K]) nextOffer() map[K]Record {
+func (s *Set) nextOffer() map[string]Record {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	offer, now := map[K]Record{}, time.Now()
+	offer, now := map[string]Record{}, time.Now()
 	for key := range s.unshared {
 		switch r, _ := s.records.Load(key); {
 		case !s.knowsSkew || len(offer) == page:
@@ -149,7 +149,7 @@ func (s *Set[K]) nextOffer() map[K]Record {
 }
 
 // absorb takes in Redis's answer to an offer, and reports whether the two copies may still differ.
-func (s *Set[K]) absorb(offer map[K]Record, got news[K]) bool {
+func (s *Set) absorb(offer map[string]Record, got news) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.setSkew(got.now - time.Now().UnixMicro())
@@ -170,7 +170,7 @@ func (s *Set[K]) absorb(offer map[K]Record, got news[K]) bool {
 }
 
 // setSkew moves what was decided before Redis was first reached to Redis's clock. It expects mu to be held.
-func (s *Set[K]) setSkew(skew int64) {
+func (s *Set) setSkew(skew int64) {
 	if !s.knowsSkew {
 		for key, r := range s.records.All() {
 			r.version += skew - s.skew
@@ -181,7 +181,7 @@ func (s *Set[K]) setSkew(skew int64) {
 }
 
 // absorbRecord expects mu to be held.
-func (s *Set[K]) absorbRecord(key K, theirs Record) {
+func (s *Set) absorbRecord(key string, theirs Record) {
 	mine, known := s.records.Load(key)
 	switch now := time.Now(); {
 	case known && mine.version > theirs.version:

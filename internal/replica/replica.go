@@ -45,10 +45,10 @@ type Record struct {
 }
 
 // Config describes a set.
-type Config[K comparable] struct {
+type Config struct {
 	// Link reaches the fleet. Default: none, and the set stays in this process.
 	Link   *redislink.Link
-	Format Format[K]
+	Format Format
 	// Size bounds the records, remembered removals included.
 	Size int
 	// Evict makes a full set drop the records that end soonest. Default: it refuses new ones.
@@ -59,15 +59,15 @@ type Config[K comparable] struct {
 }
 
 // Set is this instance's copy. It is safe for concurrent use.
-type Set[K comparable] struct {
-	cfg     Config[K]
+type Set struct {
+	cfg     Config
 	started time.Time
-	records *xsync.Map[K, Record]
+	records *xsync.Map[string, Record]
 	// lastEnd is when the last record ends, as a time since started.
 	lastEnd atomic.Int64
 
 	mu       sync.Mutex // guards the next three fields, and every change to records
-	unshared map[K]struct{}
+	unshared map[string]struct{}
 	// skew is how many microseconds Redis's clock is ahead of ours, once knowsSkew.
 	skew      int64
 	knowsSkew bool
@@ -79,16 +79,16 @@ type Set[K comparable] struct {
 }
 
 // New returns an empty set. It hears from the fleet once Follow is called.
-func New[K comparable](cfg Config[K]) *Set[K] {
-	return &Set[K]{
-		cfg: cfg, started: time.Now(), records: xsync.NewMap[K, Record](), unshared: map[K]struct{}{},
+func New(cfg Config) *Set {
+	return &Set{
+		cfg: cfg, started: time.Now(), records: xsync.NewMap[string, Record](), unshared: map[string]struct{}{},
 		wake: make(chan struct{}, 1), stop: func() {},
 	}
 }
 
 // Empty reports that no decision is in force, which spares a caller the work of
 // finding a key. It may say false when none is.
-func (s *Set[K]) Empty() bool {
+func (s *Set) Empty() bool {
 	end := s.lastEnd.Load()
 	if end != 0 && int64(time.Since(s.started)) >= end {
 		return s.lastEnd.CompareAndSwap(end, 0)
@@ -97,7 +97,7 @@ func (s *Set[K]) Empty() bool {
 }
 
 // Left returns how much longer the decision about key is in force, or 0.
-func (s *Set[K]) Left(key K) time.Duration {
+func (s *Set) Left(key string) time.Duration {
 	if r, ok := s.records.Load(key); ok && !r.removed {
 		return max(0, time.Until(r.Until))
 	}
@@ -105,8 +105,8 @@ func (s *Set[K]) Left(key K) time.Duration {
 }
 
 // All yields the decisions in force, in any order.
-func (s *Set[K]) All() iter.Seq2[K, Record] {
-	return func(yield func(K, Record) bool) {
+func (s *Set) All() iter.Seq2[string, Record] {
+	return func(yield func(string, Record) bool) {
 		now := time.Now()
 		for key, r := range s.records.All() {
 			if !r.removed && r.Until.After(now) && !yield(key, r) {
@@ -117,16 +117,16 @@ func (s *Set[K]) All() iter.Seq2[K, Record] {
 }
 
 // Put decides on this instance at once, and on the others soon after.
-func (s *Set[K]) Put(key K, text string, until time.Time) error {
+func (s *Set) Put(key string, text string, until time.Time) error {
 	return s.decide(key, Record{Text: text, Until: until})
 }
 
 // Remove ends the decision about key, even one that this instance has not heard of yet.
-func (s *Set[K]) Remove(key K) error {
+func (s *Set) Remove(key string) error {
 	return s.decide(key, Record{Until: time.Now().Add(removalLife), removed: true})
 }
 
-func (s *Set[K]) decide(key K, r Record) error {
+func (s *Set) decide(key string, r Record) error {
 	defer s.changed()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -146,14 +146,14 @@ func (s *Set[K]) decide(key K, r Record) error {
 	return nil
 }
 
-func (s *Set[K]) changed() {
+func (s *Set) changed() {
 	if s.cfg.Changed != nil {
 		s.cfg.Changed()
 	}
 }
 
 // store expects mu to be held.
-func (s *Set[K]) store(key K, r Record) {
+func (s *Set) store(key string, r Record) {
 	s.records.Store(key, r)
 	until := int64(r.Until.Sub(s.started))
 	for end := s.lastEnd.Load(); !r.removed && end < until; end = s.lastEnd.Load() {
@@ -164,12 +164,12 @@ func (s *Set[K]) store(key K, r Record) {
 // makeRoom reports whether one more record fits. It frees up to an eighth of a
 // full set at a time, so that a flood pays for one pass in many additions.
 // It expects mu to be held.
-func (s *Set[K]) makeRoom() bool {
+func (s *Set) makeRoom() bool {
 	if s.records.Size() < s.cfg.Size {
 		return true
 	}
 	type candidate struct {
-		key  K
+		key  string
 		left time.Duration
 	}
 	var candidates []candidate

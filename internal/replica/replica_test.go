@@ -16,7 +16,7 @@ import (
 
 func TestMain(m *testing.M) { redistest.Main(m) }
 
-func id(n int) ID { return IDOf("test", strconv.Itoa(n)) }
+func id(n int) string { return IDOf("test", strconv.Itoa(n)) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -25,11 +25,11 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func follow[K comparable](t *testing.T, addr string, format Format[K], size int) *Set[K] {
+func follow(t *testing.T, addr string, format Format, size int) *Set {
 	link, err := redislink.New(redistest.Client(t, addr), redislink.Config{Timeout: 2 * time.Second})
 	must(t, err)
 	t.Cleanup(link.Close)
-	s := New(Config[K]{Link: link, Format: format, Size: size, Evict: true})
+	s := New(Config{Link: link, Format: format, Size: size, Evict: true})
 	s.Follow()
 	t.Cleanup(s.Close)
 	return s
@@ -37,7 +37,7 @@ func follow[K comparable](t *testing.T, addr string, format Format[K], size int)
 
 func in(d time.Duration) time.Time { return time.Now().Add(d) }
 
-func await(t *testing.T, want string, sets ...*Set[string]) {
+func await(t *testing.T, want string, sets ...*Set) {
 	t.Helper()
 	for _, s := range sets {
 		redistest.Eventually(t, "an instance to hold "+want, func() bool {
@@ -53,7 +53,7 @@ func await(t *testing.T, want string, sets ...*Set[string]) {
 
 func TestAFullSetRefusesOrDropsWhatEndsSoonest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		strict, evicting := New(Config[ID]{Size: 4}), New(Config[ID]{Size: 4, Evict: true})
+		strict, evicting := New(Config{Size: 4}), New(Config{Size: 4, Evict: true})
 		for n := range 4 {
 			must(t, strict.Put(id(n), "", in(time.Duration(4-n)*time.Hour)))
 			must(t, evicting.Put(id(n), "", in(time.Duration(4-n)*time.Hour)))
@@ -96,7 +96,7 @@ func TestALongLogIsSharedBoundedAndWrittenBack(t *testing.T) {
 }
 
 // cutOffAndConnected returns two instances, of which the first reaches Redis only through the proxy.
-func cutOffAndConnected(t *testing.T, size int) (first, second *Set[string], proxy *redistest.Proxy) {
+func cutOffAndConnected(t *testing.T, size int) (first, second *Set, proxy *redistest.Proxy) {
 	server := redistest.Mini(t)
 	proxy = redistest.NewProxy(t, server.Addr())
 	proxy.Cut()

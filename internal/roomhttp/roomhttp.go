@@ -21,27 +21,9 @@ const (
 	Reason = "waiting-room"
 )
 
-// Decision has the fields of room.Decision.
-type Decision struct {
-	Admitted   bool
-	RetryAfter time.Duration
-	Visitor    string
-	Token      string
-	TokenLife  time.Duration
-	Ahead      int
-	Wait       time.Duration
-	Stopped    bool
-	Crowded    bool
-}
-
-var degraded = []string{Reason}
-
-// SetHeaders gives the visitor their new token, if there is one, and returns its Set-Cookie line.
-func (d *Decision) SetHeaders(h http.Header, r *http.Request, cookie string) (line string) {
-	if !d.Admitted {
-		h["Snowshed-Degraded"] = degraded
-	}
-	if d.Token == "" {
+// SetToken gives the visitor their new token, if there is one, and returns its Set-Cookie line.
+func SetToken(h http.Header, r *http.Request, cookie, token string, life time.Duration) (line string) {
+	if token == "" {
 		return ""
 	}
 	// The cookie is no credential, and must come along when a payment provider sends its holder back with
@@ -51,20 +33,23 @@ func (d *Decision) SetHeaders(h http.Header, r *http.Request, cookie string) (li
 		attributes = "; Path=/; HttpOnly; Secure; SameSite=None"
 	}
 	var digits [20]byte
-	line = cookie + "=" + d.Token + "; Max-Age=" + string(strconv.AppendInt(digits[:0], httpx.WholeSeconds(d.TokenLife), 10)) + attributes
+	line = cookie + "=" + token + "; Max-Age=" + string(strconv.AppendInt(digits[:0], httpx.WholeSeconds(life), 10)) + attributes
 	h["Set-Cookie"] = append(slices.Clip(h["Set-Cookie"]), line)
 	return line
 }
 
-// Page is the answer to a request that was not admitted.
-func (d *Decision) Page(r *http.Request) pages.Page {
-	p := pages.Page{Kind: pages.Waiting, Reason: Reason, RetryAfter: d.RetryAfter, Ahead: d.Ahead, Wait: d.Wait}
+var degraded = []string{Reason}
+
+// Refuse completes the page of a request that was not admitted, and sets its header.
+func Refuse(h http.Header, r *http.Request, p pages.Page, crowded, stopped bool) pages.Page {
+	h["Snowshed-Degraded"] = degraded
+	p.Kind, p.Reason = pages.Waiting, Reason
 	switch {
-	case d.Crowded:
+	case crowded:
 		p.Kind = pages.Limited
 	case !httpx.IsSafe(r.Method):
 		p.Kind = pages.NoPass
-	case d.Stopped:
+	case stopped:
 		p.Kind = pages.Stopped
 	}
 	return p

@@ -68,10 +68,7 @@ return reply`)
 
 // A Board holds a summary S of each instance, and the details D of those that
 // are asked for. Both travel as JSON. It is safe for concurrent use.
-type Board[S, D any] struct {
-	link  *redislink.Link
-	codec codec
-}
+type Board[S, D any] struct{ link *redislink.Link }
 
 // New does not call Redis.
 func New[S, D any](link *redislink.Link) *Board[S, D] { return &Board[S, D]{link: link} }
@@ -87,12 +84,12 @@ func interval(fleetSize int) time.Duration {
 // asked for them. It returns how soon to call it again.
 func (b *Board[S, D]) Publish(ctx context.Context, summary S, details func() D) (next time.Duration, err error) {
 	id := b.link.ID()
-	packed, err := b.codec.pack(summary, maxSummary)
+	packed, err := pack(summary, maxSummary)
 	if err != nil {
 		return MaxInterval, err
 	}
 	keys := []string{b.link.Key(summariesKey), b.link.Key(timesKey), b.link.Key(watchedKey), b.link.Key(wantedKey + id), b.link.Key(leftKey + id)}
-	demand, err := b.link.Do(ctx, exempt(publishScript.Command(keys, id, packed, keptFor.Milliseconds(), maxInstances))).BoolSlice()
+	demand, err := b.link.Do(ctx, publishScript.Command(keys, id, packed, keptFor.Milliseconds(), maxInstances).Exempted()).BoolSlice()
 	if err != nil || len(demand) != 2 {
 		return MaxInterval, err
 	}
@@ -107,7 +104,7 @@ func (b *Board[S, D]) Publish(ctx context.Context, summary S, details func() D) 
 }
 
 func (b *Board[S, D]) publishDetails(ctx context.Context, details D) error {
-	packed, err := b.codec.pack(details, maxDetails)
+	packed, err := pack(details, maxDetails)
 	if err != nil {
 		return err
 	}
@@ -136,7 +133,7 @@ type Instance[S any] struct {
 // Read returns every instance by its id, and makes them publish at Interval for the next seconds.
 func (b *Board[S, D]) Read(ctx context.Context) (map[string]Instance[S], error) {
 	keys := []string{b.link.Key(membersKey), b.link.Key(summariesKey), b.link.Key(timesKey), b.link.Key(watchedKey)}
-	read := exempt(readScript.Command(keys, demandLasts.Milliseconds(), maxInstances, b.link.Key(leftKey)))
+	read := readScript.Command(keys, demandLasts.Milliseconds(), maxInstances, b.link.Key(leftKey)).Exempted()
 	read.Bulk = true
 	reply, err := b.link.Do(ctx, read).Slice()
 	if err != nil || len(reply) == 0 {
@@ -153,7 +150,7 @@ func (b *Board[S, D]) Read(ctx context.Context) (map[string]Instance[S], error) 
 			id, _ := fields[0].(string)
 			age, _ := fields[1].(int64)
 			packed, _ := fields[2].(string)
-			if summary := new(S); b.codec.unpack(packed, summary) == nil {
+			if summary := new(S); unpack(packed, summary) == nil {
 				all[id] = Instance[S]{ID: id, Alive: all[id].Alive, Left: fields[3] == int64(1), Summary: summary, Age: time.Duration(max(age, 0)) * time.Millisecond}
 			}
 		}
@@ -167,16 +164,11 @@ func (b *Board[S, D]) Details(ctx context.Context, id string) (details D, ok boo
 	get := command("get", b.link.Key(detailsKey+id))
 	get.Bulk = true
 	packed, err := b.link.DoAll(ctx, command("set", b.link.Key(wantedKey+id), "", "px", demandLasts.Milliseconds()), get)[1].Text()
-	ok = err == nil && b.codec.unpack(packed, &details) == nil
+	ok = err == nil && unpack(packed, &details) == nil
 	return details, ok
 }
 
+// command is exempt, as all calls here are, to keep the fleet in view during a flood that spends the link's budget.
 func command(name, key string, args ...any) redislink.Command {
-	return exempt(redislink.Command{Key: key, Args: append([]any{name, key}, args...)})
-}
-
-// exempt keeps the fleet in view during a flood that spends the link's budget.
-func exempt(c redislink.Command) redislink.Command {
-	c.Exempt = true
-	return c
+	return redislink.Command{Key: key, Args: append([]any{name, key}, args...), Exempt: true}
 }

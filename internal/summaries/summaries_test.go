@@ -84,7 +84,7 @@ func TestTheBoardIsBounded(t *testing.T) {
 	t.Parallel()
 	client := redistest.Client(t, redistest.Real(t).Addr())
 	b, pipe := newBoard(t, client), client.Pipeline()
-	packed, _ := b.codec.pack("crashed", maxSummary)
+	packed, _ := pack("crashed", maxSummary)
 	leave := func(id string, summary []byte, age time.Duration) {
 		pipe.HSet(t.Context(), b.link.Key(summariesKey), id, summary)
 		pipe.ZAdd(t.Context(), b.link.Key(timesKey), redis.Z{Member: id, Score: float64(time.Now().Add(-age).UnixMilli())})

@@ -97,13 +97,14 @@ func (q *run) enterRoom() *refusal {
 		return q.observeRoom()
 	}
 
-	d := roomhttp.Decision(rt.Room.Admit(&q.ctx, roomhttp.Value(q.visit.cookies, rt.Room.Cookie), q.client.Address()))
-	pass := d.SetHeaders(q.w.Header(), r, rt.Room.Cookie)
-	switch {
-	case d.Crowded:
-		return &refusal{outcome: Limited, page: d.Page(r)}
-	case !d.Admitted:
-		return &refusal{outcome: Waiting, page: d.Page(r)}
+	d := rt.Room.Admit(&q.ctx, roomhttp.Value(q.visit.cookies, rt.Room.Cookie), q.client.Address())
+	pass := roomhttp.SetToken(q.w.Header(), r, rt.Room.Cookie, d.Token, d.TokenLife)
+	if !d.Admitted {
+		page := roomhttp.Refuse(q.w.Header(), r, pages.Page{RetryAfter: d.RetryAfter, Ahead: d.Ahead, Wait: d.Wait}, d.Crowded, d.Stopped)
+		if d.Crowded {
+			return &refusal{outcome: Limited, page: page}
+		}
+		return &refusal{outcome: Waiting, page: page}
 	}
 	q.visit.passed, q.visit.pass, q.client.Visitor = rt.Room.Room, pass, d.Visitor
 	return nil

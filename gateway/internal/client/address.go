@@ -87,7 +87,8 @@ func (p *Proxies) resolve(r *http.Request) origin {
 			}
 			comma := strings.LastIndexByte(line, ',')
 			hop := parseHop(strings.TrimSpace(line[comma+1:]))
-			if hops++; hops > maxProxyHops || !hop.addr.IsValid() {
+			hops++
+			if hops > maxProxyHops || !hop.addr.IsValid() {
 				o.unsure = true
 				return o
 			}

@@ -34,7 +34,7 @@ type JWT struct {
 	url      string
 	from     client.Selector
 	verify   Verify
-	verified table[digest, verifiedToken]
+	verified findings
 
 	mu       sync.Mutex
 	keySet   []byte
@@ -44,17 +44,12 @@ type JWT struct {
 	failing  bool
 }
 
-type verifiedToken struct {
-	who   *client.Vouched
-	until time.Time
-}
-
 // Verify returns the claims of a token that one of the keys has signed, and that is valid now.
 type Verify func(token string, keySet []byte) (claims []byte, err error)
 
 // NewJWT fetches the keys from url when it first sees a token.
 func NewJWT(url string, from client.Selector, verify Verify, cfg Config) *JWT {
-	return &JWT{Config: cfg, url: url, from: from, verify: verify, verified: newTable[digest, verifiedToken](maxTokens)}
+	return &JWT{Config: cfg, url: url, from: from, verify: verify, verified: newFindings(maxTokens)}
 }
 
 func (s *JWT) token(r *http.Request) string {
@@ -93,7 +88,7 @@ func (s *JWT) Identify(req Request) *client.Vouched {
 		}
 		return nil
 	}
-	known := verifiedToken{who: client.Vouch(who, shown.Digest), until: time.Now().Add(s.TTL)}
+	known := finding{who: client.Vouch(who, shown.Digest), until: time.Now().Add(s.TTL)}
 	if expires, err := strconv.ParseFloat(jsonField(claims, "exp"), 64); err == nil && expires <= float64(known.until.Unix()) {
 		known.until = time.Unix(int64(expires), 0)
 	}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/maypok86/otter/v2"
 	"golang.org/x/time/rate"
+
+	"github.com/snowshed/snowshed/gateway/internal/client"
 )
 
 const (
@@ -20,20 +22,32 @@ const (
 // refusals bounds what invented credentials cost on one instance.
 type refusals struct {
 	lasts     time.Duration
-	until     table[digest, time.Time]
+	known     findings
 	seed      maphash.Seed
 	byAddress []*rate.Limiter
 }
 
-// table holds what is used most often, and starts no goroutine.
-type table[K comparable, V any] = *otter.Cache[K, V]
+// finding is whom some credentials stand for until a time, or with nil that they are nobody's.
+type finding struct {
+	who   *client.Vouched
+	until time.Time
+}
 
-func newTable[K comparable, V any](size int) table[K, V] {
-	return otter.Must(&otter.Options[K, V]{MaximumSize: size, Executor: func(work func()) { work() }})
+// findings holds those that are used most often. It is an interface so that
+// packages which import this one do not compile otter's generic code again.
+type findings interface {
+	GetIfPresent(digest) (finding, bool)
+	Set(digest, finding) (finding, bool)
+	Invalidate(digest) (finding, bool)
+}
+
+// newFindings starts no goroutine.
+func newFindings(size int) findings {
+	return otter.Must(&otter.Options[digest, finding]{MaximumSize: size, Executor: func(work func()) { work() }})
 }
 
 func newRefusals(ttl time.Duration) *refusals {
-	r := &refusals{lasts: min(ttl, longestRefusal), until: newTable[digest, time.Time](maxRefusals), seed: maphash.MakeSeed()}
+	r := &refusals{lasts: min(ttl, longestRefusal), known: newFindings(maxRefusals), seed: maphash.MakeSeed()}
 	for range refusalBuckets {
 		r.byAddress = append(r.byAddress, rate.NewLimiter(refusalsPerSecond, refusalBurst))
 	}
@@ -41,11 +55,11 @@ func newRefusals(ttl time.Duration) *refusals {
 }
 
 func (r *refusals) has(of digest) bool {
-	until, ok := r.until.GetIfPresent(of)
-	return ok && time.Now().Before(until)
+	refusal, ok := r.known.GetIfPresent(of)
+	return ok && time.Now().Before(refusal.until)
 }
 
-func (r *refusals) remove(of digest) { r.until.Invalidate(of) }
+func (r *refusals) remove(of digest) { r.known.Invalidate(of) }
 
 // A budget is how many more refusals an address may cause.
 type budget struct{ *rate.Limiter }
@@ -54,7 +68,7 @@ type budget struct{ *rate.Limiter }
 // are again and again. So a crowd of guests does not keep out a user at their address.
 func (r *refusals) budget(of digest, address string) budget {
 	hash := maphash.String(r.seed, address)
-	if _, again := r.until.GetIfPresent(of); again {
+	if _, again := r.known.GetIfPresent(of); again {
 		hash++
 	}
 	return budget{r.byAddress[hash%refusalBuckets]}
@@ -65,7 +79,7 @@ func (b budget) allowsLookup() bool { return b.Tokens() >= 1 }
 
 // add charges the address. Lookups that ran together can put it in debt, by one burst at most.
 func (r *refusals) add(of digest, b budget) {
-	r.until.Set(of, time.Now().Add(r.lasts))
+	r.known.Set(of, finding{until: time.Now().Add(r.lasts)})
 	if b.Tokens() > -refusalBurst {
 		b.Reserve()
 	}
