@@ -121,7 +121,9 @@ func (s *Set) announce() {
 			next = e.Until
 		}
 	}
-	s.expiry = time.AfterFunc(time.Until(next), s.announce)
+	if next.Before(replica.Never) {
+		s.expiry = time.AfterFunc(time.Until(next), s.announce)
+	}
 	if !slices.Equal(live, s.inForce) {
 		s.inForce = live
 		s.onChange(live)
