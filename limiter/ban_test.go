@@ -35,7 +35,7 @@ func TestABanLastsItsTime(t *testing.T) {
 
 func TestOnlyRequestsThatCountEarnABan(t *testing.T) {
 	t.Parallel()
-	onRedis(t, func(t *testing.T, s redistest.Server) {
+	redistest.Each(t, func(t *testing.T, s redistest.Server) {
 		f := newFleet(t, s.Addr(), 3, logins)
 		for key, cost := range map[string]int{"right": 0, "wrong": 1} {
 			var open []Reservation

@@ -7,6 +7,9 @@
 // its share of the limit, when Redis is lost. Without Redis the mirror is the
 // bucket.
 //
+// A [Rule] finds the key's entry (entry.go), whose kind decides: bucket.go for a
+// rate, counter.go for a quota, and slots.go for concurrency.
+//
 // # Token leases
 //
 //   - A key with under 4 requests in 250 ms takes exactly the tokens that it needs. Concurrent

@@ -67,7 +67,7 @@ func TestRemainingCountsLeasedTokens(t *testing.T) {
 
 func TestUnspentTokensGoBackToTheFleet(t *testing.T) {
 	t.Parallel()
-	onRedis(t, func(t *testing.T, s redistest.Server) {
+	redistest.Each(t, func(t *testing.T, s redistest.Server) {
 		f := newFleet(t, s.Addr(), 2, Limit{Rate: Rate{1000, maxPer}})
 		admitted(f[0], "k", 200)
 		f[0].Return("k")

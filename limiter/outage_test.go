@@ -30,7 +30,7 @@ func TestOutageModes(t *testing.T) {
 
 func TestFlappingGivesNoNewBurst(t *testing.T) {
 	t.Parallel()
-	onRedis(t, func(t *testing.T, s redistest.Server) {
+	redistest.Each(t, func(t *testing.T, s redistest.Server) {
 		f := newFleet(t, s.Addr(), 2, Limit{Rate: perHour(10)})
 		admitted(f[0], "before", 10)
 		for flap := range 2 {
@@ -101,7 +101,7 @@ func TestCallersShareOneCallToAHungRedis(t *testing.T) {
 
 func TestGlobalSharesFollowTraffic(t *testing.T) {
 	t.Parallel()
-	onRedis(t, func(t *testing.T, s redistest.Server) {
+	redistest.Each(t, func(t *testing.T, s redistest.Server) {
 		f := newFleet(t, s.Addr(), 3, Limit{Name: "db", Rate: perSecond(300), Burst: 100, Global: true})
 		busy := f[:1]
 		redistest.Eventually(t, "the idle instances to learn of the traffic", func() bool {

@@ -36,7 +36,7 @@ func (f fleet) awaitNotices(t *testing.T) {
 
 func TestAChangeOfPlanKeepsWhatWasSpentOnEveryInstance(t *testing.T) {
 	t.Parallel()
-	onRedis(t, func(t *testing.T, s redistest.Server) {
+	redistest.Each(t, func(t *testing.T, s redistest.Server) {
 		free, pro := onPlans(t, s.Addr(), 3, Rate{5, day}, Rate{20, day})
 		for seed := range uint64(3) {
 			random, key, spent := rand.New(rand.NewPCG(seed, 1)), strconv.FormatUint(seed, 10), 0

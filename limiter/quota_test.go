@@ -240,7 +240,7 @@ func TestAResetReachesTheFleetAndIsNotWrittenOver(t *testing.T) {
 
 func TestConcurrencyHoldsAcrossTheFleet(t *testing.T) {
 	t.Parallel()
-	onRedis(t, func(t *testing.T, s redistest.Server) {
+	redistest.Each(t, func(t *testing.T, s redistest.Server) {
 		f := newFleet(t, s.Addr(), 3, Limit{Concurrency: 4})
 		open := make([]Reservation, 30)
 		var requests sync.WaitGroup

@@ -15,7 +15,7 @@ import (
 // One bucket is charged by redis_rate alone, and another by the two scripts in a random order.
 func TestBothScriptsKeepTheSameBucket(t *testing.T) {
 	t.Parallel()
-	onRedis(t, func(t *testing.T, s redistest.Server) {
+	redistest.Each(t, func(t *testing.T, s redistest.Server) {
 		r, random := newFleet(t, s.Addr(), 1, Limit{Rate: Rate{10, 10 * day}})[0], rand.New(rand.NewPCG(1, 2))
 		level := r.burst
 		for step := range 150 {

@@ -129,7 +129,7 @@ func TestTheFleetAccountsForEveryToken(t *testing.T) {
 
 func TestRefundsAndDebtsReachTheFleet(t *testing.T) {
 	t.Parallel()
-	onRedis(t, func(t *testing.T, s redistest.Server) {
+	redistest.Each(t, func(t *testing.T, s redistest.Server) {
 		f := newFleet(t, s.Addr(), 2, Limit{Rate: perHour(10)})
 		for i := range 6 {
 			a, b := f[0].Reserve(t.Context(), "k", 5), f[1].Reserve(t.Context(), "k", 5)

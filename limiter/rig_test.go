@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"os"
-	"os/exec"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -34,15 +33,6 @@ func size(quick, full int) int {
 		return full
 	}
 	return quick
-}
-
-// onRedis runs test on redis-server, or on miniredis where there is none. A long run uses both.
-func onRedis(t *testing.T, test func(*testing.T, redistest.Server)) {
-	if _, err := exec.LookPath("redis-server"); err != nil || long {
-		redistest.Each(t, test)
-	} else {
-		test(t, redistest.Real(t))
-	}
 }
 
 func perSecond(count int) Rate { return Rate{count, time.Second} }

@@ -34,7 +34,7 @@ func TestWhatWasSpentStaysSpentInMemory(t *testing.T) {
 
 func TestWhatWasSpentStaysSpentAcrossRestarts(t *testing.T) {
 	t.Parallel()
-	onRedis(t, func(t *testing.T, s redistest.Server) {
+	redistest.Each(t, func(t *testing.T, s redistest.Server) {
 		for _, c := range rateChanges {
 			usual := newFleet(t, s.Addr(), 1, daily(c.count))[0]
 			own, err := newRule(t, usual.limiter, Limit{Name: "own", Series: "free", Rate: Rate{7, day}}).At(Rate{c.count, day}, 0)

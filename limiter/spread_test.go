@@ -28,7 +28,7 @@ func (f fleet) admittedInTurn(key string, n int) (count int) {
 
 func TestEachKindOfLimitLearnsWhereItsClientsGo(t *testing.T) {
 	t.Parallel()
-	onRedis(t, func(t *testing.T, s redistest.Server) {
+	redistest.Each(t, func(t *testing.T, s redistest.Server) {
 		rates := newFleet(t, s.Addr(), 3, Limit{Name: "rate", Rate: Rate{42, day}})
 		quotas := rates.with(t, Limit{Name: "quota", Quota: Quota{42, Month}})
 		slots := rates.with(t, Limit{Name: "slots", Concurrency: 30})

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 var topics = []string{"tags", "controls"}
@@ -118,7 +119,7 @@ func (b *bus) serverCameBack(s *server) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if f := b.feeds[s]; f != nil {
-		signal(f.retry)
+		wait.Wake(f.retry)
 	}
 }
 
@@ -182,7 +183,7 @@ func (b *bus) published(refusal string) {
 	b.mu.Lock()
 	if b.publishRefusal != "" && refusal == "" {
 		for _, f := range b.feeds {
-			signal(f.retry)
+			wait.Wake(f.retry)
 		}
 	}
 	again := b.publishRefusal != "" && refusal != ""
@@ -218,13 +219,5 @@ func (b *bus) deliver(from *feed, m *redis.Message) {
 		if s.channel == m.Channel {
 			s.hear(m.Payload)
 		}
-	}
-}
-
-// signal wakes whoever waits on c, which has room for one.
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

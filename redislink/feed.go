@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 const (
@@ -109,9 +110,7 @@ func (f *feed) ping(ctx context.Context, sub subscription) {
 	tick := time.NewTicker(beatEvery)
 	defer tick.Stop()
 	for sub.Ping(ctx, f.bus.link.proof()) == nil {
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
+		if !wait.For(ctx, tick.C) {
 			return
 		}
 	}

@@ -1,6 +1,10 @@
 package redislink
 
-import "time"
+import (
+	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
+)
 
 const (
 	beatEvery = 200 * time.Millisecond
@@ -38,7 +42,7 @@ func (h *heart) run() {
 	}
 }
 
-func (l *Link) beatNow() { signal(l.beatSoon) }
+func (l *Link) beatNow() { wait.Wake(l.beatSoon) }
 
 func (h *heart) beat() {
 	channel := ""

@@ -13,6 +13,7 @@ import (
 
 	"github.com/snowshed/snowshed/internal/defaults"
 	"github.com/snowshed/snowshed/internal/seal"
+	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -122,12 +123,7 @@ func open(cfg Config, shared store) (*Room, error) {
 func (r *Room) run(ctx context.Context) {
 	ticker := time.NewTicker(tickEvery)
 	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for wait.For(ctx, ticker.C) {
 		r.line.tick(ctx)
 		if s := r.shadow.Load(); s != nil {
 			s.tick(ctx)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 const (
@@ -48,7 +50,7 @@ func (s *Set) Follow() {
 		ctx, cancel := context.WithCancel(context.Background())
 		unsubscribe := s.cfg.Link.Subscribe(topic, func(notice string) {
 			if s.cfg.Format.concerns(notice) {
-				s.mergeSoon()
+				wait.Wake(s.wake)
 			}
 		})
 		inStep := s.merge(ctx)
@@ -80,13 +82,6 @@ func (s *Set) Change(ctx context.Context, change func() error) (shared bool, err
 	return reachable && s.merge(ctx), nil
 }
 
-func (s *Set) mergeSoon() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
 func (s *Set) keepUp(ctx context.Context, inStep bool) {
 	tick := time.NewTicker(checkEvery)
 	defer tick.Stop()
@@ -104,10 +99,7 @@ func (s *Set) keepUp(ctx context.Context, inStep bool) {
 		}
 		skipped, epoch = 0, s.cfg.Link.Epoch()
 		inStep = s.merge(ctx)
-		select {
-		case <-ctx.Done():
-		case <-time.After(gather):
-		}
+		wait.Sleep(ctx, gather)
 	}
 }
 
@@ -126,7 +118,7 @@ func (s *Set) merge(ctx context.Context) bool {
 			return err == nil
 		}
 	}
-	s.mergeSoon()
+	wait.Wake(s.wake)
 	return false
 }
 

@@ -21,6 +21,7 @@ import (
 
 	"github.com/puzpuzpuz/xsync/v4"
 
+	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -141,7 +142,7 @@ func (s *Set) decide(key string, r Record) error {
 	s.store(key, r)
 	if s.cfg.Link != nil {
 		s.unshared[key] = struct{}{}
-		s.mergeSoon()
+		wait.Wake(s.wake)
 	}
 	return nil
 }

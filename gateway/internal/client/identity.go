@@ -92,6 +92,9 @@ func IdentityOf(ctx context.Context) Identity { return identify(ctx).who }
 // IdentityKey returns the key of the identity in ctx, or "".
 func IdentityKey(ctx context.Context) string { return identify(ctx).key }
 
+// SameIdentity reports whether the identities in a and b come from one call of WithIdentity.
+func SameIdentity(a, b context.Context) bool { return identify(a) == identify(b) }
+
 // Prioritize applies the caller's priority to that of a route: High and
 // Critical raise it to their own, and Low lowers it by one step.
 func (who Identity) Prioritize(route queue.Priority) queue.Priority {
