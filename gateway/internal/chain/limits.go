@@ -47,7 +47,8 @@ func (q *run) charge(limits []*charge.Limit) *refusal {
 }
 
 func (q *run) limitRefusal(d charge.Decision) *refusal {
-	r := &refusal{outcome: Limited, page: pages.Page{Kind: pages.Limited, RetryAfter: d.RetryAfter}}
+	r := &q.limited
+	*r = refusal{outcome: Limited, page: pages.Page{Kind: pages.Limited, RetryAfter: d.RetryAfter}}
 	switch {
 	case d.Blocked:
 		r.outcome, r.page.Kind = Rejected, pages.Blocked

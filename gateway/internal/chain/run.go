@@ -43,6 +43,7 @@ type run struct {
 
 	// The steps leave these.
 	charged charge.Receipt
+	limited refusal // kept here, so that a flood allocates none
 	visit   visit
 	refused bool            // by the source of identities, on a route that is PerIdentity
 	write   *write          // nil unless it is a write with idempotency or defer
