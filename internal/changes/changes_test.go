@@ -180,6 +180,24 @@ func TestTheGroupIsMadeAgain(t *testing.T) {
 	})
 }
 
+func TestUpkeepSparesAStreamThatHasLostItsGroup(t *testing.T) {
+	each(t, func(t *testing.T, _ redistest.Server, client *redis.Client) {
+		link, err := redislink.New(client, redislink.Config{Prefix: "test", Timeout: 2 * time.Second})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer link.Close()
+		feed(t, client, "tag", "a")
+		c := &Consumer{cfg: Config{Link: link, Group: "snowshed"}, key: key, batch: maxBatch}
+		if _, err := c.consume(t.Context(), upkeepScript); err != nil {
+			t.Error(err)
+		}
+		if length := client.XLen(t.Context(), key).Val(); length != 1 {
+			t.Errorf("%d entries are left, want the one that nobody has read", length)
+		}
+	})
+}
+
 func TestAnotherGroupKeepsItsEntries(t *testing.T) {
 	each(t, func(t *testing.T, _ redistest.Server, client *redis.Client) {
 		feed(t, client, "tag", "a")

@@ -42,13 +42,15 @@ local function oldestNeeded(g)
   local unread = redis.call('XRANGE', stream, '(' .. g['last-delivered-id'], '+', 'COUNT', 1)[1]
   return unread and unread[1]
 end
-local keep
+local keep, ours
 for _, flat in ipairs(redis.call('XINFO', 'GROUPS', stream)) do
   local g = {}
   for i = 1, #flat, 2 do g[flat[i]] = flat[i + 1] end
+  ours = ours or g.name == group
   local needs = oldestNeeded(g)
   if needs and (not keep or sortable(needs) < sortable(keep)) then keep = needs end
 end
+if not ours then return {} end -- lost since the last read; the next makes it again, and needs every entry
 local strategy = keep and 'MINID' or 'MAXLEN'
 if redis.call('XLEN', stream) > 10000 then
   redis.call('XTRIM', stream, strategy, '~', keep or 0, 'LIMIT', 100000)
