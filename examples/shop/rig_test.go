@@ -120,6 +120,20 @@ func (r *running) press(group, label string) {
 	}
 }
 
+// deferWrite repeats a write that fails along with the database, since on a
+// busy machine the embedded Redis may be too slow to take it.
+func (r *running) deferWrite(send func() answer) (got answer) {
+	r.t.Helper()
+	redistest.Eventually(r.t, "the embedded Redis has time for the write", func() bool {
+		if !r.status().Redis.Healthy {
+			return false
+		}
+		got = send()
+		return got.status < http.StatusInternalServerError
+	})
+	return got
+}
+
 func (r *running) awaitHit(path string) {
 	r.t.Helper()
 	redistest.Eventually(r.t, path+" is cached", func() bool {

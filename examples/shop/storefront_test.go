@@ -35,11 +35,7 @@ func TestStorefront(t *testing.T) {
 
 	shop.press("Database", "Fail")
 	expect("GET", "/store/4", "", 200, "None yet")
-	var accepted answer
-	redistest.Eventually(t, "the embedded Redis has time for the review", func() bool {
-		accepted = shop.browse("POST", "/store/4", "text=Later")
-		return accepted.status != http.StatusServiceUnavailable
-	})
+	accepted := shop.deferWrite(func() answer { return shop.browse("POST", "/store/4", "text=Later") })
 	receipt := accepted.header.Get("Location")
 	expect("GET", receipt, "", 202, "We have it")
 	shop.press("Database", "Restore")

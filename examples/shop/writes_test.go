@@ -30,11 +30,7 @@ func checkWritesOutliveAnOutage(shop *running) {
 	shop.press("Database", "Fail")
 	shop.get("/products/9")
 	shop.get("/products/9")
-	var accepted answer
-	redistest.Eventually(t, "the embedded Redis has time for the review", func() bool {
-		accepted = review("demo-pro", "During")
-		return accepted.status != http.StatusServiceUnavailable
-	})
+	accepted := shop.deferWrite(func() answer { return review("demo-pro", "During") })
 	if accepted.status != http.StatusAccepted {
 		t.Fatalf("a review without the database: %d %s", accepted.status, accepted.body)
 	}
