@@ -31,7 +31,8 @@ end
 redis.call('PEXPIRE', KEYS[1], life)
 return {whole(micros()), version, version ~= known and redis.call('HGET', KEYS[1], 'ledger') or ''}`)
 
-// Document is the Format of a short set. Redis holds it as one JSON text, which an instance reads and replaces whole.
+// Document is the Format of a short set. Redis holds it as one JSON text, the ledger. An instance
+// replaces that whole, unless another has done so since it read it. It then reads, and tries again.
 type Document struct {
 	// Key is its Redis key, after the link's prefix.
 	Key string
@@ -40,16 +41,19 @@ type Document struct {
 
 	// These are what Redis last held, and its clock in microseconds at readAt.
 	version string
-	ledger  ledger
+	stored  ledger
 	now     int64
 	readAt  time.Time
+	// merged is all the ledgers that were read. It differs from stored once Redis has lost something.
+	merged ledger
 }
 
+// A ledger has room for only so many removals, so the oldest are pruned. An instance that missed
+// one must not bring the decision back. So the ledger keeps the newest stamp that it has pruned,
+// its floor. With a floor of 100, a shared decision of stamp 40 that the ledger lacks has ended.
 type ledger struct {
 	Records map[string]entry `json:"records"`
-	// Floor is the newest stamp that was pruned. An older record that the ledger
-	// lacks has ended, so an instance that was long away cannot bring it back.
-	Floor int64 `json:"floor,omitempty"`
+	Floor   int64            `json:"floor,omitempty"`
 }
 
 // entry is a Record as it is stored. Its times are on Redis's clock, and an Until of 0 is Never.
@@ -64,19 +68,8 @@ type entry struct {
 func (d *Document) concerns(notice string) bool { return !strings.Contains(notice, ":") }
 
 func (d *Document) exchange(ctx context.Context, cfg *Config, offer map[string]Record) (got news, err error) {
-	got.records = map[string]Record{}
-	next := ledger{Records: map[string]entry{}, Floor: d.ledger.Floor}
-	maps.Copy(next.Records, d.ledger.Records)
-	for key, r := range offer {
-		switch stored, known := next.Records[key]; {
-		case !known && r.version <= next.Floor:
-			got.records[key] = Record{version: r.version, Until: r.Until, removed: true}
-		case r.version > stored.Stamp:
-			next.Records[key] = d.entryOf(r)
-		}
-	}
 	var text []byte
-	if !maps.Equal(next.Records, d.ledger.Records) {
+	if next := d.with(offer); !next.equal(d.stored) {
 		next.prune(cfg.Size, d.now)
 		text, _ = json.Marshal(next) // strings and integers always encode
 	}
@@ -90,18 +83,57 @@ func (d *Document) exchange(ctx context.Context, cfg *Config, offer map[string]R
 	}
 
 	d.now, d.readAt = number(reply[0]), time.Now()
-	got.now, got.fromStart = d.now, reply[1] != d.version
-	if got.fromStart {
-		d.version, d.ledger = reply[1], ledger{}
-		if err := json.Unmarshal([]byte(cmp.Or(reply[2], "{}")), &d.ledger); err != nil {
-			d.Log.Warn("the "+d.Key+" in Redis cannot be read; keeping this instance's own", "error", err)
-			d.ledger = ledger{}
+	if reply[1] == d.version {
+		return news{now: d.now}, nil
+	}
+	d.version, d.stored = reply[1], ledger{}
+	if err := json.Unmarshal([]byte(cmp.Or(reply[2], "{}")), &d.stored); err != nil {
+		d.Log.Warn("the "+d.Key+" in Redis cannot be read; keeping this instance's own", "error", err)
+		d.stored = ledger{}
+	}
+	records := d.mergeStored()
+	return news{records: records, fromStart: true, more: !d.merged.equal(d.stored), now: d.now}, nil
+}
+
+// with returns the ledger that Redis should hold.
+func (d *Document) with(offer map[string]Record) ledger {
+	next := ledger{Records: map[string]entry{}, Floor: d.merged.Floor}
+	maps.Copy(next.Records, d.merged.Records)
+	for key, r := range offer {
+		if next.hasPruned(key, r.version) {
+			if r.removed {
+				continue
+			}
+			// mergeStored has ended all that was pruned, so this one was decided here and never shared.
+			r.version = next.Floor + 1
 		}
-		for key, e := range d.ledger.Records {
-			got.records[key] = d.recordOf(e)
+		if r.version > next.Records[key].Stamp {
+			next.Records[key] = d.entryOf(r)
 		}
 	}
-	return got, nil
+	return next
+}
+
+// mergeStored takes in the ledger that was just read. It returns all records, and a removal for each that was pruned.
+func (d *Document) mergeStored() map[string]Record {
+	next, records := ledger{Records: map[string]entry{}, Floor: max(d.merged.Floor, d.stored.Floor)}, map[string]Record{}
+	for key, e := range d.merged.Records {
+		if d.stored.hasPruned(key, e.Stamp) {
+			records[key] = Record{version: e.Stamp, removed: true}
+		} else {
+			next.Records[key] = e
+		}
+	}
+	for key, e := range d.stored.Records {
+		if !d.merged.hasPruned(key, e.Stamp) && e.Stamp >= next.Records[key].Stamp {
+			next.Records[key] = e
+		}
+	}
+	for key, e := range next.Records {
+		records[key] = d.recordOf(e)
+	}
+	d.merged = next
+	return records
 }
 
 func (d *Document) entryOf(r Record) entry {
@@ -118,6 +150,15 @@ func (d *Document) recordOf(e entry) Record {
 		r.Until = d.readAt.Add(time.Duration(e.Until-d.now) * time.Microsecond)
 	}
 	return r
+}
+
+func (l *ledger) equal(other ledger) bool {
+	return l.Floor == other.Floor && maps.Equal(l.Records, other.Records)
+}
+
+func (l *ledger) hasPruned(key string, stamp int64) bool {
+	_, has := l.Records[key]
+	return !has && stamp <= l.Floor
 }
 
 // prune drops the oldest entries that are no longer in force, until at most size are left.

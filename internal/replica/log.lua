@@ -1,5 +1,7 @@
 -- Takes an instance's new records, and returns those that it has not seen.
 -- A record is an id, a version, the milliseconds left and a text.
+-- records holds each id's version and text, log orders the ids by their last change, and ends by their end.
+-- The head is the score of the log's latest change, and the cursor that of the last one the caller has read.
 local records, log, ends = KEYS[1], KEYS[2], KEYS[3]
 local generation, cursor, fresh = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 local size, page, channel, notice = tonumber(ARGV[4]), ARGV[5], ARGV[6], ARGV[7]

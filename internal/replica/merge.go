@@ -36,7 +36,7 @@ type news struct {
 	records map[string]Record
 	// fromStart says that the reading has begun anew, so Redis may lack any record.
 	fromStart bool
-	more      bool  // not all of it fitted in one reply
+	more      bool  // another exchange is needed, whatever the set has to offer
 	now       int64 // Redis's clock, in microseconds
 }
 
@@ -133,6 +133,10 @@ func (s *Set) nextOffer() map[string]Record {
 			return offer
 		case r.Until.After(now):
 			offer[key] = r
+		case r.outlasts > now.Sub(s.started): // it has ended, and so must the one that it replaced
+			r.Text, r.Until, r.removed = "", s.started.Add(r.outlasts), true
+			offer[key] = r
+			s.store(key, r)
 		default:
 			delete(s.unshared, key)
 		}
@@ -172,7 +176,8 @@ func (s *Set) setSkew(skew int64) {
 	s.skew, s.knowsSkew = skew, true
 }
 
-// absorbRecord expects mu to be held.
+// absorbRecord keeps the later of two decisions. If their versions are equal, Redis's
+// wins, so that all instances pick the same. It expects mu to be held.
 func (s *Set) absorbRecord(key string, theirs Record) {
 	mine, known := s.records.Load(key)
 	switch now := time.Now(); {

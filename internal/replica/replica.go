@@ -41,8 +41,14 @@ type Record struct {
 	// Until is when it ends, by this machine's clock.
 	Until time.Time
 
-	version int64 // microseconds since 1970 on Redis's clock, or more, to follow the last version
+	// version orders the decisions about a key. It is microseconds since 1970 on Redis's clock,
+	// the one that all instances share, or more if that is needed to follow the last version.
+	version int64
+	// removed makes it the memory of a removal, which is kept until Until.
 	removed bool
+	// outlasts is when those that it replaced would have ended, as a time since the set
+	// started. It is zero unless the record was decided here.
+	outlasts time.Duration
 }
 
 // Config describes a set.
@@ -67,8 +73,8 @@ type Set struct {
 	// lastEnd is when the last record ends, as a time since started.
 	lastEnd atomic.Int64
 
-	mu       sync.Mutex // guards the next three fields, and every change to records
-	unshared map[string]struct{}
+	mu       sync.Mutex          // guards the next three fields, and every change to records
+	unshared map[string]struct{} // the keys of the records that Redis may lack
 	// skew is how many microseconds Redis's clock is ahead of ours, once knowsSkew.
 	skew      int64
 	knowsSkew bool
@@ -136,8 +142,9 @@ func (s *Set) decide(key string, r Record) error {
 		return ErrFull
 	}
 	r.version = max(time.Now().UnixMicro()+s.skew, old.version+1)
-	if r.removed && old.Until.After(r.Until) {
-		r.Until = old.Until // to outlast every copy of the decision
+	r.outlasts = max(old.outlasts, old.Until.Sub(s.started))
+	if end := s.started.Add(r.outlasts); r.removed && end.After(r.Until) {
+		r.Until = end // to outlast every copy of the decision
 	}
 	s.store(key, r)
 	if s.cfg.Link != nil {
@@ -164,26 +171,33 @@ func (s *Set) store(key string, r Record) {
 
 // makeRoom reports whether one more record fits. It frees up to an eighth of a
 // full set at a time, so that a flood pays for one pass in many additions.
-// It expects mu to be held.
+//
+// What has ended goes first. Removals follow, oldest first, and those made here last,
+// since nobody else may know of them yet. It expects mu to be held.
 func (s *Set) makeRoom() bool {
 	if s.records.Size() < s.cfg.Size {
 		return true
 	}
 	type candidate struct {
-		key  string
-		left time.Duration
+		key     string
+		left    time.Duration
+		version int64
 	}
 	var candidates []candidate
 	now := time.Now()
 	for key, r := range s.records.All() {
 		switch left := r.Until.Sub(now); {
+		case left > 0 && r.removed && r.outlasts == 0:
+			candidates = append(candidates, candidate{key, 1, r.version})
 		case left > 0 && r.removed:
-			candidates = append(candidates, candidate{key, 1})
+			candidates = append(candidates, candidate{key, 2, r.version})
 		case left <= 0 || s.cfg.Evict:
-			candidates = append(candidates, candidate{key, left})
+			candidates = append(candidates, candidate{key, left, r.version})
 		}
 	}
-	slices.SortFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.left, b.left) })
+	slices.SortFunc(candidates, func(a, b candidate) int {
+		return cmp.Or(cmp.Compare(a.left, b.left), cmp.Compare(a.version, b.version))
+	})
 	for _, c := range candidates[:min(len(candidates), s.cfg.Size/8+1)] {
 		s.records.Delete(c.key)
 		delete(s.unshared, c.key)

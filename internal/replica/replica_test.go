@@ -26,10 +26,8 @@ func must(t *testing.T, err error) {
 }
 
 func follow(t *testing.T, addr string, format Format, size int) *Set {
-	link, err := redislink.New(redistest.Client(t, addr), redislink.Config{Timeout: 2 * time.Second})
-	must(t, err)
-	t.Cleanup(link.Close)
-	s := New(Config{Link: link, Format: format, Size: size, Evict: true})
+	s := driven(t, addr, format, size)
+	s.cfg.Evict = true
 	s.Follow()
 	t.Cleanup(s.Close)
 	return s
@@ -120,25 +118,123 @@ func TestAWrongClockDecidesNothing(t *testing.T) {
 	}
 }
 
+// churn shares the removal of each key, one after the other.
+func churn(t *testing.T, s *Set, keys ...string) {
+	t.Helper()
+	for _, key := range keys {
+		if shared, err := s.Change(t.Context(), func() error { return s.Remove(key) }); err != nil || !shared {
+			t.Fatalf("removing %s gave %v, %v", key, shared, err)
+		}
+	}
+}
+
 func TestAPrunedRemovalStillHolds(t *testing.T) {
 	t.Parallel()
-	const size = 4
+	const size = 6
 	absent, fleet, proxy := cutOffAndConnected(t, size)
 	proxy.Mend()
-	must(t, fleet.Put("kept", "1", Never))
-	must(t, fleet.Put("ended", "1", Never))
-	await(t, "ended=1 kept=1", absent)
-	proxy.Cut()
-	for _, key := range []string{"ended", "a", "b", "c", "d"} {
-		_, err := fleet.Change(t.Context(), func() error { return fleet.Remove(key) })
-		must(t, err)
+	for _, key := range []string{"kept", "ended", "lifted"} {
+		must(t, fleet.Put(key, "1", Never))
 	}
+	await(t, "ended=1 kept=1 lifted=1", absent)
+	proxy.Cut()
 	must(t, absent.Put("offline", "1", Never))
+	must(t, absent.Remove("lifted"))
+	churn(t, fleet, "ended", "a", "b", "c", "d", "e", "f")
 	proxy.Mend()
 	await(t, "kept=1 offline=1", absent, fleet)
 
 	fleet.Close()
-	if stored := fleet.cfg.Format.(*Document).ledger.Records; len(stored) > size {
+	if stored := fleet.cfg.Format.(*Document).stored.Records; len(stored) > size {
 		t.Errorf("Redis holds %v", stored)
+	}
+}
+
+// driven returns a set that merges only when the test says so.
+func driven(t *testing.T, addr string, format Format, size int) *Set {
+	link, err := redislink.New(redistest.Client(t, addr), redislink.Config{Timeout: 2 * time.Second})
+	must(t, err)
+	t.Cleanup(link.Close)
+	return New(Config{Link: link, Format: format, Size: size})
+}
+
+func mergeInTurn(t *testing.T, sets ...*Set) {
+	t.Helper()
+	for _, s := range sets {
+		if !s.merge(t.Context()) {
+			t.Fatal("a merge did not finish")
+		}
+	}
+}
+
+func TestAPrunedRemovalOutlastsRedis(t *testing.T) {
+	t.Parallel()
+	server := redistest.Real(t)
+	client := redistest.Client(t, server.Addr())
+	for _, first := range []string{"absent", "fleet"} {
+		absent, fleet := driven(t, server.Addr(), &Document{Key: first}, 4), driven(t, server.Addr(), &Document{Key: first}, 4)
+		must(t, fleet.Put("kept", "1", Never))
+		must(t, fleet.Put("ended", "1", Never))
+		mergeInTurn(t, fleet, absent)
+		churn(t, fleet, "ended", "a", "b", "c", "d", "e", "f", "g", "h")
+		must(t, client.FlushAll(t.Context()).Err())
+		if first == "absent" {
+			mergeInTurn(t, absent)
+		}
+		mergeInTurn(t, fleet, absent, fleet)
+		await(t, "kept=1", absent, fleet)
+	}
+}
+
+func TestADocumentOfManyPagesIsWrittenBackWhole(t *testing.T) {
+	t.Parallel()
+	const size = 2 * page
+	server := redistest.Real(t)
+	s := driven(t, server.Addr(), &Document{Key: "d"}, size)
+	for n := range size - 1 {
+		must(t, s.Put(strconv.Itoa(n), "", Never))
+	}
+	churn(t, s, "a", "b", "c") // which prunes, so all that is in force is older than the floor
+	must(t, redistest.Client(t, server.Addr()).FlushAll(t.Context()).Err())
+	late := driven(t, server.Addr(), &Document{Key: "d"}, size)
+	mergeInTurn(t, s, late)
+	if here, there := len(maps.Collect(s.All())), len(maps.Collect(late.All())); here != size-1 || there != here {
+		t.Errorf("%d and %d are in force, want %d", here, there, size-1)
+	}
+}
+
+func TestADecisionThatEndsUnsharedEndsTheOneThatItReplaced(t *testing.T) {
+	t.Parallel()
+	server := redistest.Real(t)
+	for _, format := range []func() Format{
+		func() Format { return &Document{Key: "d"} },
+		func() Format { return &Log{Key: "{list}"} },
+	} {
+		absent, fleet := driven(t, server.Addr(), format(), 9), driven(t, server.Addr(), format(), 9)
+		must(t, fleet.Put("k", "long", in(time.Hour)))
+		mergeInTurn(t, fleet, absent)
+		must(t, absent.Put("k", "brief", time.Now()))
+		mergeInTurn(t, absent, fleet)
+		if left := fleet.Left("k"); left > 0 {
+			t.Errorf("%T: it has ended on one instance, and has %v left on the other", fleet.cfg.Format, left)
+		}
+	}
+}
+
+func TestAFullSetKeepsARemovalUntilItIsShared(t *testing.T) {
+	t.Parallel()
+	server := redistest.Real(t)
+	for round := range 8 { // a map's order decides what goes
+		key := strconv.Itoa(round)
+		absent, fleet := driven(t, server.Addr(), &Document{Key: key}, 4), driven(t, server.Addr(), &Document{Key: key}, 4)
+		must(t, fleet.Put("lifted", "1", Never))
+		churn(t, fleet, "a", "b", "c")
+		mergeInTurn(t, absent)
+		must(t, absent.Remove("lifted"))
+		churn(t, fleet, "d", "e", "f")
+		mergeInTurn(t, absent, fleet)
+		if absent.Left("lifted")+fleet.Left("lifted") != 0 {
+			t.Fatal("what was lifted is in force")
+		}
 	}
 }
