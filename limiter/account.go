@@ -105,7 +105,7 @@ func (b *bucket) noteGrant(req request) {
 	case req.reserves:
 		a.reserved += req.cost
 		a.refundable += float64(req.cost) * b.cost()
-	case b.rule.limit.Ban > 0 && a.reserving:
+	case req.limit.Ban > 0 && a.reserving:
 		b.count(req.cost)
 		b.schedule()
 	}
@@ -117,14 +117,14 @@ func (b *bucket) settle(ctx context.Context, took hold, cost int) bool {
 		b.putBack()
 		return false
 	}
-	a, bans := b.openAccount(), b.rule.limit.Ban > 0
+	a, bans := b.openAccount(), took.limit.Ban > 0
 	a.reserving = true
 	a.reserved = max(0, a.reserved-took.cost)
 	a.usual += (float64(cost) - a.usual) / 8
 	if bans {
 		b.count(cost)
 	}
-	if b.source(false) == fromOutage && b.rule.limit.OnOutage != Allow {
+	if b.source(false) == fromOutage && took.limit.OnOutage != Allow {
 		b.useShare()
 	}
 	b.noteAsked(float64(cost - took.cost))

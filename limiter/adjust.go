@@ -81,7 +81,9 @@ func (b *bucket) exchange(ctx context.Context, lost bool) bool {
 	} else if lost {
 		writeBack = "lost"
 	}
+	level, shareCost, wasOverLimit := b.level, b.shareCost, b.wasOverLimit
 	b.leaveShare()
+	overdrawn := b.level - level
 	var owed, counted, newlyCounted float64
 	if a := b.account; a != nil {
 		counted = max(0, a.countedUntil-b.at).Seconds()
@@ -101,6 +103,8 @@ func (b *bucket) exchange(ctx context.Context, lost bool) bool {
 		got, err = r.standing(r.limiter.link.Do(ctx, call))
 		return err
 	}) {
+		// The share goes on as it was. Otherwise each failed call would forgive what it has overdrawn.
+		b.level, b.shareCost, b.wasOverLimit = b.level-overdrawn, max(b.shareCost, shareCost), b.wasOverLimit || wasOverLimit
 		// The call may have run, and sending it again could charge or refund twice. Writing the mirror back is safe.
 		if writeBack != "missing" || owed > 0 {
 			b.markDiverged()

@@ -119,7 +119,7 @@ func bannedFor(d time.Duration) Decision { return Decision{Banned: true, RetryAf
 func (b *bucket) earnsBan(ctx context.Context, req request) bool {
 	from, a := b.source(b.failed), b.account
 	switch {
-	case from == fromOutage && b.rule.limit.OnOutage == Deny, b.untilTurn(req.cost) <= req.patience:
+	case from == fromOutage && req.limit.OnOutage == Deny, b.untilTurn(req.cost) <= req.patience:
 		return false // it was not refused for lack of tokens
 	case b.shareCost > 1:
 		// A share runs out early, so the key must also ask for what the other shares hold.

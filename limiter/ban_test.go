@@ -33,6 +33,19 @@ func TestABanLastsItsTime(t *testing.T) {
 	})
 }
 
+func TestAFailureCountsWhileARuleWithoutABanUsesTheBucket(t *testing.T) {
+	l := newLimiter(t, Config{})
+	banning, plain := newRule(t, l, logins), newRule(t, l, Limit{Name: logins.Name, Rate: logins.Rate})
+	for range 5 {
+		res := banning.Reserve(t.Context(), "k", 1)
+		spend(plain, "k", 1, 0)
+		res.Settle(t.Context(), 1)
+	}
+	if d := banning.Reserve(t.Context(), "k", 1); !d.Banned {
+		t.Errorf("after five failures, got %+v", d.Decision)
+	}
+}
+
 func TestOnlyRequestsThatCountEarnABan(t *testing.T) {
 	t.Parallel()
 	redistest.Each(t, func(t *testing.T, s redistest.Server) {

@@ -56,7 +56,7 @@ func (b *bucket) take(ctx context.Context, req request) Decision {
 	case place != nil:
 		d = b.await(ctx, place)
 		d.Waited = b.rule.limiter.now() - req.now
-	case !d.Allowed && b.rule.limit.Ban > 0:
+	case !d.Allowed && req.limit.Ban > 0:
 		d.Banned = b.earnsBan(ctx, req)
 	}
 	if d.Allowed && b.account != nil {
@@ -77,7 +77,7 @@ func (b *bucket) decide(ctx context.Context, req request) (Decision, *list.Eleme
 			b.lease.ready -= req.cost
 			return b.allowed(), nil
 		}
-		switch from, onOutage := b.source(failed), b.rule.limit.OnOutage; {
+		switch from, onOutage := b.source(failed), req.limit.OnOutage; {
 		case from == fromOutage && onOutage == Allow:
 			return Decision{Allowed: true, Remaining: b.rule.limit.Burst - req.cost, Reset: b.rule.timeFor(1)}, nil
 		case b.spare() >= req.cost:

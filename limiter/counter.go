@@ -28,6 +28,12 @@ var (
 )
 
 // counter is the kind of entry for a quota.
+//
+// Redis holds the fleet's total for the period. An instance spends from a balance of leased
+// tokens, which goes below zero in an outage, and each call settles that balance with Redis.
+//
+// Without Redis an instance spends its share of what was left. With 40 of 100 used
+// and three instances, each admits 20 more.
 type counter struct {
 	entry
 	zone  *time.Location
@@ -78,8 +84,7 @@ func (c *counter) source(now time.Duration, callFailed bool) source {
 }
 
 func (c *counter) take(ctx context.Context, req request) Decision {
-	r := c.rule // a request on another plan may replace it during a call
-	quota, onOutage := r.limit.Quota.Count, r.limit.OnOutage
+	l, quota, onOutage := c.rule.limiter, req.limit.Quota.Count, req.limit.OnOutage
 	fetch := func() bool { return c.fetch(ctx, quota, req.cost) }
 	for failed, asked := false, false; ; failed, asked = !c.ask(req.cost, fetch), true {
 		left := c.advance()
@@ -101,7 +106,7 @@ func (c *counter) take(ctx context.Context, req request) Decision {
 				return decide(false, left)
 			}
 		case from == fromOutage && onOutage == Allow:
-			r.limiter.behind.Store(true)
+			l.behind.Store(true)
 			return decide(true, 0)
 		case !fits:
 			return decide(false, left)
@@ -109,7 +114,7 @@ func (c *counter) take(ctx context.Context, req request) Decision {
 			return decide(false, outageRetry)
 		default:
 			c.alone += req.cost - max(0, c.balance)
-			r.limiter.behind.Store(true)
+			l.behind.Store(true)
 			return decide(true, 0)
 		}
 	}

@@ -72,6 +72,8 @@ type kind interface {
 
 // request is one caller's claim on an entry.
 type request struct {
+	// limit is that of the caller's rule. Rules that share an entry can differ in OnOutage and Ban.
+	limit    *Limit
 	now      time.Duration
 	patience time.Duration
 	cost     int
@@ -99,7 +101,8 @@ func (r *Rule) newEntry(key string, now time.Duration) *entry {
 	return e
 }
 
-// source is what a decision rests on when nothing is leased.
+// source is what a decision rests on when nothing is leased. Under fromOutage the limit's
+// OnOutage decides, and under fromRation always this instance's share.
 type source int
 
 const (
@@ -109,7 +112,8 @@ const (
 	fromRation        // the link's budget of calls is spent, Redis is only just back, or it has no room for the key
 )
 
-// sourceAt gives fromRation in place of fromRedis if the kind keepsShare.
+// sourceAt picks the source for a request. callFailed says that Redis has just failed to answer it,
+// and keepsShare that the kind has a reason of its own to decide by its share although Redis is there.
 func (e *entry) sourceAt(now time.Duration, callFailed, keepsShare bool) source {
 	switch l := e.rule.limiter; {
 	case l.link == nil:

@@ -156,3 +156,44 @@ func TestADebtThatCannotBeSentIsNotRetriedWithoutAPause(t *testing.T) {
 		t.Errorf("unsent: %v, and tried again in %v", b.unsent(), b.wakeAt-b.at)
 	}
 }
+
+func TestACallThatFailsChangesNoShare(t *testing.T) {
+	t.Parallel()
+	s := redistest.Real(t)
+	f := newFleet(t, s.Addr(), 3, Limit{Rate: perHour(1), Global: true})
+	r := f[0]
+	// Redis stays healthy, and answers each call about this bucket with an error.
+	redistest.Client(t, s.Addr()).HSet(t.Context(), r.bucket("k").redisKey, "not", "a bucket")
+	admitted(r, "k", 1)
+	time.Sleep(callPause)
+	if d := r.Allow(t.Context(), "k"); d.RetryAfter.Round(time.Hour) != 3*time.Hour {
+		t.Errorf("got %+v, want a third of the rate", d)
+	}
+
+	b := r.bucket("k")
+	b.mu.Lock()
+	b.level = r.burst // as after that time
+	b.mu.Unlock()
+	if d := r.Allow(t.Context(), "k"); !d.Allowed {
+		t.Errorf("a full bucket gave %+v", d)
+	}
+}
+
+func TestARequestKeepsItsOwnOutageMode(t *testing.T) {
+	t.Parallel()
+	s := redistest.Real(t)
+	deny := newFleetWith(t, s.Addr(), redislink.Config{Instances: 1, Timeout: 300 * ms}, Limit{Rate: perHour(9), OnOutage: Deny})[0]
+	allow, b := newRule(t, deny.limiter, Limit{Rate: perHour(9), OnOutage: Allow}), deny.bucket("k")
+	s.Freeze()
+	defer s.Thaw()
+	denied := make(chan bool)
+	go func() { denied <- admitted(deny, "k", 1) == 0 }()
+	redistest.Eventually(t, "the call to start", func() bool {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		return b.inFlight || b.calls > 0
+	})
+	if allowed, denied := admitted(allow, "k", 1) == 1, <-denied; !allowed || !denied {
+		t.Errorf("allow allowed: %v; deny denied: %v", allowed, denied)
+	}
+}

@@ -71,6 +71,9 @@ func TestAQuotaStartsAfreshAndKeepsItsUseAcrossPlans(t *testing.T) {
 		if late.Settle(t.Context(), 0); admitted(free, "k", 9) != 1 {
 			t.Error("want 3 in the new month, and no refund from the old one")
 		}
+		if u := newRule(t, l, Limit{Quota: Quota{3, Month}}).Usage(t.Context(), "k"); u.Reset != 3*time.Hour {
+			t.Errorf("in UTC, got %+v", u)
+		}
 	})
 }
 

@@ -69,7 +69,7 @@ func (res *Reservation) Settle(ctx context.Context, cost int) {
 	e.mu.Lock()
 	banned := e.kind.settle(ctx, res.took, cost)
 	e.mu.Unlock()
-	if banned && r.limit.Ban > 0 {
+	if banned {
 		r.ban(res.key, 0)
 	}
 	r.countInOtherPeriods(ctx, res.key, cost)

@@ -138,7 +138,7 @@ func (r *Rule) Return(key string) {
 func (r *Rule) adjust(ctx context.Context, key string, took, cost int) {
 	e := r.lock(key, r.limiter.now())
 	defer e.mu.Unlock()
-	e.kind.settle(ctx, hold{request: request{cost: took}}, cost)
+	e.kind.settle(ctx, hold{request: request{limit: &r.limit, cost: took}}, cost)
 }
 
 // decide fills in res if the request reserves, and is allowed.
@@ -149,7 +149,7 @@ func (r *Rule) decide(ctx context.Context, key string, req request, res *Reserva
 			return bannedFor(left)
 		}
 	}
-	req.now = r.limiter.now()
+	req.limit, req.now = &r.limit, r.limiter.now()
 	e := r.lock(key, req.now)
 	e.demand.count(req.now)
 	e.spread.countRequest()

@@ -26,6 +26,9 @@ var (
 )
 
 // slots is the kind of entry for a limit on concurrency. It counts one key's requests in flight.
+//
+// Redis lists how many slots each instance holds. A request that fits in those of its instance
+// needs no call. Any other asks for more, and gets them if the fleet stays within the limit.
 type slots struct {
 	entry
 	inUse  int
@@ -37,7 +40,7 @@ type slots struct {
 }
 
 func (s *slots) take(ctx context.Context, req request) Decision {
-	limit, onOutage := s.rule.limit.Concurrency, s.rule.limit.OnOutage
+	limit, onOutage := req.limit.Concurrency, req.limit.OnOutage
 	// A call that began before this request came may have missed a release.
 	current := s.calls + 1
 	if s.inFlight {

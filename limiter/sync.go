@@ -21,7 +21,9 @@ func (b *bucket) worthAsking(req request) bool {
 	return wasAway && (b.lastCall == 0 || b.at-b.lastCall >= callPause)
 }
 
-// fetch asks Redis for a batch, and reports whether Redis answered.
+// fetch asks Redis for a batch, and reports whether Redis answered. That is usually one call, the
+// charge. Before it, Redis hears of what was spent at other rates, under a share or as a debt.
+// After it, the mirror is written back if the answer shows that Redis has lost the bucket.
 func (b *bucket) fetch(ctx context.Context, req request) bool {
 	if !b.carry(ctx) {
 		return false
@@ -30,10 +32,7 @@ func (b *bucket) fetch(ctx context.Context, req request) bool {
 		return ok
 	}
 	r := b.rule
-	if b.level >= r.burst && !b.unsent() {
-		b.leaveShare() // with nothing to write back
-	}
-	if (b.shareCost > 0 || b.unsent()) && !b.exchange(ctx, false) {
+	if b.aheadOfRedis() && !b.exchange(ctx, false) {
 		return false
 	}
 
@@ -41,6 +40,9 @@ func (b *bucket) fetch(ctx context.Context, req request) bool {
 	got, ok := b.charge(ctx, float64(count), overdraft)
 	if !ok {
 		return false
+	}
+	if !b.aheadOfRedis() {
+		b.leaveShare()
 	}
 	if !got.granted {
 		count = 0
@@ -68,6 +70,9 @@ func (b *bucket) fetch(ctx context.Context, req request) bool {
 	}
 	return true
 }
+
+// aheadOfRedis reports whether the mirror may hold spending that Redis lacks.
+func (b *bucket) aheadOfRedis() bool { return b.shareCost > 0 && b.level < b.rule.burst || b.unsent() }
 
 // leaveShare makes the mirror count single tokens again.
 func (b *bucket) leaveShare() {

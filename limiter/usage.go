@@ -45,6 +45,7 @@ func (r *Rule) view(key string) *entry {
 		e = e.kind.(*bucket).successor(r, key, now)
 		e.mu.Lock()
 	}
+	e.rule = r
 	return e
 }
 
