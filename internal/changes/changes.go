@@ -44,14 +44,17 @@ type Consumer struct {
 	stop context.CancelFunc
 	done chan struct{}
 
-	batch    int // shrinks after a failure, in case the entries are too big to read in time
+	// How many new and abandoned entries to ask for. Both shrink after a failure, in case the entries
+	// are too big to read in time. Each grows only when a full batch of its own has arrived.
+	newBatch, oldBatch int
+
 	refusals int // polls in a row that Redis answered with an error
 }
 
 // Start begins to consume in the background.
 func Start(cfg Config) *Consumer {
 	ctx, stop := context.WithCancel(context.Background())
-	c := &Consumer{cfg: cfg, key: cfg.Link.Key(cfg.Stream), stop: stop, done: make(chan struct{}), batch: maxBatch}
+	c := &Consumer{cfg: cfg, key: cfg.Link.Key(cfg.Stream), stop: stop, done: make(chan struct{}), newBatch: maxBatch, oldBatch: maxBatch}
 	go c.run(ctx)
 	return c
 }
@@ -66,10 +69,11 @@ func (c *Consumer) Close() {
 func (c *Consumer) run(ctx context.Context) {
 	defer close(c.done)
 	for nextUpkeep := time.Now(); ctx.Err() == nil; {
-		moreNew, err := c.consume(ctx, readScript)
+		moreNew, err := c.consume(ctx, readScript, &c.newBatch)
 		moreOld := false
 		if err == nil && time.Now().After(nextUpkeep) {
-			if moreOld, err = c.consume(ctx, upkeepScript); !moreOld {
+			moreOld, err = c.consume(ctx, upkeepScript, &c.oldBatch)
+			if err == nil && !moreOld {
 				nextUpkeep = time.Now().Add(upkeepEvery)
 			}
 		}
@@ -82,10 +86,14 @@ func (c *Consumer) run(ctx context.Context) {
 
 // consume applies the entries that script returns, and reports whether more
 // are waiting. Its calls carry invalidations, so they are exempt from the budget.
-func (c *Consumer) consume(ctx context.Context, script *redislink.Script) (more bool, err error) {
-	read := script.Command([]string{c.key}, c.cfg.Group, c.batch, keyLifetime.Milliseconds(), reclaimAfter.Milliseconds())
+func (c *Consumer) consume(ctx context.Context, script *redislink.Script, batch *int) (more bool, err error) {
+	read := script.Command([]string{c.key}, c.cfg.Group, *batch, keyLifetime.Milliseconds(), reclaimAfter.Milliseconds())
 	read.Exempt, read.Bulk = true, true
 	entries, err := c.cfg.Link.Do(ctx, read).Slice()
+	full := len(entries) == *batch
+	if full {
+		*batch = min(2*len(entries), maxBatch)
+	}
 	change, ids, malformed := parse(entries)
 	if len(ids) == 0 || !c.cfg.Apply(ctx, change) {
 		return false, err
@@ -96,16 +104,16 @@ func (c *Consumer) consume(ctx context.Context, script *redislink.Script) (more 
 			"hint", "fields are tag, expire and created:FILTER, and each needs a value")
 	}
 	err = c.cfg.Link.Do(ctx, redislink.Command{Key: c.key, Args: append([]any{"XACK", c.key, c.cfg.Group}, ids...), Exempt: true}).Err()
-	return err == nil && len(entries) == c.batch, err
+	return err == nil && full, err
 }
 
 // note adapts to the outcome of a poll. Outages are the link's to report.
 func (c *Consumer) note(err error) {
 	if err == nil {
-		c.batch, c.refusals = min(2*c.batch, maxBatch), 0
+		c.refusals = 0
 		return
 	}
-	c.batch = max(c.batch/2, 1)
+	c.newBatch, c.oldBatch = max(c.newBatch/4, 1), max(c.oldBatch/4, 1)
 	if errors.Is(err, redislink.ErrUnavailable) {
 		return
 	}

@@ -65,7 +65,12 @@ func (r *recorder) await(t *testing.T, want ...string) {
 
 func start(t *testing.T, client redis.UniversalClient, r *recorder) *Consumer {
 	t.Helper()
-	link, err := redislink.New(client, redislink.Config{Prefix: "test", Timeout: 2 * time.Second})
+	return startWithTimeout(t, client, r, 2*time.Second)
+}
+
+func startWithTimeout(t *testing.T, client redis.UniversalClient, r *recorder, timeout time.Duration) *Consumer {
+	t.Helper()
+	link, err := redislink.New(client, redislink.Config{Prefix: "test", Timeout: timeout})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -160,6 +165,21 @@ func TestWhatWasNotSharedIsReclaimed(t *testing.T) {
 	})
 }
 
+func TestEntriesTooLargeToReadInTimeComeInSmallerBatches(t *testing.T) {
+	t.Parallel()
+	server, long := redistest.Real(t), strings.Repeat("x", 8<<10)
+	client, want := redistest.Client(t, server.Addr()), []string{"expire " + long}
+	for i := range maxBatch {
+		feed(t, client, "tag", i, "expire", long)
+		want = append(want, fmt.Sprint("tag ", i))
+	}
+	proxy := redistest.NewProxy(t, server.Addr())
+	proxy.Throttle(1 << 20) // a full batch takes a second
+	var r recorder
+	startWithTimeout(t, redistest.Client(t, proxy.Addr()), &r, 300*time.Millisecond)
+	r.await(t, want...)
+}
+
 func TestTheGroupIsMadeAgain(t *testing.T) {
 	each(t, func(t *testing.T, server redistest.Server, client *redis.Client) {
 		proxy := redistest.NewProxy(t, server.Addr())
@@ -188,8 +208,8 @@ func TestUpkeepSparesAStreamThatHasLostItsGroup(t *testing.T) {
 		}
 		defer link.Close()
 		feed(t, client, "tag", "a")
-		c := &Consumer{cfg: Config{Link: link, Group: "snowshed"}, key: key, batch: maxBatch}
-		if _, err := c.consume(t.Context(), upkeepScript); err != nil {
+		c := &Consumer{cfg: Config{Link: link, Group: "snowshed"}, key: key}
+		if _, err := c.consume(t.Context(), upkeepScript, new(maxBatch)); err != nil {
 			t.Error(err)
 		}
 		if length := client.XLen(t.Context(), key).Val(); length != 1 {
