@@ -236,3 +236,19 @@ func TestANewTagEndsCopiesFromBeforeIt(t *testing.T) {
 		siteOn(t, old.cache, f.policy, f.source).wantNoStandIn("/a")
 	})
 }
+
+func TestTheHeaderThatSplitsCopiesIsNamedAmongConstantOnes(t *testing.T) {
+	var constant []string
+	for i := range 20 {
+		constant = append(constant, fmt.Sprintf("X-Fixed-%d: same", i))
+	}
+	cache := newCache(t, httpcache.Config{})
+	for i := range 30 {
+		s, name := siteOn(t, cache, forAMinute, &source{handle: numbered}), fmt.Sprint("X-Tenant-", i)
+		s.get("/a", append(constant, name+": a")...)
+		s.get("/a", append(constant, name+": b")...)
+		if got := s.route.TopSplit(); got != (httpcache.Split{Header: name, Requests: 1}) {
+			t.Errorf("%s splits the copies, but the route names %+v", name, got)
+		}
+	}
+}

@@ -119,7 +119,7 @@ func (c *Cache) Route(name string, p Policy) (*Route, error) {
 	p.Vary, p.VaryCookies = slices.Sorted(slices.Values(canonical(p.Vary))), slices.Sorted(slices.Values(p.VaryCookies))
 	return &Route{
 		cache: c, policy: p, keying: newKeying(name, &p), tag: store.NewTag(store.Route, name), listed: listedFields(&p),
-		hot: topclients.NewCounter(), splits: splits{counts: topclients.NewCounter()},
+		hot: topclients.NewCounter(), splits: splits{counts: topclients.NewCounter(), last: map[uint64]uint64{}},
 	}, nil
 }
 

@@ -3,7 +3,7 @@ package httpcache
 import (
 	"hash/maphash"
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"github.com/snowshed/snowshed/internal/topclients"
 )
@@ -18,13 +18,18 @@ type Split struct {
 	Requests int
 }
 
-// bypassMark is put before the name of a credential. No header's name has it.
-const bypassMark = ":"
+const (
+	// bypassMark is put before the name of a credential. No header's name has it.
+	bypassMark      = ":"
+	maxSplitHeaders = 256
+)
 
 type splits struct {
 	counts *topclients.Counter
-	// last holds the latest values of some headers: 32 bits of the name's hash, and 32 of the value's.
-	last [64]atomic.Uint64
+
+	mu sync.Mutex
+	// last holds each header's latest value, both as hashes. It is emptied when it is full.
+	last map[uint64]uint64
 }
 
 var splitSeed = maphash.MakeSeed()
@@ -33,12 +38,19 @@ var splitSeed = maphash.MakeSeed()
 // value. So a header that is the same on every request is never blamed.
 func (v *lookup) noteSplit() {
 	s := &v.route.splits
+	if !v.fields.has(hasOther) || !s.mu.TryLock() { // a sample is enough, and no request should wait for it
+		return
+	}
+	defer s.mu.Unlock()
 	for _, name := range v.otherNames(nil) {
-		id := maphash.String(splitSeed, name) >> 32
-		seen := id<<32 | maphash.String(splitSeed, v.r.Header[name][0])>>32
-		if before := s.last[id%uint64(len(s.last))].Swap(seen); before>>32 == id && before != seen {
+		id, value := maphash.String(splitSeed, name), maphash.String(splitSeed, v.r.Header[name][0])
+		if before, known := s.last[id]; known && before != value {
 			s.counts.Add(name)
 		}
+		if len(s.last) == maxSplitHeaders {
+			clear(s.last)
+		}
+		s.last[id] = value
 	}
 }
 

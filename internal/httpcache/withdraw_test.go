@@ -271,3 +271,19 @@ func TestInvalidationsLostInARestartDoNotLeaveFreshCopies(t *testing.T) {
 	redistest.Eventually(t, "the survivor's copy to be demoted", func() bool { return survivor.down("/b").Header().Get("Snowshed-Degraded") != "" })
 	survivor.wantBody("/b", "3")
 }
+
+func TestAWithdrawalNeedsNoRedis(t *testing.T) {
+	eachFleet(t, forHours, func(t *testing.T, f *fleet) {
+		one, other := f.join(), f.join()
+		one.get("/a")
+		other.wantBody("/a", "1")
+		one.cutOff()
+		one.expire("a")
+		f.source.handle = thenAnswers(http.StatusNotFound)
+		want(t, http.StatusNotFound, "2", one.get("/a"), one.get("/a"))
+
+		one.reconnect()
+		redistest.Eventually(t, "the copy to go", func() bool { return other.down("/a").Body.String() != "1" })
+		f.join().wantNoStandIn("/a")
+	})
+}

@@ -45,13 +45,15 @@ func (s *Store) BeginWrite(ctx context.Context, q *Query) *Load {
 // Invalidate is Store.Invalidate, except that inv's Hard tags do not count against
 // the value that this load commits. They do if another writer has invalidated one of
 // them since the load began, or may have, as nobody knows which of the two came last.
-func (l *Load) Invalidate(ctx context.Context, inv Invalidation) {
+func (l *Load) Invalidate(ctx context.Context, inv Invalidation) { l.invalidate(ctx, inv) }
+
+func (l *Load) invalidate(ctx context.Context, inv Invalidation) receipt {
 	s, known := l.store, l.seen.versions
 	r := s.invalidate(ctx, s.schedule(inv))
 	mine := slices.DeleteFunc(slices.Clone(inv.Hard), func(t Tag) bool { return !slices.Contains(l.query.tags, t) })
 	raced := func(t Tag) bool { return known == nil || !r.shared || r.bumps[t].from != known[t].latest() }
 	if r.previous > l.seen.since || s.link != nil && slices.ContainsFunc(mine, raced) {
-		return
+		return r
 	}
 	l.own = r.at
 	for t, b := range r.bumps {
@@ -59,6 +61,7 @@ func (l *Load) Invalidate(ctx context.Context, inv Invalidation) {
 			known[t] = version{hard: b.to}
 		}
 	}
+	return r
 }
 
 // Withdraw ends the copies of the query's Resource on every instance, when the
@@ -68,7 +71,10 @@ func (l *Load) Withdraw(ctx context.Context, others ...string) {
 	for _, name := range others {
 		tags = append(tags, NewTag(resource, name).In(l.query.Partition))
 	}
-	l.Invalidate(ctx, Invalidation{Hard: tags})
+	// A withdrawal changes no data, so memory can keep the value without Redis's word that it came last.
+	if r := l.invalidate(ctx, Invalidation{Hard: tags}); l.own == 0 && r.previous <= l.seen.since {
+		l.own, l.seen.versions = r.at, nil
+	}
 }
 
 // Commit stores the value, and gives it to the waiters.

@@ -44,7 +44,7 @@ func (r *fetch) rebuild(ctx context.Context) (Result, error) {
 			return result, nil
 		}
 		if q.Refusal != nil {
-			s.askedRedis.Set(q.Key, struct{}{})
+			r.askedRedis().Set(q.Key, struct{}{})
 			return r.giveUp(q.Refusal)
 		}
 		if q.ReadOnly {

@@ -35,6 +35,15 @@ func (r *fetch) worthAskingRedis() bool {
 	if s.link == nil || r.query.Reload {
 		return false
 	}
-	_, asked := s.askedRedis.GetIfPresent(r.query.Key)
+	_, asked := r.askedRedis().GetIfPresent(r.query.Key)
 	return !asked && (!r.hasCopy() || s.rechecks.Allow())
+}
+
+// askedRedis holds the keys that callers like this one have just looked for. Those
+// who had a copy are kept apart, since memory may drop it while Redis still has it.
+func (r *fetch) askedRedis() cache[struct{}] {
+	if r.hasCopy() {
+		return r.store.nothingNewer
+	}
+	return r.store.notInRedis
 }

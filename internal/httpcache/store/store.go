@@ -35,12 +35,12 @@ type Store struct {
 	link *redislink.Link // nil without Redis
 	log  *slog.Logger
 
-	clock       clock
-	memory      cache[*Entry]
-	recent      *recentEntries
-	uncoalesced cache[struct{}]
-	// askedRedis holds the keys that a refused caller has just looked for.
-	askedRedis   cache[struct{}]
+	clock        clock
+	memory       cache[*Entry]
+	recent       *recentEntries
+	uncoalesced  cache[struct{}]
+	notInRedis   cache[struct{}] // see fetch.askedRedis
+	nothingNewer cache[struct{}]
 	rechecks     *rate.Limiter
 	roster       roster
 	ledger       ledger
@@ -67,7 +67,8 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) *Store {
 		clock:        clock{start: time.Now()},
 		recent:       &recentEntries{seed: maphash.MakeSeed()},
 		uncoalesced:  newKeySet(uncoalescedFor),
-		askedRedis:   newKeySet(recheckRefusedAfter),
+		notInRedis:   newKeySet(recheckRefusedAfter),
+		nothingNewer: newKeySet(recheckRefusedAfter),
 		repeats:      &repeats{due: map[moment]map[change]struct{}{}},
 		flights:      flights{byKey: map[string]*flight{}},
 		reloads:      rate.NewLimiter(unverifiedReloads, unverifiedReloads),
@@ -94,9 +95,13 @@ func New(link *redislink.Link, maxBytes int64, log *slog.Logger) *Store {
 		s.roster.id = newID()
 		s.roster.unsettled.Store(true)
 		s.sign(ctx)
-		s.upkeepDone.Go(func() {
+		s.upkeepDone.Go(func() { // apart, or a long report would make this instance look dead
 			for wait.Sleep(ctx, reportEvery) {
 				s.sign(ctx)
+			}
+		})
+		s.upkeepDone.Go(func() {
+			for wait.Sleep(ctx, reportEvery) {
 				s.shareSlides(ctx)
 				s.report(ctx)
 			}

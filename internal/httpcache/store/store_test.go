@@ -401,3 +401,20 @@ func TestTheRosterTellsACrashFromALossInAnOutage(t *testing.T) {
 		}
 	})
 }
+
+func TestARefusedCallerFindsACopyThatMemoryDidNotKeep(t *testing.T) {
+	t.Parallel()
+	redistest.Each(t, func(t *testing.T, server redistest.Server) {
+		s, ctx := newStore(t, server), t.Context()
+		_, _ = s.read(ctx, query(gives("old")))
+		s.Invalidate(ctx, Invalidation{Soft: []Tag{tagA}})
+		for i := range 3 {
+			s.memory.Invalidate("k")
+			q := query(fails)
+			q.Refusal = errDown
+			if _, err := s.read(ctx, q); err != nil {
+				t.Errorf("caller %d got no copy", i)
+			}
+		}
+	})
+}
