@@ -9,29 +9,12 @@ import (
 	"time"
 )
 
-// Record is a run that was set aside. It is writebehind.SetAside.
+// Record is a run that was set aside. It converts to writebehind.SetAside, which explains its fields.
 type Record struct {
-	// ID is for Retry and Drop.
-	ID string `json:"id"`
-	// Target is the write's key, or the method and path of a deferred request.
-	// It is empty if the write cannot be read.
-	Target string `json:"target"`
-	// Client names a request's sender as the top clients do, and Key is its Idempotency-Key.
-	Client string `json:"client,omitempty"`
-	Key    string `json:"key,omitempty"`
-	// Body is a request's body, or the first of the submitted values as JSON.
-	Body string `json:"-"`
-	// Reason is keeps-failing, refused, uncertain, expired, unreadable or no-route.
-	Reason string `json:"reason"`
-	Detail string `json:"detail"`
-	// Answer is the start of the body with which the backend answered a request.
-	Answer string `json:"answer,omitempty"`
-	// Count is how many submitted values it holds.
-	Count int `json:"count"`
-	// Retries is how often it has been retried, only to be set aside again.
-	Retries    int       `json:"retries,omitempty"`
-	StoredAt   time.Time `json:"stored_at"`
-	SetAsideAt time.Time `json:"set_aside_at"`
+	ID, Target, Client, Key, Body string
+	Reason, Detail, Answer        string
+	Count, Retries                int
+	StoredAt, SetAsideAt          time.Time
 }
 
 // Describe adds to a Record what its first entry's data says, and the Answer of that entry's last Result.

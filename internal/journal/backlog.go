@@ -2,31 +2,17 @@ package journal
 
 import "time"
 
-// Backlog describes a lane. It is writebehind.Backlog. Waiting, Age and SetAside are the whole
-// fleet's, as last heard from Redis. The other counts are this instance's, from its start.
+// Backlog describes a lane. It converts to writebehind.Backlog, which explains its fields.
 type Backlog struct {
-	Name    string `json:"name"`
-	Waiting int    `json:"waiting"`
-	// Age is that of the oldest write that waits.
-	Age      time.Duration `json:"age_ns"`
-	SetAside int           `json:"set_aside"`
-	// Max bounds Waiting and SetAside together. It is 0 for a route that is gone.
-	Max int `json:"max"`
-
-	Stored uint64 `json:"stored"`
-	// Refused counts the writes that found the journal full, or Redis away or unable to keep them.
-	Refused uint64 `json:"refused"`
-	Applied uint64 `json:"applied"`
-	// Lost counts the accepted writes that this instance has seen Redis lose, whichever instance stored them.
-	Lost uint64 `json:"lost"`
-	// LostAt is when it last saw that.
-	LostAt time.Time `json:"lost_at,omitzero"`
-	// Warnings say why no write is accepted though Redis answers, and what to set.
-	Warnings []string `json:"warnings,omitempty"`
-	// HeldUp says why this instance applies nothing, if it knows.
-	HeldUp string `json:"held_up,omitempty"`
-	// Unknown says that Redis cannot be read, so Waiting, Age and SetAside are only what was last seen.
-	Unknown bool `json:"unknown,omitempty"`
+	Name                           string
+	Waiting                        int
+	Age                            time.Duration
+	SetAside, Max                  int
+	Stored, Refused, Applied, Lost uint64
+	LostAt                         time.Time
+	Warnings                       []string
+	HeldUp                         string
+	Unknown                        bool
 }
 
 // Backlog makes no call to Redis.

@@ -63,7 +63,7 @@ type RouteJournal struct {
 
 // Backlog makes no call to Redis.
 func (j RouteJournal) Backlog() writebehind.Backlog {
-	b := j.Engine.Journal.Load().Backlog(j.Name)
+	b := writebehind.Backlog(j.Engine.Journal.Load().Backlog(j.Name))
 	if j.Engine.Server.Handler() == nil {
 		b.HeldUp = "there is no server to replay through; call Replay"
 	}
@@ -72,7 +72,12 @@ func (j RouteJournal) Backlog() writebehind.Backlog {
 
 // SetAside lists the writes that are no longer tried.
 func (j RouteJournal) SetAside(ctx context.Context, after string, limit int) ([]writebehind.SetAside, error) {
-	return j.Engine.Journal.Load().SetAside(ctx, j.Name, after, limit, j.Engine.Policy.Load().Proxies)
+	records, err := j.Engine.Journal.Load().SetAside(ctx, j.Name, after, limit, j.Engine.Policy.Load().Proxies)
+	list := make([]writebehind.SetAside, len(records))
+	for i, r := range records {
+		list[i] = writebehind.SetAside(r)
+	}
+	return list, err
 }
 
 // Retry puts writes that were set aside back in line.
