@@ -47,7 +47,7 @@ type world struct {
 
 // fate is all that became of one write.
 type fate struct {
-	accepted, refused bool // neither, if its instance died before it answered
+	accepted, refused bool // neither, if its instance died before it answered or withdrew
 	sends, commits    int
 	failed, rejected  bool
 }
@@ -119,14 +119,15 @@ func (w *world) run() {
 	random := rand.New(rand.NewPCG(w.seed, 0))
 	while := func() { time.Sleep(time.Duration(200+random.IntN(600)) * time.Millisecond) }
 	victim := func() *atomic.Pointer[mortal] { return &w.fleet[random.IntN(len(w.fleet))] }
-	admin, kills := redistest.Client(w.t, w.master.Addr()), 0
+	admin := redistest.Client(w.t, w.master.Addr())
+	var killed []*mortal
 	kill := func() {
 		place := victim()
 		m := place.Load()
 		m.dead.Store(true)
 		m.path.Cut()
 		place.Store(w.start())
-		kills++
+		killed = append(killed, m)
 	}
 	faults := []func(){
 		kill, kill,
@@ -156,7 +157,27 @@ func (w *world) run() {
 	w.awaitRecovery()
 	stop()
 	writers.Wait()
-	w.check(kills)
+	for _, m := range killed {
+		w.excuseUnsentWithdrawals(m)
+	}
+	w.check(len(killed))
+}
+
+// excuseUnsentWithdrawals covers the refusals that came just before a kill. Such
+// an entry goes ahead, since the others cannot know that it was refused.
+func (w *world) excuseUnsentWithdrawals(m *mortal) {
+	must(w.t, m.Shutdown(w.t.Context()))
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	unsent := map[string]int{}
+	for _, a := range m.verdicts {
+		unsent[a.id]++
+		if unsent[a.id] == 2 { // the withdrawal, and its repeat
+			w.ledger[a.id].refused = false
+		}
+	}
 }
 
 // awaitRecovery returns once every instance has stored an entry again, and has nothing left to withdraw.
