@@ -54,7 +54,7 @@ func TestAWriteWhoseSenderDiesIsUncertain(t *testing.T) {
 		path.Cut()
 		close(died)
 		return Result{Verdict: Applied}
-	}}, once, impatient)
+	}}, once)
 	doomed.Observe("a", true)
 	first := doomed.add("a", "k", "1")
 	<-died
