@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/snowshed/snowshed/breaker"
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/chain"
 	"github.com/snowshed/snowshed/limiter"
@@ -194,6 +195,9 @@ func backendStatus(b *chain.Backend, cfg Backend, switches *admit.Switches) Back
 		Limit: gates.Limit, Resting: gates.Resting, HeldBack: heldBack(gates.HeldBack),
 		Calls: load.Calls, Failures: load.Failures, Timeouts: load.Timeouts, Shed: gates.Shed, Spent: load.Spent, Within: load.Within,
 		LastError: load.LastError, LastErrorAt: load.LastErrorAt,
+	}
+	if s.Breaker == breaker.Open.String() { // it admits no others
+		s.Resting = nil
 	}
 	if shadow := b.Shadow.Status(nil); shadow.Observed {
 		s.Shadow = &ShadowStatus{Breaker: shadow.Breaker, Limit: shadow.Limit, Resting: shadow.Resting, HeldBack: heldBack(shadow.HeldBack)}

@@ -74,7 +74,7 @@ func (s snapshot) causeOf(l labels) (_ finding, explained bool) {
 		return minor("Shedding load"), true
 	}
 	// A healthy backend too has stale copies served during a refresh, and writes deferred at a client's wish.
-	return minor("Degraded"), reason != "" && reason != gateway.ReasonRefreshing
+	return minor("Requests are degraded (" + string(reason) + ")"), reason != "" && reason != gateway.ReasonRefreshing
 }
 
 // backendOf returns the backend that a route names. A route that names none may

@@ -65,7 +65,7 @@ type sample struct {
 	backends map[string]backendSample
 	redis    redisSample
 	lookups  map[string]float32 // as in lookupCounts
-	// lookupsFail is the verdict of the latest second that had a lookup.
+	// lookupsFail is the verdict of the latest second in which a user had to be identified.
 	lookupsFail bool
 }
 
@@ -142,9 +142,11 @@ func (r reading) since(last reading, earlier []*sample) *sample {
 		s.lookups[result] = over.rate(count, lookupCounts(last.Identity)[result])
 	}
 	s.lookupsFail = previous.lookupsFail
-	if asked, unanswered := lookupsIn(s); asked+unanswered > 0 { // a refused token may never have reached the database
+	// A remembered answer counts as a sign of life, since another instance may make all the lookups
+	// after an outage. A refused token does not: it may never have reached the database.
+	if asked, unanswered := lookupsIn(s); asked+unanswered+s.lookups["remembered"] > 0 {
 		answered, failed := lookupsIn(slices.Concat(lastOf(earlier, recentLength-1), []*sample{s})...)
-		s.lookupsFail = asked == 0 || isFlaky(failed, answered+failed)
+		s.lookupsFail = failed > 0 && answered == 0 || isFlaky(failed, answered+failed)
 	}
 	return s
 }

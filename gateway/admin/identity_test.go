@@ -95,6 +95,23 @@ func TestAnOutageThatOnlyLookupsFeelIsTheHeadline(t *testing.T) {
 	})
 }
 
+func TestLookupsAreNotSaidToFailOnceUsersAreRememberedAgain(t *testing.T) {
+	eachSource(t, func(t *testing.T, m *members) {
+		readFor := func(seconds int) {
+			for range seconds {
+				m.read("ann.1")
+				nextSample()
+			}
+		}
+		m.down.Store(true)
+		readFor(3)
+		m.expectText("the headline", m.live("").Headline, "Identity lookups are failing")
+		m.down.Store(false)
+		readFor(recentLength) // one lookup, whose answer serves the rest
+		m.expectText("the headline afterwards", m.live("").Headline, "All clear")
+	})
+}
+
 func TestAUserIsBlockedAndForgottenByIdentity(t *testing.T) {
 	eachSource(t, func(t *testing.T, m *members) {
 		m.read("ann.1")

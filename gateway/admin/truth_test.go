@@ -131,6 +131,33 @@ routes: [{name: tight, match: GET /tight, backend: db, limits: [{name: few, rate
 	})
 }
 
+func TestNoRouteRestsAloneWhileTheBreakerIsOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := echoSite(t, `{backends: {db: {breaker: {}}}, routes: [{match: GET /bad, backend: db}, {match: GET /good, backend: db}]}`)
+		for range 30 {
+			r.visit("/good")
+			r.visit("/good")
+			r.visit("/bad?fail")
+		}
+		const rests = `snowshed_route_resting{backend="db",route="GET /bad",shadow="false"} `
+		r.expect(r.ask("GET /metrics", ""), 200, rests+"1")
+		for range 100 {
+			r.visit("/good?fail")
+		}
+		r.expect(r.ask("GET /metrics", ""), 200, rests+"0", `snowshed_breaker_state{backend="db",state="open"} 1`)
+	})
+}
+
+func TestDegradedRequestsOfAHealthyBackendNameTheirReason(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := echoSite(t, `routes: [{match: GET /poll, timeout: 1s}]`)
+		r.app = r.gw.Middleware(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() }))
+		r.expect(r.visit("/poll"), 503)
+		nextSample()
+		r.expectText("the headline", r.live("").Headline, "Requests are degraded (timeout)", "GET /poll")
+	})
+}
+
 func TestAnIdleInstanceWhoseBackendFailedIsNotWell(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := echoSite(t, `{backends: {db: {}}, routes: [{match: GET /db, backend: db}]}`)
