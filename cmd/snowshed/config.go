@@ -75,6 +75,7 @@ func proxyNeeds(cfg gateway.Config) (needs yamlconfig.Problems) {
 	if len(cfg.Routes) == 0 {
 		need("routes", `is missing, so every request would get 404; add a route, such as {match: "/*"}`)
 	}
+	told := map[string]bool{} // a backend without a url is one mistake, however many routes name it
 	for i, route := range cfg.Routes {
 		if route.Defer != nil && redisServers(cfg.Redis) == "" {
 			need(fmt.Sprintf("routes[%d].defer", i), "keeps writes in Redis until they are applied; give redis a url, sentinel or cluster")
@@ -83,7 +84,8 @@ func proxyNeeds(cfg gateway.Config) (needs yamlconfig.Problems) {
 		switch name := destination(cfg, route); {
 		case name == "":
 			need(field, "is missing; name a backend that has a url, so that the route can be forwarded")
-		case cfg.Backends[name].URL == "":
+		case cfg.Backends[name].URL == "" && !told[name]:
+			told[name] = true
 			need(field, fmt.Sprintf("backend %q has no url to forward to; give it one such as http://127.0.0.1:9000", name))
 		}
 	}

@@ -33,7 +33,7 @@ func writeConfig(t *testing.T, path, text string) string {
 
 func TestCommands(t *testing.T) {
 	file := func(text string) string { return writeConfig(t, filepath.Join(t.TempDir(), "g.yaml"), text) }
-	libraryOnly := file("backends: {db: {}}\nroutes:\n  - {match: /a, backend: db}\n")
+	libraryOnly := file("backends: {db: {}}\nroutes:\n  - {match: /a, backend: db}\n  - {match: /b, backend: db}\n")
 	for _, c := range []struct {
 		args  []string
 		fails bool
@@ -48,11 +48,11 @@ func TestCommands(t *testing.T) {
 		}},
 		{[]string{"check", "--config", file(`
 admin: {token: "${SECRET}"}
-redis: {url: "redis://u:hunter2@127.0.0.1:1", username: hunter2, password: hunter2}
+redis: {url: "redis://u:hunter2@127.0.0.1:1/3", username: hunter2, password: hunter2}
 secret: [hunter2hunter2hunter2hunter2hunter2]
 identity: {jwt: {keys: "http://127.0.0.1:1/?key=hunter2", issuer: me}}
 warmup: {urls: ["http://127.0.0.1:1/hunter2"]}
-filters: {f: {url: "http://u:hunter2@127.0.0.1:1/hunter2?key=hunter2"}}`)}, false, []string{"token set", "redis://127.0.0.1:1"}},
+filters: {f: {url: "http://u:hunter2@127.0.0.1:1/hunter2?key=hunter2"}}`)}, false, []string{"token set", "redis://127.0.0.1:1/3,", "urls [http://127.0.0.1:1/…]"}},
 		{[]string{"check", "--config", file("redis: {sentinel: {master: m, addrs: '127.0.0.1:1'}, sentinel_password: hunter2}")}, false, []string{"sentinel_password set"}},
 		{[]string{"check", "--config", file("mode: of\nlisten: 80\n")}, true, []string{"g.yaml:1: mode:", "g.yaml:2: listen:"}},
 		{[]string{"check", "--config", file("secret: 0123456789abcdef0123456789abcdef\nrooms: {sale: {rate: 20/s}}\nroutes: [{match: /a, room: sale}]")},
@@ -60,13 +60,13 @@ filters: {f: {url: "http://u:hunter2@127.0.0.1:1/hunter2?key=hunter2"}}`)}, fals
 		{[]string{"check", "--config", file(`{identity: {ask: /me}, backends: {db: {}},
 routes: [{match: /a, cache: {ttl: 1s, per: identity, ignore_cache_control: true}}, {match: /out, logout: true}]}`)},
 			false, []string{"ask /me, backend db, id id, ttl 10s, stale_if_error 1h", "ignore_cache_control", "logout          true"}},
-		{[]string{"check", "--config", libraryOnly}, false, []string{"Note:", "g.yaml:3: routes[0].backend:"}},
+		{[]string{"check", "--config", libraryOnly}, false, []string{"no Redis is named", "Note:", "g.yaml:3: routes[0].backend:"}},
 		{[]string{"check", "--config", file("backends: {db: {url: 'http://127.0.0.1:1'}}\nroutes: [{match: /a, limits: [{key: identity, rate: 1/s, plans: {pro: 9/s}}]}]")},
 			false, []string{"counts by address", `"plans" does nothing`}},
 		{[]string{"serve", "--config", libraryOnly}, true, []string{`g.yaml:3: routes[0].backend: backend "db" has no url`}},
 	} {
 		out, err := command(t, c.args...).CombinedOutput()
-		if (err != nil) != c.fails || strings.Contains(string(out), "hunter2") {
+		if (err != nil) != c.fails || strings.Contains(string(out), "hunter2") || strings.Count(string(out), "has no url") > 1 {
 			t.Errorf("%v: %v\n%s", c.args, err, out)
 		}
 		for _, want := range c.want {

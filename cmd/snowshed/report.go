@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -36,6 +37,9 @@ func (r *report) config(cfg gateway.Config) {
 	top := cfg
 	top.Backends, top.Rooms, top.Filters, top.Routes = nil, nil, nil, nil
 	r.section("gateway", reflect.ValueOf(top))
+	if redisServers(cfg.Redis) == "" {
+		r.row("note", "no Redis is named, so instances share nothing unless the application passes a client")
+	}
 	r.sections("backend", reflect.ValueOf(cfg.Backends))
 	r.sections("room", reflect.ValueOf(cfg.Rooms))
 	r.sections("filter", reflect.ValueOf(cfg.Filters))
@@ -139,11 +143,14 @@ func joined(parts []string) string {
 
 func list(items []string) string { return flag("["+joined(items)+"]", len(items) > 0) }
 
-// origin drops the parts of a URL that can hold a secret.
+// origin drops the parts of a URL that can hold a secret, and marks a path or query that it has dropped.
 func origin(text string) string {
 	u, err := url.Parse(text)
 	if err != nil || text == "" {
 		return ""
 	}
-	return u.Scheme + "://" + u.Host
+	if database, err := strconv.Atoi(strings.TrimPrefix(u.Path, "/")); err == nil && strings.HasPrefix(u.Scheme, "redis") {
+		return u.Scheme + "://" + u.Host + flag(u.Path, database != 0)
+	}
+	return u.Scheme + "://" + u.Host + flag("/…", len(u.Path) > 1 || u.RawQuery != "")
 }
