@@ -29,6 +29,7 @@ import (
 	"github.com/snowshed/snowshed/internal/changes"
 	"github.com/snowshed/snowshed/internal/controls"
 	"github.com/snowshed/snowshed/internal/httpcache"
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/redislink"
 	"github.com/snowshed/snowshed/responsecache"
@@ -84,7 +85,7 @@ func start(g *Gateway, rdb redis.UniversalClient, cfg Config) (err error) {
 	if cfg.Changes != nil && e.Link == nil {
 		return errors.New("changes: is read from a Redis Stream, and there is no Redis; add a redis section")
 	}
-	e.Limiter, err = limiter.New(limiter.Config{Link: e.Link, MaxKeys: cfg.Memory.LimiterKeys})
+	e.Limiter, err = limiter.New(limiter.Config{Link: g.Link(), MaxKeys: cfg.Memory.LimiterKeys})
 	if err != nil {
 		return err
 	}
@@ -120,11 +121,11 @@ func connect(g *Gateway, rdb redis.UniversalClient, cfg *Redis) (err error) {
 		g.stops = append(g.stops, func(context.Context) error { return rdb.Close() })
 	}
 	e := g.engine
-	link := redislink.Config{Prefix: cfg.Prefix, Timeout: cfg.Timeout, Instances: cfg.Instances, Gateway: true, Logger: e.Log}
+	link := redisio.Config{Prefix: cfg.Prefix, Timeout: cfg.Timeout, Instances: cfg.Instances, Gateway: true, Logger: e.Log}
 	if cfg.MaxRate.Count > 0 {
 		link.MaxRate = charge.PerSecond(cfg.MaxRate)
 	}
-	e.Link, err = redislink.New(rdb, link)
+	e.Link, err = redisio.New(rdb, link)
 	if err != nil {
 		return err
 	}
@@ -167,7 +168,7 @@ func (g *Gateway) Cache() *responsecache.Cache { return (*responsecache.Cache)(g
 
 // Link is the gateway's own way to Redis, or nil if it has none. Give it to a
 // limiter or a cache that the application uses beside the gateway. Shutdown closes it.
-func (g *Gateway) Link() *redislink.Link { return g.engine.Link }
+func (g *Gateway) Link() *redislink.Link { return (*redislink.Link)(g.engine.Link) }
 
 // Observe calls hook once for each request that has a policy, on that
 // request's goroutine, after its response is written, until stop is called.

@@ -134,7 +134,7 @@ func (g *Gateway) Status() Status {
 		Cache: e.Cache.Stats(), Identity: p.identityStatus(), TopClients: g.topClients(),
 	}
 	if e.Link != nil {
-		s.Redis = new(e.Link.Status())
+		s.Redis = new(redislink.Status(e.Link.Status()))
 	}
 	waitingAtRoutes, switches := map[string]int{}, e.GateSwitches()
 	for _, rt := range e.Routes() {

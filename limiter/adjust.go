@@ -8,14 +8,14 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 var (
 	//go:embed adjust.lua
 	adjustSource string
-	adjustScript = redislink.NewScript(redislua.Clock + adjustSource)
+	adjustScript = redisio.NewScript(redislua.Clock + adjustSource)
 )
 
 // standing is a bucket as Redis has it.
@@ -29,7 +29,7 @@ type standing struct {
 }
 
 // adjustment is one operation of adjust.lua on the bucket at key.
-func (r *Rule) adjustment(key, operation string, args ...any) redislink.Command {
+func (r *Rule) adjustment(key, operation string, args ...any) redisio.Command {
 	// The bucket's whole key is the hash tag of its notes, which puts both in one Cluster slot.
 	notes := r.limiter.link.Key(keyspace + "notes:{" + key + "}")
 	return adjustScript.Command([]string{key, notes}, append([]any{operation, r.seconds(r.burst), r.slack().Seconds()}, args...)...)

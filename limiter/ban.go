@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/replica"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -54,7 +54,7 @@ func banOf(r replica.Record) Ban {
 }
 
 // newBans returns a set that evicts, so a change to it cannot fail.
-func newBans(link *redislink.Link, key string, size int) *replica.Set {
+func newBans(link *redisio.Link, key string, size int) *replica.Set {
 	return replica.New(replica.Config{Link: link, Format: &replica.Log{Key: keyspace + key}, Size: size, Evict: true})
 }
 

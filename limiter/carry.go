@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 // A bucket in Redis stores the time at which it is full, which means something only at
@@ -107,7 +107,7 @@ func (r *Rule) carry(ctx context.Context, suffix string) (*standing, error) {
 	if err != nil || len(others) == 0 {
 		return nil, err
 	}
-	reads := make([]redislink.Command, len(others))
+	reads := make([]redisio.Command, len(others))
 	for i, other := range others {
 		reads[i] = other.rule.adjustment(other.rule.redisKey(suffix), "read")
 	}

@@ -7,7 +7,7 @@ import (
 	_ "embed"
 	"time"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 var (
 	//go:embed counter.lua
 	counterSource string
-	counterScript = redislink.NewScript(counterSource)
+	counterScript = redisio.NewScript(counterSource)
 )
 
 // counter is the kind of entry for a quota.
@@ -149,7 +149,7 @@ func (c *counter) leasable(quota int) int {
 }
 
 // command runs an operation of counter.lua.
-func (c *counter) command(operation string, args ...any) (call redislink.Command, id string) {
+func (c *counter) command(operation string, args ...any) (call redisio.Command, id string) {
 	id = rand.Text()[:callIDSize]
 	return counterScript.Command([]string{c.redisKey}, append([]any{operation, id, max(1, c.life().Milliseconds())}, args...)...), id
 }

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 const (
@@ -154,7 +154,7 @@ func (e *entry) call(do func() error) bool {
 	e.mu.Lock()
 
 	e.inFlight, e.failed, e.lastCall = false, err != nil, l.now()
-	if errors.Is(err, redislink.ErrOverBudget) {
+	if errors.Is(err, redisio.ErrOverBudget) {
 		l.rationedUntil.Store(int64(e.lastCall + rationFor))
 	}
 	e.calls++

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/replica"
 	"github.com/snowshed/snowshed/redislink"
 )
@@ -31,7 +32,7 @@ type Config struct {
 
 // Limiter holds the buckets of any number of rules. It is safe for concurrent use.
 type Limiter struct {
-	link       *redislink.Link
+	link       *redisio.Link
 	maxWaiters int64
 	started    time.Time
 
@@ -74,9 +75,10 @@ func New(cfg Config) (*Limiter, error) {
 	if cfg.MaxWaiters < 0 {
 		return nil, fmt.Errorf("limiter: MaxWaiters must not be negative, got %d", cfg.MaxWaiters)
 	}
+	link := (*redisio.Link)(cfg.Link)
 	maxKeys := cmp.Or(cfg.MaxKeys, defaultMaxKeys)
 	l := &Limiter{
-		link:       cfg.Link,
+		link:       link,
 		maxWaiters: int64(cmp.Or(cfg.MaxWaiters, defaultMaxWaiters)),
 		started:    time.Now(),
 		ruleSeed:   maphash.MakeSeed(),
@@ -86,8 +88,8 @@ func New(cfg Config) (*Limiter, error) {
 		counters:   newTable(maxKeys),
 		slots:      newTable(maxKeys),
 		families:   map[familyKey]*family{},
-		bans:       newBans(cfg.Link, "{bans}", maxKeys),
-		pardons:    newBans(cfg.Link, "{pardons}", maxPardons),
+		bans:       newBans(link, "{bans}", maxKeys),
+		pardons:    newBans(link, "{pardons}", maxPardons),
 		closed:     make(chan struct{}),
 	}
 	if l.link != nil {

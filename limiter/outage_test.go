@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
 	"github.com/snowshed/snowshed/redislink"
 )
@@ -127,7 +128,7 @@ func TestASpentBudgetMeansSharesWhateverTheOutageMode(t *testing.T) {
 		cfg := redislink.Config{Prefix: mode.String(), Instances: 3, Timeout: 2 * time.Second, MaxRate: 0.1}
 		total := 0
 		for _, r := range newFleetWith(t, s.Addr(), cfg, Limit{Rate: perHour(90), OnOutage: mode}) {
-			for r.limiter.link.Do(t.Context(), redislink.Command{Args: []any{"ping"}}).Err() == nil {
+			for r.limiter.link.Do(t.Context(), redisio.Command{Args: []any{"ping"}}).Err() == nil {
 				continue
 			}
 			total += admitted(r, "k", 100)

@@ -13,8 +13,8 @@ import (
 	"github.com/go-redis/redis_rate/v10"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 var (
 	//go:embed charge.lua
 	chargeSource string
-	chargeScript = redislink.NewScript(redislua.Clock + chargeSource)
+	chargeScript = redisio.NewScript(redislua.Clock + chargeSource)
 )
 
 // redisKey returns that of the client which has the given suffix.
@@ -104,7 +104,7 @@ func (r *Rule) chargeAlone(ctx context.Context, key string, tokens, overdraft fl
 type scriptRunner struct {
 	rateClient // nil: AllowN calls only the two methods below
 
-	link *redislink.Link
+	link *redisio.Link
 	key  string
 }
 
@@ -118,7 +118,7 @@ func (s scriptRunner) Eval(ctx context.Context, script string, _ []string, args 
 
 func (s scriptRunner) run(ctx context.Context, verb, script string, args []any) *redis.Cmd {
 	command := append(make([]any, 0, 4+len(args)), verb, script, 1, s.key)
-	return s.link.Do(ctx, redislink.Command{Key: s.key, Args: append(command, args...)})
+	return s.link.Do(ctx, redisio.Command{Key: s.key, Args: append(command, args...)})
 }
 
 // rateClient is what redis_rate asks of a client.

@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // What a client has spent stays spent when its rate changes, whether by a reload, an
@@ -37,7 +37,7 @@ const (
 var (
 	//go:embed series.lua
 	seriesSource string
-	seriesScript = redislink.NewScript(redislua.Clock + seriesSource)
+	seriesScript = redisio.NewScript(redislua.Clock + seriesSource)
 )
 
 // family is what the rules of one Name have in common, whatever their rates and plans.

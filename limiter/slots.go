@@ -6,8 +6,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 var (
 	//go:embed slots.lua
 	slotsSource string
-	slotsScript = redislink.NewScript(redislua.Clock + slotsSource)
+	slotsScript = redisio.NewScript(redislua.Clock + slotsSource)
 )
 
 // slots is the kind of entry for a limit on concurrency. It counts one key's requests in flight.

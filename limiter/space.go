@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 // Anybody can invent API keys, and each one would get a key in Redis that lasts for
@@ -98,7 +98,7 @@ func (b *bucket) reserveKey(ctx context.Context, cost int) bool {
 	}
 	var exists bool
 	ok := b.run(func() (err error) {
-		exists, err = l.link.Do(ctx, redislink.Command{Key: b.redisKey, Args: []any{"exists", b.redisKey}}).Bool()
+		exists, err = l.link.Do(ctx, redisio.Command{Key: b.redisKey, Args: []any{"exists", b.redisKey}}).Bool()
 		return err
 	})
 	b.keyless = ok && !exists

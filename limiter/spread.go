@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // Without Redis each instance enforces a share of a client's limit. An even
@@ -56,7 +56,7 @@ const (
 var (
 	//go:embed spread.lua
 	spreadSource string
-	spreadScript = redislink.NewScript(redislua.Clock + spreadSource)
+	spreadScript = redisio.NewScript(redislua.Clock + spreadSource)
 )
 
 // spread is what an instance knows of where one client's requests go under one

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
 	"github.com/snowshed/snowshed/redislink"
 )
@@ -88,7 +89,7 @@ type visitor struct {
 const anywhere = -1
 
 // newSimulation takes the links of a real fleet whose Redis has died.
-func newSimulation(t *testing.T, links []*redislink.Link, seed uint64) *simulation {
+func newSimulation(t *testing.T, links []*redisio.Link, seed uint64) *simulation {
 	s := &simulation{random: rand.New(rand.NewPCG(seed, 2)), counts: map[uint64]simulatedCount{}}
 	for _, link := range links {
 		l := newLimiter(t, Config{})
@@ -168,7 +169,7 @@ func TestSharesFollowTheBalancer(t *testing.T) {
 	for _, size := range []int{3, size(10, 30)} {
 		link := newInstance(t, redistest.FreeAddr(t), redislink.Config{Instances: size}, Limit{Rate: perSecond(1)}).limiter.link
 		redistest.Eventually(t, "the link to give Redis up", func() bool { return !link.Status().Healthy })
-		links := make([]*redislink.Link, size)
+		links := make([]*redisio.Link, size)
 		for i := range links {
 			links[i] = link
 		}

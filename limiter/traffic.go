@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // Twice a second, each instance adds some counts to a window in Redis, and reads the fleet's
@@ -33,7 +33,7 @@ const (
 // trafficScript adds an instance's requests to the current window, and returns
 // the time and the totals of the window before. Two hashes take turns.
 // ARGV is the window in milliseconds, then pairs of field and count.
-var trafficScript = redislink.NewScript(redislua.Clock + `
+var trafficScript = redisio.NewScript(redislua.Clock + `
 local now = clock()
 local window = math.floor(now / ARGV[1])
 local current, before = KEYS[window % 2 + 1], KEYS[(window + 1) % 2 + 1]

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 // announce needs no answer: an instance that misses a broadcast has a new epoch.
 func (l *Limiter) announce(ctx context.Context, notice string) {
 	channel := l.link.Channel(noticeTopic)
-	l.link.Do(ctx, redislink.Command{Key: channel, Args: []any{"publish", channel, notice}, Exempt: true})
+	l.link.Do(ctx, redisio.Command{Key: channel, Args: []any{"publish", channel, notice}, Exempt: true})
 }
 
 // hear changes a client's epoch, so that its next request asks Redis again.

@@ -4,13 +4,13 @@
 //
 // # Deadlines and health
 //
-// No request touches a socket. It queues its command for one of a few senders, and waits on a timer
-// (lane.go). After three failures in a row, or two missed heartbeats, a server is down and its
+// No request touches a socket. It queues its command for one of a few senders, and waits on a timer.
+// After three failures in a row, or two missed heartbeats, a server is down and its
 // commands fail at once. Only a heartbeat brings it back. A heartbeat writes, so a read-only or
 // full Redis stays down. Each shard of a Cluster has its own health.
 //
 //   - A call that is late while others are answered in time fails, but is not held against the
-//     server. Nor is one of over 32 KiB: see [Command.Bulk].
+//     server. Nor is one of over 32 KiB.
 //   - A server whose heartbeats take over half of the timeout must answer them for 1 s before it is
 //     used again. That grows to 4, 16 and 64 s if it goes down again within 30 s each time.
 //   - A new connection may take 5 s to sign in, as a credentials provider may need.
@@ -24,7 +24,7 @@
 //
 // Each heartbeat echoes on the instance's subscription. Broadcasts are trusted for 600 ms and two
 // timeouts after the last echo, by the monotonic clock. After a longer silence or pause some may
-// have been missed, and [Link.Epoch] changes. The cache then checks each copy against Redis before
+// have been missed. The cache then checks each copy against Redis before
 // it trusts it. Where an ACL forbids the channels, that goes on for good, after one warning.
 //
 // # Calls

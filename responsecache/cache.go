@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/internal/httpcache"
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/redislink"
 )
 
@@ -33,7 +34,7 @@ func (c *Cache) inner() *httpcache.Cache { return (*httpcache.Cache)(c) }
 
 // New starts a cache, which Shutdown stops.
 func New(cfg Config) (*Cache, error) {
-	c, err := httpcache.New(httpcache.Config(cfg))
+	c, err := httpcache.New(httpcache.Config{Link: (*redisio.Link)(cfg.Link), MaxBytes: cfg.MaxBytes, Logger: cfg.Logger})
 	return (*Cache)(c), err
 }
 

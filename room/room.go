@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/internal/defaults"
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/seal"
 	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/redislink"
@@ -103,7 +104,7 @@ func New(cfg Config) (*Room, error) {
 	if cfg.Link == nil {
 		return open(cfg, nil)
 	}
-	return open(cfg, redisStore{cfg.Link})
+	return open(cfg, redisStore{(*redisio.Link)(cfg.Link)})
 }
 
 func open(cfg Config, shared store) (*Room, error) {

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
 	"github.com/snowshed/snowshed/redislink"
 )
@@ -126,7 +127,7 @@ func TestScriptAgreesWithTheFake(t *testing.T) {
 		n := func() float64 { return float64(i*i*i) + float64(dice.IntN(1<<16))/64 - 512 }
 		own, places, claims := marks{n(), n(), n(), n(), n()}, float64(dice.IntN(2)), float64(dice.IntN(9))
 		want, _ := fake.exchange(t.Context(), "sale", own, places, claims)
-		if got, err := (redisStore{link}).exchange(t.Context(), "sale", own, places, claims); err != nil || got != want {
+		if got, err := (redisStore{(*redisio.Link)(link)}).exchange(t.Context(), "sale", own, places, claims); err != nil || got != want {
 			t.Fatalf("exchange %d: got %+v, %v, want %+v", i, got, err, want)
 		}
 	}

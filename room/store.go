@@ -6,7 +6,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 // A store holds the fleet's marks. It is Redis, except in simulated time.
@@ -20,7 +20,7 @@ type store interface {
 // be: marks from before a long outage would call everybody in a line that began during it.
 const storedFor = time.Minute
 
-var exchangeScript = redislink.NewScript(`
+var exchangeScript = redisio.NewScript(`
 local fields, added = {'head', 'tail', 'due', 'entered', 'pauses'}, {0, ARGV[6], 0, ARGV[7], 0}
 local stored = redis.call('HMGET', KEYS[1], unpack(fields))
 local marks, update = {}, {}
@@ -33,7 +33,7 @@ redis.call('HSET', KEYS[1], unpack(update))
 redis.call('PEXPIRE', KEYS[1], ARGV[8])
 return marks`)
 
-type redisStore struct{ link *redislink.Link }
+type redisStore struct{ link *redisio.Link }
 
 func (s redisStore) fleetSize() int { return s.link.FleetSize() }
 

@@ -29,6 +29,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/snowshed/snowshed/internal/journal"
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/seal"
 	"github.com/snowshed/snowshed/redislink"
 )
@@ -128,7 +129,7 @@ func New[T any](cfg Config[T]) (*Writer[T], error) {
 		offers = append(offers, journal.SecretOffer(id))
 	}
 	w.journal = journal.Open(journal.Config{
-		Link: cfg.Link, Name: "values:" + cfg.Name, Batch: cfg.Batch, Every: cfg.Every, Logger: cfg.Logger,
+		Link: (*redisio.Link)(cfg.Link), Name: "values:" + cfg.Name, Batch: cfg.Batch, Every: cfg.Every, Logger: cfg.Logger,
 		Merged: cfg.Merge != nil, Terms: w.terms,
 		Apply: w.apply, Workers: func(string) int { return cfg.Workers }, Offers: func() []string { return offers },
 	})

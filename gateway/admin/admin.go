@@ -94,7 +94,7 @@ func New(gw *gateway.Gateway, cfg Config) (*Handler, error) {
 	h.stop = stop
 	first := h.collector.read()
 	h.running.Go(func() { h.keepHistory(ctx, first) })
-	if link := gw.Link(); link != nil {
+	if link := gw.Internal().Link; link != nil {
 		h.fleet.id, h.fleet.board = link.ID(), summaries.New[summary, details](link)
 		h.running.Go(func() { h.share(ctx) })
 		gw.Internal().Log.Info("listed on the dashboard", "name", nameOf(h.fleet.name, h.fleet.id))

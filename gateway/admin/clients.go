@@ -13,8 +13,8 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/identify"
 	"github.com/snowshed/snowshed/internal/httpcache"
 	"github.com/snowshed/snowshed/internal/httpx"
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/limiter"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 type usageView struct {
@@ -77,7 +77,7 @@ func (h *Handler) resetUsage(r *http.Request) (applied, error) {
 	if err != nil {
 		return applied{}, err
 	}
-	if err = h.gateway.ResetUsage(ctx, limit, key); errors.Is(err, redislink.ErrUnavailable) {
+	if err = h.gateway.ResetUsage(ctx, limit, key); errors.Is(err, redisio.ErrUnavailable) {
 		return applied{}, problemf(http.StatusServiceUnavailable, "a reset needs Redis; try again when it is back, or lift a ban at api/bans: %v", err)
 	}
 	return appliedTo(true, err)

@@ -39,7 +39,7 @@ func (h *Handler) share(ctx context.Context) {
 	}
 	for {
 		// A new epoch may mean that Redis has come back empty.
-		if now := h.gateway.Link().Epoch(); wait <= 0 || now != epoch {
+		if now := h.gateway.Internal().Link.Epoch(); wait <= 0 || now != epoch {
 			epoch = now
 			publish(ctx)
 		}

@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/snowshed/snowshed/gateway"
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/writebehind"
 )
 
@@ -51,7 +51,7 @@ func (h *Handler) listSetAside(r *http.Request) ([]setAsideView, error) {
 		return nil, err
 	}
 	list, err := j.SetAside(r.Context(), query.Get("after"), limit)
-	if errors.Is(err, redislink.ErrUnavailable) {
+	if errors.Is(err, redisio.ErrUnavailable) {
 		return nil, problemf(http.StatusServiceUnavailable, "%v", err)
 	}
 	return project(list, func(w writebehind.SetAside) setAsideView {
@@ -86,7 +86,7 @@ func (h *Handler) resolveSetAside(resolve func(gateway.Journal, context.Context,
 		}
 		result.Writes, err = resolve(j, r.Context(), asked.IDs...)
 		switch {
-		case errors.Is(err, redislink.ErrUnavailable):
+		case errors.Is(err, redisio.ErrUnavailable):
 			return result, problemf(http.StatusServiceUnavailable, "after %d writes: %v; it is safe to ask again", result.Writes, err)
 		case err == nil && result.Writes == 0 && !asked.All:
 			return result, problemf(http.StatusNotFound, "none of these is set aside in %q", asked.Journal)

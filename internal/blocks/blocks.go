@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/replica"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -31,7 +31,7 @@ type Block struct {
 type List struct{ entries *replica.Set }
 
 // New starts a list, which Close stops. link may be nil.
-func New(link *redislink.Link) *List {
+func New(link *redisio.Link) *List {
 	entries := replica.New(replica.Config{Link: link, Format: &replica.Log{Key: "limit:v1:{blocks}"}, Size: maxBlocks})
 	entries.Follow()
 	return &List{entries}

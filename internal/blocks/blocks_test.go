@@ -4,14 +4,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 func TestMain(m *testing.M) { redistest.Main(m) }
 
-func join(t *testing.T, server redistest.Server) (*List, *redislink.Link) {
-	link, err := redislink.New(redistest.Client(t, server.Addr()), redislink.Config{Timeout: 2 * time.Second})
+func join(t *testing.T, server redistest.Server) (*List, *redisio.Link) {
+	link, err := redisio.New(redistest.Client(t, server.Addr()), redisio.Config{Timeout: 2 * time.Second})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,13 +9,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 // Config configures a Filter. Package gateway checks it, and fills in the defaults of its own fields.
 type Config struct {
 	// Link reaches the fleet, and must be closed after the Filter. If it is nil, the filter is this process's alone.
-	Link *redislink.Link
+	Link *redisio.Link
 	// Name is what instances share the filter by.
 	Name string
 	// Capacity is how many ids it is sized for, and FalsePositives the share of missing ids that it then lets through.

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/wait"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 // slot, so one script can check the state and the bits together.
 type fleetStore struct {
 	cfg      Config
-	link     *redislink.Link
+	link     *redisio.Link
 	stateKey string
 	member   string
 	wake     chan struct{}
@@ -202,12 +202,12 @@ func (s *fleetStore) awaitFence() {
 	time.Sleep(time.Until(fence))
 }
 
-func (s *fleetStore) command(script *redislink.Script, v view, chunkKeys []string, args ...any) redislink.Command {
+func (s *fleetStore) command(script *redisio.Script, v view, chunkKeys []string, args ...any) redisio.Command {
 	return script.Command(append([]string{s.stateKey}, chunkKeys...), append([]any{s.member, v.era, v.writes}, args...)...)
 }
 
 // write runs a script that answers with this member's count of writes, or refuses with 0.
-func (s *fleetStore) write(ctx context.Context, script *redislink.Script, v view, chunkKeys []string, args ...any) (done bool, err error) {
+func (s *fleetStore) write(ctx context.Context, script *redisio.Script, v view, chunkKeys []string, args ...any) (done bool, err error) {
 	call := s.command(script, v, chunkKeys, args...)
 	call.Exempt = true
 	writes, err := s.link.Do(ctx, call).Int64()

@@ -10,7 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 const (
@@ -89,7 +89,7 @@ func (s *fleetStore) keepLease(ctx context.Context) {
 			continue
 		}
 		err := s.settle(ctx)
-		refused := err != nil && !errors.Is(err, redislink.ErrUnavailable)
+		refused := err != nil && !errors.Is(err, redisio.ErrUnavailable)
 		if refused && !complained {
 			s.cfg.Logger.Error("Redis refuses the existence filter's heartbeat", "error", err)
 		}
@@ -143,7 +143,7 @@ func (s *fleetStore) beat(ctx context.Context) (settled bool, err error) {
 }
 
 // beatCommand needs mu.
-func (s *fleetStore) beatCommand(renewTo int64) redislink.Command {
+func (s *fleetStore) beatCommand(renewTo int64) redisio.Command {
 	var forgetAfter time.Duration
 	if s.view.fresh() && time.Since(s.inTouch) >= min(rejoinTime, s.cfg.forgetAfter) {
 		forgetAfter = s.cfg.forgetAfter

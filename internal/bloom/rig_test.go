@@ -17,8 +17,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const stateKey = "test:filter:{products}"
@@ -96,9 +96,9 @@ func create(f *Filter, db *table) string {
 	return id
 }
 
-func connect(t testing.TB, client redis.UniversalClient, timeout time.Duration) *redislink.Link {
+func connect(t testing.TB, client redis.UniversalClient, timeout time.Duration) *redisio.Link {
 	t.Helper()
-	link, err := redislink.New(client, redislink.Config{Prefix: "test", Timeout: timeout})
+	link, err := redisio.New(client, redisio.Config{Prefix: "test", Timeout: timeout})
 	if err != nil {
 		t.Fatal(err)
 	}

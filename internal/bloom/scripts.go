@@ -3,8 +3,8 @@ package bloom
 import (
 	_ "embed"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 var (
@@ -15,7 +15,7 @@ var (
 	//go:embed beat.lua
 	beatLua string
 
-	beatScript = redislink.NewScript(stateLua + beatLua)
+	beatScript = redisio.NewScript(stateLua + beatLua)
 )
 
 // The answers of checkScript.
@@ -26,7 +26,7 @@ const (
 )
 
 // checkScript looks for one id. Only a refusal needs the state to be intact.
-var checkScript = redislink.NewScript(stateLua + checkLua)
+var checkScript = redisio.NewScript(stateLua + checkLua)
 
 const checkLua = `
 local current, safe = unpack(redis.call('HMGET', state, 'current', 'safe'))
@@ -46,7 +46,7 @@ return {'maybe'}
 
 // addScript never makes a chunk: one that is missing must stay missing, or its
 // zeros would be believed.
-var addScript = redislink.NewScript(stateLua + `
+var addScript = redisio.NewScript(stateLua + `
 local current, upcoming = unpack(redis.call('HMGET', state, 'current', 'next'))
 if not intact() or (current or '') ~= ARGV[4] or (upcoming or '') ~= ARGV[5] then return 0 end
 for i = 2, #KEYS do
@@ -58,7 +58,7 @@ return wrote()
 `)
 
 // claimScript makes the caller the builder.
-var claimScript = redislink.NewScript(stateLua + `
+var claimScript = redisio.NewScript(stateLua + `
 local generation, replaces, forced, planned = ARGV[4], ARGV[5], ARGV[6] == '1', ARGV[7] == '1'
 local pause, maxPause, now = tonumber(ARGV[8]), tonumber(ARGV[9]), clock()
 local s = redis.call('HMGET', state, 'current', 'next', 'rest', 'pause')
@@ -77,7 +77,7 @@ if not intact() or redis.call('HGET', state, 'next') ~= ARGV[4] then return 0 en
 `
 
 // allocateScript makes each chunk once, however often or late the call arrives.
-var allocateScript = redislink.NewScript(stateLua + builderLua + `
+var allocateScript = redisio.NewScript(stateLua + builderLua + `
 if redis.call('HGET', state, 'made') == ARGV[5] then
   redis.call('SETRANGE', KEYS[2], tonumber(ARGV[6]) - 1, '\0')
   redis.call('PEXPIRE', KEYS[2], ARGV[7])
@@ -87,7 +87,7 @@ return wrote()
 `)
 
 // uploadScript merges listed bits with those added since the build began.
-var uploadScript = redislink.NewScript(stateLua + builderLua + `
+var uploadScript = redisio.NewScript(stateLua + builderLua + `
 if redis.call('EXISTS', KEYS[2]) == 0 then return 0 end
 redis.call('SET', KEYS[3], ARGV[5], 'PX', 1000)
 redis.call('BITOP', 'OR', KEYS[2], KEYS[2], KEYS[3])
@@ -97,7 +97,7 @@ return wrote()
 `)
 
 // promoteScript makes the built generation current. It may be repeated.
-var promoteScript = redislink.NewScript(stateLua + `
+var promoteScript = redisio.NewScript(stateLua + `
 if intact() and redis.call('HGET', state, 'current') == ARGV[4] then return wrote() end
 ` + builderLua + `
 local now = clock()

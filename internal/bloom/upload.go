@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/wait"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -80,7 +80,7 @@ func (s *fleetStore) end(ctx context.Context) {
 }
 
 // step runs one of the builder's scripts, all of which are safe to repeat.
-func (s *fleetStore) step(ctx context.Context, script *redislink.Script, chunkKeys []string, args ...any) error {
+func (s *fleetStore) step(ctx context.Context, script *redisio.Script, chunkKeys []string, args ...any) error {
 	for tries := 1; ctx.Err() == nil; tries++ {
 		v, _ := s.look()
 		done, err := s.write(ctx, script, v, chunkKeys, args...)
@@ -89,7 +89,7 @@ func (s *fleetStore) step(ctx context.Context, script *redislink.Script, chunkKe
 			return nil
 		case err == nil:
 			return errOvertaken
-		case tries == stepTries || !errors.Is(err, redislink.ErrUnavailable):
+		case tries == stepTries || !errors.Is(err, redisio.ErrUnavailable):
 			return fmt.Errorf("bloom: storing the filter: %w", err)
 		}
 		wait.Sleep(ctx, beatEvery)
@@ -104,7 +104,7 @@ func (s *fleetStore) removeChunks(ctx context.Context, generation layout) {
 		for chunk := first; chunk < min(first+unlinkBatch, generation.chunks); chunk++ {
 			args = append(args, s.chunkKey(generation, chunk))
 		}
-		if s.link.Do(ctx, redislink.Command{Key: s.stateKey, Args: args, Exempt: true}).Err() != nil {
+		if s.link.Do(ctx, redisio.Command{Key: s.stateKey, Args: args, Exempt: true}).Err() != nil {
 			return
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/wait"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 
 // Config configures a Consumer. Every field is required.
 type Config struct {
-	Link *redislink.Link
+	Link *redisio.Link
 	// Stream is the stream's key after the link's prefix, and Group the consumer group that the fleet shares.
 	Stream, Group string
 	// Apply carries out a batch of entries, one call at a time, and reports
@@ -86,7 +86,7 @@ func (c *Consumer) run(ctx context.Context) {
 
 // consume applies the entries that script returns, and reports whether more
 // are waiting. Its calls carry invalidations, so they are exempt from the budget.
-func (c *Consumer) consume(ctx context.Context, script *redislink.Script, batch *int) (more bool, err error) {
+func (c *Consumer) consume(ctx context.Context, script *redisio.Script, batch *int) (more bool, err error) {
 	read := script.Command([]string{c.key}, c.cfg.Group, *batch, keyLifetime.Milliseconds(), reclaimAfter.Milliseconds())
 	read.Exempt, read.Bulk = true, true
 	entries, err := c.cfg.Link.Do(ctx, read).Slice()
@@ -103,7 +103,7 @@ func (c *Consumer) consume(ctx context.Context, script *redislink.Script, batch 
 			"stream", c.key, "count", len(malformed), "entry", malformed[0].entry, "field", malformed[0].field,
 			"hint", "fields are tag, expire and created:FILTER, and each needs a value")
 	}
-	err = c.cfg.Link.Do(ctx, redislink.Command{Key: c.key, Args: append([]any{"XACK", c.key, c.cfg.Group}, ids...), Exempt: true}).Err()
+	err = c.cfg.Link.Do(ctx, redisio.Command{Key: c.key, Args: append([]any{"XACK", c.key, c.cfg.Group}, ids...), Exempt: true}).Err()
 	return err == nil && full, err
 }
 
@@ -114,7 +114,7 @@ func (c *Consumer) note(err error) {
 		return
 	}
 	c.newBatch, c.oldBatch = max(c.newBatch/4, 1), max(c.oldBatch/4, 1)
-	if errors.Is(err, redislink.ErrUnavailable) {
+	if errors.Is(err, redisio.ErrUnavailable) {
 		return
 	}
 	// A single refusal is a stream that vanished in the middle of a poll.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const key = "test:changes"
@@ -70,7 +70,7 @@ func start(t *testing.T, client redis.UniversalClient, r *recorder) *Consumer {
 
 func startWithTimeout(t *testing.T, client redis.UniversalClient, r *recorder, timeout time.Duration) *Consumer {
 	t.Helper()
-	link, err := redislink.New(client, redislink.Config{Prefix: "test", Timeout: timeout})
+	link, err := redisio.New(client, redisio.Config{Prefix: "test", Timeout: timeout})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -202,7 +202,7 @@ func TestTheGroupIsMadeAgain(t *testing.T) {
 
 func TestUpkeepSparesAStreamThatHasLostItsGroup(t *testing.T) {
 	each(t, func(t *testing.T, _ redistest.Server, client *redis.Client) {
-		link, err := redislink.New(client, redislink.Config{Prefix: "test", Timeout: 2 * time.Second})
+		link, err := redisio.New(client, redisio.Config{Prefix: "test", Timeout: 2 * time.Second})
 		if err != nil {
 			t.Fatal(err)
 		}

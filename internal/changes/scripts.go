@@ -1,6 +1,6 @@
 package changes
 
-import "github.com/snowshed/snowshed/redislink"
+import "github.com/snowshed/snowshed/internal/redisio"
 
 // Scripts give replies one shape under RESP2 and RESP3, and keep repeated fields.
 //
@@ -13,7 +13,7 @@ local count, lifetime, reclaimAfter = ARGV[2], ARGV[3], ARGV[4]
 
 // readScript returns new entries. A missing group is made at the stream's start,
 // so that entries added before it, or since Redis lost it, are not skipped.
-var readScript = redislink.NewScript(prelude + `
+var readScript = redisio.NewScript(prelude + `
 local function read() return redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', count, 'STREAMS', stream, '>') end
 local ok, reply = pcall(read)
 if not ok then
@@ -27,7 +27,7 @@ return reply and reply[1] and reply[1][2] or {}
 // upkeepScript renews the stream's expiry, trims it, and returns abandoned entries.
 // Trimming stops at the oldest entry that any group, ours or not, still needs.
 // It goes in steps, so that a long stream does not hold Redis up.
-var upkeepScript = redislink.NewScript(prelude + `
+var upkeepScript = redisio.NewScript(prelude + `
 redis.call('PEXPIRE', stream, lifetime)
 
 local function sortable(id)

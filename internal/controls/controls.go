@@ -12,8 +12,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/replica"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -34,7 +34,7 @@ type Entry struct {
 // Config configures a Set.
 type Config struct {
 	// Link reaches the fleet. Default: none, and decisions stay in this process.
-	Link *redislink.Link
+	Link *redisio.Link
 	// Logger hears of a copy in Redis that cannot be read.
 	Logger *slog.Logger
 	// OnChange gets the entries in force, sorted by key, whenever they change. Calls

@@ -12,13 +12,13 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 func instance(t *testing.T, addr string) *Set {
 	t.Helper()
-	link, err := redislink.New(redistest.Client(t, addr), redislink.Config{Prefix: "test", Timeout: 2 * time.Second})
+	link, err := redisio.New(redistest.Client(t, addr), redisio.Config{Prefix: "test", Timeout: 2 * time.Second})
 	if err != nil {
 		t.Fatal(err)
 	}

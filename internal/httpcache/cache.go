@@ -12,12 +12,12 @@ import (
 
 	"github.com/snowshed/snowshed/internal/httpcache/bodies"
 	"github.com/snowshed/snowshed/internal/httpcache/store"
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 // Config has the fields of responsecache.Config.
 type Config struct {
-	Link     *redislink.Link
+	Link     *redisio.Link
 	MaxBytes int64
 	Logger   *slog.Logger
 }

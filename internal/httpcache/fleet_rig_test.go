@@ -11,8 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/snowshed/snowshed/internal/httpcache"
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const prefix = "shop"
@@ -20,7 +20,7 @@ const prefix = "shop"
 // instance is one member of a fleet, with its own way to Redis.
 type instance struct {
 	*site
-	link    *redislink.Link
+	link    *redisio.Link
 	network *redistest.Proxy
 }
 
@@ -64,7 +64,7 @@ func (f *fleet) join() *instance {
 
 func (f *fleet) joinThrough(client redis.UniversalClient) *instance {
 	f.t.Helper()
-	link, err := redislink.New(client, redislink.Config{Prefix: prefix, Timeout: f.timeout, MaxRate: f.maxRate})
+	link, err := redisio.New(client, redisio.Config{Prefix: prefix, Timeout: f.timeout, MaxRate: f.maxRate})
 	if err != nil {
 		f.t.Fatal(err)
 	}

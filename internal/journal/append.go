@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/wait"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // ErrFull means that the lane, the owner's share of it, or Redis has no room.
@@ -51,7 +51,7 @@ type Terms struct {
 }
 
 // Append returns nil once e is stored as durably as the terms ask. Any other
-// error than ErrFull matches redislink.ErrUnavailable or is Redis's own. The
+// error than ErrFull matches redisio.ErrUnavailable or is Redis's own. The
 // entry may then have reached Redis, and is withdrawn.
 func (j *Journal) Append(e Entry, terms Terms) error {
 	a := attempt{id: e.ID, lane: e.Lane, token: rand.Text()[:16], dueAtOnce: e.Delay+j.cfg.Every == 0}
@@ -87,7 +87,7 @@ func (j *Journal) Append(e Entry, terms Terms) error {
 }
 
 // store repeats a call that got no reply, which the entry's ID makes safe, for as long as this may be a hiccup.
-func (j *Journal) store(a *attempt, key string, e Entry, terms Terms, info redislink.ServerInfo) error {
+func (j *Journal) store(a *attempt, key string, e Entry, terms Terms, info redisio.ServerInfo) error {
 	if nearlyFull(info) {
 		return ErrFull
 	}
@@ -129,7 +129,7 @@ func (j *Journal) store(a *attempt, key string, e Entry, terms Terms, info redis
 		}
 		late++
 		if late == maxLate {
-			return fmt.Errorf("%w: it is too slow to store an entry", redislink.ErrUnavailable)
+			return fmt.Errorf("%w: it is too slow to store an entry", redisio.ErrUnavailable)
 		}
 	}
 }

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // All journals on a server share half of its maxmemory: 7/16 for their entries
@@ -20,15 +20,15 @@ const (
 	listedFor = 7 * 24 * time.Hour
 )
 
-var listJournalsScript = redislink.NewScript(redislua.Members + `
+var listJournalsScript = redisio.NewScript(redislua.Members + `
 renewMember(KEYS[1], ARGV[1], clock(), ARGV[2])
 return redis.call('ZRANGE', KEYS[1], 0, -1)`)
 
 // entryBudget is 0 if the server has no bound.
-func entryBudget(info redislink.ServerInfo) int64 { return info.MaxMemory / 16 * 7 }
+func entryBudget(info redisio.ServerInfo) int64 { return info.MaxMemory / 16 * 7 }
 
 // nearlyFull reports whether other data has left so little room that more entries would make an outage.
-func nearlyFull(info redislink.ServerInfo) bool {
+func nearlyFull(info redisio.ServerInfo) bool {
 	return info.MaxMemory > 0 && info.Policy == "noeviction" && info.UsedMemory > info.MaxMemory/8*7
 }
 
@@ -45,7 +45,7 @@ func (j *Journal) receiptBounds() (count, answerBytes int64) {
 }
 
 // sharingMemory returns the usage keys of the other journals, if the server has a bound.
-func (j *Journal) sharingMemory(info redislink.ServerInfo) []string {
+func (j *Journal) sharingMemory(info redisio.ServerInfo) []string {
 	if info.MaxMemory == 0 {
 		return nil
 	}

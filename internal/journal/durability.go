@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/internal/redisinfo"
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 const confirmTimeout = 2 * time.Second // longer than "appendfsync everysec" takes
@@ -14,10 +14,10 @@ const confirmTimeout = 2 * time.Second // longer than "appendfsync everysec" tak
 // Durability is how far an entry must have got before it counts as stored.
 type Durability = redisinfo.Durability
 
-func (j *Journal) serverInfo() redislink.ServerInfo { return j.link.ServerInfo(j.key("lanes")) }
+func (j *Journal) serverInfo() redisio.ServerInfo { return j.link.ServerInfo(j.key("lanes")) }
 
 // confirmations fills in the replicas that must have a new entry. One that has just left still counts.
-func confirmations(info redislink.ServerInfo, d Durability) Durability {
+func confirmations(info redisio.ServerInfo, d Durability) Durability {
 	if d.Replicas == 0 && !d.Volatile {
 		d.Replicas = max(info.Confirmations(d), info.RecentReplicas)
 	}
@@ -25,19 +25,19 @@ func confirmations(info redislink.ServerInfo, d Durability) Durability {
 }
 
 // require returns what must confirm a new entry, or why the server cannot be trusted with it.
-func require(info redislink.ServerInfo, asked Durability) (Durability, error) {
+func require(info redisio.ServerInfo, asked Durability) (Durability, error) {
 	needed := confirmations(info, asked)
 	if info.At.IsZero() {
-		return needed, redislink.ErrUnavailable
+		return needed, redisio.ErrUnavailable
 	}
 	if refusal := info.Refusal(needed); refusal != "" {
-		return needed, fmt.Errorf("%w: %s", redislink.ErrUnavailable, refusal)
+		return needed, fmt.Errorf("%w: %s", redisio.ErrUnavailable, refusal)
 	}
 	return needed, nil
 }
 
 // refusalOf says why a Redis that answers takes no entries on these terms. It is empty if it takes them.
-func refusalOf(info redislink.ServerInfo, terms Terms) string {
+func refusalOf(info redisio.ServerInfo, terms Terms) string {
 	if terms.Max == 0 || info.At.IsZero() {
 		return ""
 	}
@@ -45,7 +45,7 @@ func refusalOf(info redislink.ServerInfo, terms Terms) string {
 }
 
 // logRefusals logs each change in whether the lanes take entries.
-func (j *Journal) logRefusals(info redislink.ServerInfo, lanes []string) {
+func (j *Journal) logRefusals(info redisio.ServerInfo, lanes []string) {
 	for _, name := range lanes {
 		refusal := refusalOf(info, j.cfg.Terms(name))
 		switch before := j.refusals[name]; {
@@ -70,7 +70,7 @@ func (j *Journal) confirmStored(id string, d Durability) error {
 	// After a failover, it is another server that has confirmed.
 	state, _, err := j.Lookup(id)
 	if err == nil && state == Unknown {
-		return fmt.Errorf("%w: the entry was lost in a failover", redislink.ErrUnavailable)
+		return fmt.Errorf("%w: the entry was lost in a failover", redisio.ErrUnavailable)
 	}
 	return err
 }

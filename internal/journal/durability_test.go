@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 func TestNothingIsStoredThatRedisCouldLose(t *testing.T) {
@@ -23,7 +23,7 @@ func TestNothingIsStoredThatRedisCouldLose(t *testing.T) {
 		"allow INFO":     redistest.Mini(t),
 	} {
 		j := open(t, redistest.Client(t, server.Addr()), &backend{}, careful)
-		if err := j.try("k", "1"); !errors.Is(err, redislink.ErrUnavailable) || !strings.Contains(fmt.Sprint(j.Backlog("a").Warnings), want) {
+		if err := j.try("k", "1"); !errors.Is(err, redisio.ErrUnavailable) || !strings.Contains(fmt.Sprint(j.Backlog("a").Warnings), want) {
 			t.Errorf("Append: %v; warnings %q, want %q", err, j.Backlog("a").Warnings, want)
 		}
 	}
@@ -101,7 +101,7 @@ func TestAnOldSnapshotIsNoticed(t *testing.T) {
 			server, db := redistest.Real(t), &backend{}
 			client := redistest.Client(t, server.Addr())
 			var workers atomic.Int32
-			j := open(t, client, db, once, func(c *Config, _ *redislink.Config) { c.Workers = func(string) int { return int(workers.Load()) } })
+			j := open(t, client, db, once, func(c *Config, _ *redisio.Config) { c.Workers = func(string) int { return int(workers.Load()) } })
 			for n := range 6 {
 				j.add("a", "k", fmt.Sprint(n))
 			}
@@ -141,7 +141,7 @@ func TestAnUpToDateSnapshotGoesOnAndAnEmptyRedisIsCounted(t *testing.T) {
 	j.add("a", "k", "kept")
 	var ready atomic.Bool
 	must(t, j.Shutdown(t.Context()))
-	j = open(t, client, db, once, func(c *Config, _ *redislink.Config) { c.Ready = func(string) bool { return ready.Load() } })
+	j = open(t, client, db, once, func(c *Config, _ *redisio.Config) { c.Ready = func(string) bool { return ready.Load() } })
 	j.awaitBacklog(1, 0)
 	must(t, client.Save(t.Context()).Err())
 	server.RestartFromSnapshot()
@@ -192,7 +192,7 @@ func TestJournalsShareOneBudgetAndDrainFromAFullRedis(t *testing.T) {
 	dbs := []*backend{{answer: always(Postponed)}, {answer: always(Postponed)}}
 	var journals []instance
 	for i, db := range dbs {
-		journals = append(journals, open(t, client, db, func(c *Config, _ *redislink.Config) { c.Name = fmt.Sprint(i) }))
+		journals = append(journals, open(t, client, db, func(c *Config, _ *redisio.Config) { c.Name = fmt.Sprint(i) }))
 		redistest.Eventually(t, "it is listed", func() bool { return client.ZCard(t.Context(), "snowshed:journal:v1:all").Val() == int64(i+1) })
 	}
 	stored := make([]int, len(journals))

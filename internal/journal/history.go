@@ -3,7 +3,7 @@ package journal
 import (
 	"time"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 // A Redis that restarts empty, or from a snapshot, shows no error. So the
@@ -81,7 +81,7 @@ func (w *witness) lastSend() int64 {
 
 // unseenRestart returns when the server started, if it may have loaded an old
 // snapshot then, and this instance came too late to know. Otherwise it is 0.
-func (w *witness) unseenRestart(info redislink.ServerInfo) int64 {
+func (w *witness) unseenRestart(info redisio.ServerInfo) int64 {
 	if w.firstServer == "" {
 		w.firstServer = info.RunID
 	}

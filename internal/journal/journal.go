@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 // MaxBatch is the most entries that one call of Apply can be given.
@@ -17,7 +17,7 @@ const MaxBatch = 1000
 
 // Config configures a Journal.
 type Config struct {
-	Link *redislink.Link
+	Link *redisio.Link
 	// Name tells this journal from others under the link's prefix.
 	Name string
 	// Batch is the most entries in one call of Apply. Default 1.
@@ -48,7 +48,7 @@ type Config struct {
 // A Journal is one instance's end of a journal. It is safe for concurrent use.
 type Journal struct {
 	cfg  Config
-	link *redislink.Link
+	link *redisio.Link
 	log  *slog.Logger
 	base string
 

@@ -12,8 +12,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 func TestLifeOfAnEntry(t *testing.T) {
@@ -105,7 +105,7 @@ func TestOneBadRunDoesNotSinkItsBatch(t *testing.T) {
 	for i := range 100 {
 		sender.add("a", fmt.Sprint(i%20), fmt.Sprint(i%20, ".", i/20))
 	}
-	open(t, client, db, func(c *Config, _ *redislink.Config) { c.Batch = 100 })
+	open(t, client, db, func(c *Config, _ *redisio.Config) { c.Batch = 100 })
 	redistest.Eventually(t, "all but one are applied", func() bool { return len(db.seen()) == 99 })
 	ofKey := slices.DeleteFunc(db.seen(), func(data string) bool { return !strings.HasPrefix(data, "7.") })
 	if aside := sender.aside("a"); len(aside) != 1 || aside[0].Target != "7.2" || fmt.Sprint(ofKey) != "[7.0 7.1 7.3 7.4]" {
@@ -162,7 +162,7 @@ func TestAnEntryThatWasNotAcknowledgedIsWithdrawn(t *testing.T) {
 	db.await(t, "")
 
 	path.Slow(time.Hour)
-	if err := j.Append(Entry{ID: "doubtful", Lane: "a", Key: "k", Data: []byte("doubtful")}, roomy); !errors.Is(err, redislink.ErrUnavailable) {
+	if err := j.Append(Entry{ID: "doubtful", Lane: "a", Key: "k", Data: []byte("doubtful")}, roomy); !errors.Is(err, redisio.ErrUnavailable) {
 		t.Fatalf("Append: %v", err)
 	}
 	direct.add("a", "k", "acknowledged")
@@ -222,7 +222,7 @@ func TestWithoutRedisItGoesByWhatItLastKnew(t *testing.T) {
 	if !other.HasBacklog("cart") || !one.HasBacklog("just now") || other.HasBacklog("free") {
 		t.Error("it does not know which keys had a backlog")
 	}
-	if err := one.Append(Entry{ID: "x", Lane: "a"}, roomy); !errors.Is(err, redislink.ErrUnavailable) {
+	if err := one.Append(Entry{ID: "x", Lane: "a"}, roomy); !errors.Is(err, redisio.ErrUnavailable) {
 		t.Errorf("Append: %v", err)
 	}
 }
@@ -246,7 +246,7 @@ func TestAHiccupOfRedisLetsNoWriteOvertake(t *testing.T) {
 func TestWorkIsLeftToAnInstanceThatOffersIt(t *testing.T) {
 	t.Parallel()
 	client := redistest.Client(t, redistest.Real(t).Addr())
-	able := open(t, client, &backend{}, idle, func(c *Config, _ *redislink.Config) { c.Offers = func() []string { return []string{"new", "secret"} } })
+	able := open(t, client, &backend{}, idle, func(c *Config, _ *redisio.Config) { c.Offers = func() []string { return []string{"new", "secret"} } })
 	j := open(t, client, &backend{answer: func(_ context.Context, data string) Result { return Result{Verdict: Rejected, Needs: data} }})
 	lane, secret, lost := able.add("new", "1", ""), j.add("a", "2", "secret"), j.add("a", "3", "nobody has it")
 	j.awaitState(lost, SetAside)

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
 	"github.com/snowshed/snowshed/internal/wait"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 func TestTheFleetRisksOneWriteAtATime(t *testing.T) {
@@ -21,7 +21,7 @@ func TestTheFleetRisksOneWriteAtATime(t *testing.T) {
 		return Result{Verdict: Failed}
 	}}
 	var ready atomic.Bool
-	gated := func(c *Config, _ *redislink.Config) { c.Ready = func(string) bool { return ready.Load() } }
+	gated := func(c *Config, _ *redisio.Config) { c.Ready = func(string) bool { return ready.Load() } }
 	j := open(t, client, db, once, gated)
 	open(t, client, db, once, gated)
 	for n := range 20 {

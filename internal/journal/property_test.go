@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
 	"github.com/snowshed/snowshed/internal/wait"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 var firstSeed = flag.Uint64("seed", 1, "the first seed of TestEveryWriteIsAccountedFor")
@@ -76,7 +76,7 @@ func (w *world) start() *mortal {
 		defer time.Sleep(5 * time.Millisecond)
 		return w.apply(name)
 	}}
-	m.instance = open(w.t, redistest.Client(w.t, m.path.Addr()), db, once, careful, func(_ *Config, c *redislink.Config) { c.Timeout = 300 * time.Millisecond })
+	m.instance = open(w.t, redistest.Client(w.t, m.path.Addr()), db, once, careful, func(_ *Config, c *redisio.Config) { c.Timeout = 300 * time.Millisecond })
 	return m
 }
 

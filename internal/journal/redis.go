@@ -9,8 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 //go:embed lua
@@ -32,11 +32,11 @@ var (
 	resolveScript  = script("resolve")
 )
 
-func script(name string) *redislink.Script {
+func script(name string) *redisio.Script {
 	// Every test runs these, so a wrong name cannot go unseen.
 	prelude, _ := sources.ReadFile("lua/prelude.lua")
 	body, _ := sources.ReadFile("lua/" + name + ".lua")
-	return redislink.NewScript(redislua.Members + string(prelude) + string(body))
+	return redisio.NewScript(redislua.Members + string(prelude) + string(body))
 }
 
 // run calls a script, outside the link's budget: a call that was not sent would
@@ -46,14 +46,14 @@ func script(name string) *redislink.Script {
 // slot, some of those are on one server and some on the other, and a script
 // would fail half way or see an empty queue. So each declares a key that never
 // exists. A Cluster refuses such a call before it starts, until the move is over.
-func (j *Journal) run(s *redislink.Script, args ...any) *redis.Cmd {
+func (j *Journal) run(s *redisio.Script, args ...any) *redis.Cmd {
 	c := s.Command([]string{j.key("lanes"), j.key("absent")}, args...)
 	c.Bulk = s == readScript || s == listScript || s == lookupScript || s == resolveScript || j.cfg.Batch > 1 && (s == claimScript || s == settleScript)
 	return j.link.DoEvenIfFull(c)
 }
 
 func (j *Journal) do(args ...any) *redis.Cmd {
-	return j.link.DoEvenIfFull(redislink.Command{Key: j.key("lanes"), Args: args})
+	return j.link.DoEvenIfFull(redisio.Command{Key: j.key("lanes"), Args: args})
 }
 
 func (j *Journal) key(name string) string { return j.base + name }
@@ -97,4 +97,4 @@ func timeOf(streamID string) time.Time {
 	return time.UnixMilli(ms)
 }
 
-func unavailable(err error) bool { return errors.Is(err, redislink.ErrUnavailable) }
+func unavailable(err error) bool { return errors.Is(err, redisio.ErrUnavailable) }

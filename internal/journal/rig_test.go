@@ -13,8 +13,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 func TestMain(m *testing.M) {
@@ -93,15 +93,15 @@ type instance struct {
 }
 
 // open starts an instance that offers the lanes "a" and "b", and waits long for Redis.
-func open(t *testing.T, client redis.UniversalClient, b *backend, edits ...func(*Config, *redislink.Config)) instance {
+func open(t *testing.T, client redis.UniversalClient, b *backend, edits ...func(*Config, *redisio.Config)) instance {
 	t.Helper()
 	cfg := Config{Name: "test", Apply: b.apply, Workers: func(string) int { return 4 }, Offers: func() []string { return []string{"a", "b"} }}
 	cfg.Terms = func(string) Terms { return Terms{Max: 100_000, KeepFor: time.Hour, Durability: volatile} }
-	linkCfg := redislink.Config{Timeout: 2 * time.Second}
+	linkCfg := redisio.Config{Timeout: 2 * time.Second}
 	for _, edit := range edits {
 		edit(&cfg, &linkCfg)
 	}
-	link, err := redislink.New(client, linkCfg)
+	link, err := redisio.New(client, linkCfg)
 	must(t, err)
 	t.Cleanup(link.Close)
 	cfg.Link = link
@@ -115,12 +115,12 @@ func open(t *testing.T, client redis.UniversalClient, b *backend, edits ...func(
 	return instance{j, t}
 }
 
-func idle(c *Config, _ *redislink.Config) { c.Workers = func(string) int { return 0 } }
-func once(c *Config, _ *redislink.Config) { c.Once = func([]byte) bool { return true } }
-func careful(c *Config, _ *redislink.Config) {
+func idle(c *Config, _ *redisio.Config) { c.Workers = func(string) int { return 0 } }
+func once(c *Config, _ *redisio.Config) { c.Once = func([]byte) bool { return true } }
+func careful(c *Config, _ *redisio.Config) {
 	c.Terms = func(string) Terms { return Terms{Max: 100_000, KeepFor: time.Hour} }
 }
-func impatient(_ *Config, c *redislink.Config) { c.Timeout = 200 * time.Millisecond }
+func impatient(_ *Config, c *redisio.Config) { c.Timeout = 200 * time.Millisecond }
 
 func (i instance) add(lane, key, data string) (id string) {
 	i.t.Helper()

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/wait"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -132,9 +132,9 @@ func (j *Journal) pollFailed(err error) {
 	}
 }
 
-func (j *Journal) fetch(offers []string, info redislink.ServerInfo) (view, error) {
+func (j *Journal) fetch(offers []string, info redisio.ServerInfo) (view, error) {
 	if info.At.IsZero() {
-		return view{}, redislink.ErrUnavailable
+		return view{}, redisio.ErrUnavailable
 	}
 	j.mu.Lock()
 	var watched []any

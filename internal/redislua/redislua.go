@@ -1,7 +1,7 @@
 // Package redislua holds the Lua functions that several of our Redis scripts
 // need. A script gets them by starting with one of the two constants:
 //
-//	redislink.NewScript(redislua.Clock + `return whole(clock())`)
+//	redisio.NewScript(redislua.Clock + `return whole(clock())`)
 package redislua
 
 // Clock reads Redis's time, the one clock that all instances share.

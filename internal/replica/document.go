@@ -12,15 +12,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const documentLife = 30 * 24 * time.Hour
 
 // swapScript stores a ledger, if one is offered and Redis still has the version that it was
 // made from. It returns the time, the version, and the ledger if that is not the one the caller has.
-var swapScript = redislink.NewScript(redislua.Clock + `
+var swapScript = redisio.NewScript(redislua.Clock + `
 local known, offered, ledger, life, channel = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local version = redis.call('HGET', KEYS[1], 'version') or ''
 if ledger ~= '' and version == known then

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 var (
 	//go:embed log.lua
 	logSource string
-	logScript = redislink.NewScript(redislua.Clock + logSource)
+	logScript = redisio.NewScript(redislua.Clock + logSource)
 )
 
 // IDOf stands for a client's key within a scope, and does not reveal it.

@@ -21,8 +21,8 @@ import (
 
 	"github.com/puzpuzpuz/xsync/v4"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/wait"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // removalLife is the least time for which a removal is remembered.
@@ -54,7 +54,7 @@ type Record struct {
 // Config describes a set.
 type Config struct {
 	// Link reaches the fleet. Default: none, and the set stays in this process.
-	Link   *redislink.Link
+	Link   *redisio.Link
 	Format Format
 	// Size bounds the records, remembered removals included.
 	Size int

@@ -10,8 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 func TestMain(m *testing.M) { redistest.Main(m) }
@@ -152,7 +152,7 @@ func TestAPrunedRemovalStillHolds(t *testing.T) {
 
 // driven returns a set that merges only when the test says so.
 func driven(t *testing.T, addr string, format Format, size int) *Set {
-	link, err := redislink.New(redistest.Client(t, addr), redislink.Config{Timeout: 2 * time.Second})
+	link, err := redisio.New(redistest.Client(t, addr), redisio.Config{Timeout: 2 * time.Second})
 	must(t, err)
 	t.Cleanup(link.Close)
 	return New(Config{Link: link, Format: format, Size: size})

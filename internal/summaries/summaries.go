@@ -10,8 +10,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -39,7 +39,7 @@ const (
 )
 
 // publishScript makes room by dropping the oldest, so that a crash loop cannot crowd out those who live.
-var publishScript = redislink.NewScript(redislua.Members + `
+var publishScript = redisio.NewScript(redislua.Members + `
 local summaries, times, watched, wanted = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local id, summary, life, most = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 redis.call('HSET', summaries, id, summary)
@@ -55,7 +55,7 @@ redis.call('PEXPIRE', summaries, life)
 return {redis.call('EXISTS', watched), redis.call('EXISTS', wanted)}`)
 
 // readScript returns the members, and then the id, age and text of each summary, and whether its instance has left.
-var readScript = redislink.NewScript(redislua.Clock + `
+var readScript = redisio.NewScript(redislua.Clock + `
 local members, summaries, times, watched = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 redis.call('SET', watched, '', 'PX', ARGV[1])
 local now = clock()
@@ -68,10 +68,10 @@ return reply`)
 
 // A Board holds a summary S of each instance, and the details D of those that
 // are asked for. Both travel as JSON. It is safe for concurrent use.
-type Board[S, D any] struct{ link *redislink.Link }
+type Board[S, D any] struct{ link *redisio.Link }
 
 // New does not call Redis.
-func New[S, D any](link *redislink.Link) *Board[S, D] { return &Board[S, D]{link: link} }
+func New[S, D any](link *redisio.Link) *Board[S, D] { return &Board[S, D]{link: link} }
 
 // Interval is the time between two summaries of one instance while they are being read.
 func (b *Board[S, D]) Interval() time.Duration { return interval(b.link.FleetSize()) }
@@ -169,6 +169,6 @@ func (b *Board[S, D]) Details(ctx context.Context, id string) (details D, ok boo
 }
 
 // command is exempt, as all calls here are, to keep the fleet in view during a flood that spends the link's budget.
-func command(name, key string, args ...any) redislink.Command {
-	return redislink.Command{Key: key, Args: append([]any{name, key}, args...), Exempt: true}
+func command(name, key string, args ...any) redisio.Command {
+	return redisio.Command{Key: key, Args: append([]any{name, key}, args...), Exempt: true}
 }

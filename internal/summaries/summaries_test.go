@@ -8,8 +8,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 func TestMain(m *testing.M) { redistest.Main(m) }
@@ -18,7 +18,7 @@ type board = Board[string, string]
 
 func newBoard(t *testing.T, client redis.UniversalClient) *board {
 	t.Helper()
-	link, err := redislink.New(client, redislink.Config{Timeout: 5 * time.Second, Gateway: true})
+	link, err := redisio.New(client, redisio.Config{Timeout: 5 * time.Second, Gateway: true})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -20,15 +20,15 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/internal/httpcache"
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/limiter"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // An Engine is what all of a gateway's runs share, through any number of reloads.
 // Set the fields of its stages and call Use before the first request. It is safe for concurrent use.
 type Engine struct {
 	Log       *slog.Logger
-	Link      *redislink.Link // nil without Redis
+	Link      *redisio.Link // nil without Redis
 	Limiter   *limiter.Limiter
 	AccessLog *accesslog.Log
 	Cache     *httpcache.Cache

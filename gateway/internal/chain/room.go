@@ -11,6 +11,7 @@ import (
 	"github.com/snowshed/snowshed/internal/pages"
 	"github.com/snowshed/snowshed/internal/roomhttp"
 	"github.com/snowshed/snowshed/internal/seal"
+	"github.com/snowshed/snowshed/redislink"
 	"github.com/snowshed/snowshed/room"
 )
 
@@ -32,7 +33,8 @@ func CheckRoom(cfg room.Config) error {
 // AddRoom takes over the line of old, which may be nil, and keeps its config until Commit.
 func (p *Policy) AddRoom(cfg room.Config, old *Room) (err error) {
 	e, r := p.Engine, &Room{Name: cfg.Name, Cookie: roomhttp.CookiePrefix + cfg.Name}
-	cfg.Link, cfg.Control = e.Link, func() (c room.Control) {
+	cfg.Link = (*redislink.Link)(e.Link)
+	cfg.Control = func() (c room.Control) {
 		if s := e.Switches.Load(); s != nil {
 			c = s.rooms[r.Name]
 		}

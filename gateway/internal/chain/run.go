@@ -13,8 +13,8 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/invoke"
 	"github.com/snowshed/snowshed/internal/httpcache"
 	"github.com/snowshed/snowshed/internal/pages"
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/queue"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // run is one request on its way through one mount.
@@ -32,7 +32,7 @@ type run struct {
 	// method and path are those that the request had at this mount.
 	method, path string
 	// ctx is the request's context, for calls of Redis.
-	ctx redislink.Scope
+	ctx redisio.Scope
 
 	part   part
 	origin Origin

@@ -16,13 +16,13 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/internal/journal"
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/seal"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // Config ties a Stage to the gateway's current config, which a reload may change.
 type Config struct {
-	Link   *redislink.Link
+	Link   *redisio.Link
 	Logger *slog.Logger
 	Keys   func() *Keys
 	// Routes names the routes that defer.

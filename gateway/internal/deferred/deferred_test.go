@@ -14,9 +14,9 @@ import (
 
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/internal/journal"
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
 	"github.com/snowshed/snowshed/internal/seal"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 func TestMain(m *testing.M) { redistest.Main(m) }
@@ -24,7 +24,7 @@ func TestMain(m *testing.M) { redistest.Main(m) }
 var volatile = journal.Durability{Volatile: true}
 
 func TestAWriteComesBackAsItWasSent(t *testing.T) {
-	link, err := redislink.New(redistest.Client(t, redistest.Mini(t).Addr()), redislink.Config{Timeout: time.Second})
+	link, err := redisio.New(redistest.Client(t, redistest.Mini(t).Addr()), redisio.Config{Timeout: time.Second})
 	if err != nil {
 		t.Fatal(err)
 	}

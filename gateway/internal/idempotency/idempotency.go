@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway/internal/message"
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 // Terms are a route's settings.
@@ -45,7 +45,7 @@ type Result struct {
 
 // A Store is safe for concurrent use.
 type Store struct {
-	link *redislink.Link // nil without Redis
+	link *redisio.Link // nil without Redis
 
 	mu sync.Mutex
 	// running has each claim under the names of both of its records.
@@ -66,7 +66,7 @@ type Store struct {
 }
 
 // New starts nothing until it is used. link may be nil.
-func New(link *redislink.Link) *Store {
+func New(link *redisio.Link) *Store {
 	s := &Store{link: link, running: map[string]*Claim{}, unsent: map[string]*Claim{}, memory: memory{limit: maxMemory}, unsubscribe: func() {}}
 	s.life, s.stop = context.WithCancel(context.Background())
 	if link != nil {

@@ -17,8 +17,8 @@ import (
 	"github.com/snowshed/snowshed/gateway/internal/client"
 	"github.com/snowshed/snowshed/gateway/internal/message"
 	"github.com/snowshed/snowshed/internal/redisinfo"
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 func TestMain(m *testing.M) { redistest.Main(m) }
@@ -53,7 +53,7 @@ func open(t *testing.T, server redistest.Server) *Store {
 }
 
 func openOn(t *testing.T, rdb redis.UniversalClient) *Store {
-	link, err := redislink.New(rdb, redislink.Config{Timeout: 2 * time.Second})
+	link, err := redisio.New(rdb, redisio.Config{Timeout: 2 * time.Second})
 	if err != nil {
 		t.Fatal(err)
 	}

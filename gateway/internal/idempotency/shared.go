@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/snowshed/snowshed/gateway/internal/message"
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 const (
@@ -35,7 +35,7 @@ var (
 	// It returns the first record among the keys, or else takes them all. ARGV[3] is
 	// an earlier claim of this instance, whose end Redis has missed. Of a large
 	// record it returns the head, so that the reply comes in time.
-	claimScript = redislink.NewScript(`
+	claimScript = redisio.NewScript(`
 for _, key in ipairs(KEYS) do
   local found = redis.call('GET', key)
   if found and found ~= ARGV[1] and found ~= ARGV[3] then
@@ -48,7 +48,7 @@ return ''`)
 	// Each key gets its record, from ARGV[5] on, or with none is freed. The first
 	// answer stands, even against a claim that was made after this one had lapsed.
 	// An ACL may forbid the broadcast.
-	endScript = redislink.NewScript(`
+	endScript = redisio.NewScript(`
 for i, key in ipairs(KEYS) do
   local found, record = redis.call('GET', key), ARGV[4 + i]
   if record == '' then
@@ -60,9 +60,9 @@ end
 if ARGV[4] ~= '' then redis.pcall('PUBLISH', ARGV[3], ARGV[4]) end
 return 1`)
 
-	usageScript = redislink.NewScript(`return {tonumber(redis.call('GET', KEYS[1]) or 0), redis.call('PTTL', KEYS[1])}`)
+	usageScript = redisio.NewScript(`return {tonumber(redis.call('GET', KEYS[1]) or 0), redis.call('PTTL', KEYS[1])}`)
 
-	chargeScript = redislink.NewScript(`
+	chargeScript = redisio.NewScript(`
 redis.call('INCRBY', KEYS[1], ARGV[1])
 if redis.call('PTTL', KEYS[1]) < 0 then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
 return 1`)
@@ -71,7 +71,7 @@ return 1`)
 func (s *Store) key(name string) string { return s.link.Key("idempotency:" + name) }
 
 // command is exempt from the link's budget, or a flood would make writes run twice.
-func (s *Store) command(script *redislink.Script, names []string, args ...any) redislink.Command {
+func (s *Store) command(script *redisio.Script, names []string, args ...any) redisio.Command {
 	keys := make([]string, len(names))
 	for i, name := range names {
 		keys[i] = s.key(name)
@@ -90,7 +90,7 @@ func (c *Claim) sourceAccount() []string {
 	return []string{"v2:from:" + c.write.source + ":" + c.ttl.String()}
 }
 
-func (c *Claim) server() redislink.ServerInfo {
+func (c *Claim) server() redisio.ServerInfo {
 	return c.store.link.LastServerInfo(c.store.key(c.write.answer.name))
 }
 
@@ -100,9 +100,9 @@ func (c *Claim) hasRoomFor(answer message.Answer) bool {
 }
 
 // claims returns the commands that take or renew c's records, and its place in the first format.
-func (c *Claim) claims(ended *Claim) []redislink.Command {
+func (c *Claim) claims(ended *Claim) []redisio.Command {
 	w, stale := &c.write, cmp.Or(ended, c)
-	return []redislink.Command{
+	return []redisio.Command{
 		c.store.command(claimScript, []string{w.answer.name, w.ran}, c.marker(), claimLasts.Milliseconds(), stale.marker()),
 		c.store.command(claimScript, []string{w.v1.name}, w.v1.marker(c.token), claimLasts.Milliseconds(), w.v1.marker(stale.token)),
 	}
@@ -148,7 +148,7 @@ func (s *Store) recordIn(reply *redis.Cmd, key string) string {
 	if kindOf(record) != kindTooLarge {
 		return record
 	}
-	whole, _ := s.link.Do(context.Background(), redislink.Command{Key: key, Args: []any{"get", key}, Exempt: true, Bulk: true}).Text()
+	whole, _ := s.link.Do(context.Background(), redisio.Command{Key: key, Args: []any{"get", key}, Exempt: true, Bulk: true}).Text()
 	return cmp.Or(whole, kindRunning+record[1:]) // the client is told to ask again
 }
 
@@ -160,21 +160,21 @@ func usageIn(reply *redis.Cmd) (bytes int64, left time.Duration) {
 }
 
 // records returns the commands that store e, or free c's records if e is nil.
-func (c *Claim) records(e *ending) []redislink.Command {
+func (c *Claim) records(e *ending) []redisio.Command {
 	s, w := c.store, &c.write
 	e = cmp.Or(e, &ending{})
 	left, announcement := max(time.Until(e.until), time.Millisecond), ""
 	if e.ran != "" {
 		announcement = notice(w.ran, left)
 	}
-	return []redislink.Command{
+	return []redisio.Command{
 		s.command(endScript, []string{w.answer.name, w.ran}, c.marker(), left.Milliseconds(), s.link.Channel(topic), announcement, e.shared, e.ran),
 		s.command(endScript, []string{w.v1.name}, w.v1.marker(c.token), left.Milliseconds(), "", "", e.v1),
 	}
 }
 
 // charges returns the commands that count e against its caller.
-func (c *Claim) charges(e *ending) (commands []redislink.Command) {
+func (c *Claim) charges(e *ending) (commands []redisio.Command) {
 	if e == nil {
 		return nil
 	}

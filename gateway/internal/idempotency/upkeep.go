@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 const (
@@ -45,7 +45,7 @@ func (s *Store) keepRedisCurrent() {
 // renew keeps the keys of long writes taken, also in a Redis that has come back empty.
 func (s *Store) renew() {
 	var old []*Claim
-	var commands []redislink.Command
+	var commands []redisio.Command
 	s.mu.Lock()
 	for _, c := range s.running {
 		if time.Since(c.renewedAt) >= renewAfter {
@@ -77,7 +77,7 @@ func (s *Store) sendLater(c *Claim) {
 func (s *Store) resend(ctx context.Context) {
 	for {
 		var claims []*Claim
-		var commands []redislink.Command
+		var commands []redisio.Command
 		bytes := 0
 		s.mu.Lock()
 		for name, c := range s.unsent {
@@ -169,10 +169,10 @@ func (r *refill) flushed() bool {
 
 // findLost has the answers that Redis lacks sent again, and counts them. It reports whether Redis answered.
 func (s *Store) findLost(endings []*ending) (lost int, ok bool) {
-	commands := make([]redislink.Command, len(endings))
+	commands := make([]redisio.Command, len(endings))
 	for i, e := range endings {
 		key := s.key(e.claim.write.answer.name)
-		commands[i] = redislink.Command{Key: key, Args: []any{"getrange", key, 0, 0}, Exempt: true}
+		commands[i] = redisio.Command{Key: key, Args: []any{"getrange", key, 0, 0}, Exempt: true}
 	}
 	replies := s.link.DoAll(s.life, commands...)
 	s.mu.Lock()

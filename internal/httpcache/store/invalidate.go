@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/wait"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -29,7 +29,7 @@ const (
 // stamp goes into a second key too. A reader that knows no fifth field sees the soft part.
 // For a hard one that had to wait, the fifth field says how many microseconds
 // ago each tag's write was, as "ago=1,2".
-var bumpVersions = redislink.NewScript(luaVersion + `
+var bumpVersions = redisio.NewScript(luaVersion + `
 local found, reply, latest = {}, {}, 0
 for i = 1, tags do
   local born, hard, soft = version(KEYS[i])
@@ -141,7 +141,7 @@ func batches(changes []change) (all [][]change) {
 func (s *Store) send(ctx context.Context, changes []change, logged moment) (bumps map[Tag]bump, all bool) {
 	bumps, all = map[Tag]bump{}, true
 	for trip := range slices.Chunk(batches(changes), scriptsPerTrip) {
-		commands := make([]redislink.Command, len(trip))
+		commands := make([]redisio.Command, len(trip))
 		for i, batch := range trip {
 			commands[i] = s.bumpCommand(batch)
 		}
@@ -168,7 +168,7 @@ func (s *Store) send(ctx context.Context, changes []change, logged moment) (bump
 	return bumps, all
 }
 
-func (s *Store) bumpCommand(batch []change) redislink.Command {
+func (s *Store) bumpCommand(batch []change) redisio.Command {
 	var tags []Tag
 	var ids []byte
 	var ages []string

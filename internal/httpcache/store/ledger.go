@@ -11,8 +11,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // The cache must never be what fills Redis. A full Redis evicts the coldest keys,
@@ -43,10 +43,10 @@ const (
 var (
 	//go:embed ledger.lua
 	ledgerSource string
-	ledgerScript = redislink.NewScript(redislua.Clock + ledgerSource)
+	ledgerScript = redisio.NewScript(redislua.Clock + ledgerSource)
 
 	// A version that records an invalidation stays, or a copy from before it could be served.
-	evictKeys = redislink.NewScript(`
+	evictKeys = redisio.NewScript(`
 for i, key in ipairs(KEYS) do
   if ARGV[i] == 'e' or string.find(tostring(redis.pcall('GET', key)), '^%d+:0:0$') then redis.call('UNLINK', key) end
 end
@@ -92,7 +92,7 @@ func (l *ledger) addVersion(t Tag, life time.Duration) {
 }
 
 // budgetOf returns the bounds of the cache's budget in a server.
-func budgetOf(server redislink.ServerInfo) (least, most int64) {
+func budgetOf(server redisio.ServerInfo) (least, most int64) {
 	switch {
 	case server.MaxMemory == 0:
 		return 0, unboundedBudget
@@ -220,7 +220,7 @@ func (s *Store) evict(ctx context.Context, victims []ledgerKey) (deleted []ledge
 		keys[p], kinds[p] = append(keys[p], s.redisKey(v.what, v.id)), append(kinds[p], v.what)
 		deleted = append(deleted, ledgerLine{key: v})
 	}
-	var commands []redislink.Command
+	var commands []redisio.Command
 	for p := range keys {
 		command := evictKeys.Command(keys[p], kinds[p]...)
 		command.Exempt = true

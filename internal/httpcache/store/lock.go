@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 // A rebuild lock is short and its owner renews it, so a dead owner holds nobody up for long.
@@ -17,7 +17,7 @@ const minLockTerm, maxLockTerm = 300 * time.Millisecond, time.Second
 var (
 	// A lock reads "generation:owner". One taken before the latest
 	// invalidation can only yield a dead entry, so it is taken over.
-	takeLock = redislink.NewScript(luaEntryID + `
+	takeLock = redisio.NewScript(luaEntryID + `
 local held = redis.pcall('GET', KEYS[2])
 if ARGV[4] ~= '1' then
   if entryID(KEYS[1]) ~= ARGV[2] then return 'filled' end
@@ -27,7 +27,7 @@ end
 redis.call('SET', KEYS[2], ARGV[1], 'PX', ARGV[3])
 return held == 'failed' and 'taken failed' or 'taken'`)
 
-	replaceLock = redislink.NewScript(`
+	replaceLock = redisio.NewScript(`
 if redis.pcall('GET', KEYS[1]) ~= ARGV[1] then return 0 end
 if ARGV[2] == '' then return redis.call('DEL', KEYS[1]) end
 return redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])`)

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // The roster in Redis lists the instances that may hold pending invalidations.
@@ -26,7 +26,7 @@ const (
 var (
 	// signRoster returns how many instances are lost, and how many more are silent.
 	// reached is for how long the caller has been reaching Redis.
-	signRoster = redislink.NewScript(redislua.Members + `
+	signRoster = redisio.NewScript(redislua.Members + `
 local roster, id, life, now = KEYS[1], ARGV[1], ARGV[6], clock()
 local reached, silentAfter, crashedAfter, lostAfter = tonumber(ARGV[2]), ARGV[3], ARGV[4], tonumber(ARGV[5])
 local lost = #renewMember(roster, id, now, life)
@@ -36,7 +36,7 @@ if reached >= lostAfter then
 end
 return {lost, #silentMembers(roster, now, silentAfter)}`)
 
-	leaveRoster = redislink.NewScript(`return redis.call('ZREM', KEYS[1], ARGV[1])`)
+	leaveRoster = redisio.NewScript(`return redis.call('ZREM', KEYS[1], ARGV[1])`)
 )
 
 type roster struct {

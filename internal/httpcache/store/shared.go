@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 // luaEntryID reads the id with which every entry starts. It is empty if there is none.
@@ -19,7 +19,7 @@ var (
 	// It returns the id under the first key. The first entry among the keys
 	// follows, with its expiry and position, unless its id is ARGV[1].
 	// For a large entry it returns 0, unless ARGV[2] is "bulk".
-	readEntry = redislink.NewScript(luaEntryID + `
+	readEntry = redisio.NewScript(luaEntryID + `
 for i, key in ipairs(KEYS) do
   local id = entryID(key)
   if id ~= '' then
@@ -33,7 +33,7 @@ return {''}`)
 
 	// An owner of '' writes whoever holds the lock. UNLINK frees a large old
 	// value off Redis's main thread.
-	writeEntry = redislink.NewScript(`
+	writeEntry = redisio.NewScript(`
 if ARGV[1] ~= '' and redis.pcall('GET', KEYS[2]) ~= ARGV[1] then return 0 end
 if ARGV[2] ~= '' then redis.call('SET', KEYS[2], '', 'PX', 1000) end -- a full Redis refuses only the first write
 redis.call('UNLINK', KEYS[1], KEYS[2])

@@ -4,12 +4,12 @@ import (
 	"context"
 	"slices"
 
-	"github.com/snowshed/snowshed/redislink"
+	"github.com/snowshed/snowshed/internal/redisio"
 )
 
 const slidesPerTrip = 128
 
-var extendEntry = redislink.NewScript(luaEntryID + `
+var extendEntry = redisio.NewScript(luaEntryID + `
 if entryID(KEYS[1]) == ARGV[1] and redis.call('PTTL', KEYS[1]) < tonumber(ARGV[2]) then
   redis.call('PEXPIRE', KEYS[1], ARGV[2])
 end
@@ -41,7 +41,7 @@ func (s *Store) Slide(c Copy) {
 
 // shareSlides tells Redis of the renewals so far.
 func (s *Store) shareSlides(ctx context.Context) {
-	commands := make([]redislink.Command, len(s.slides))
+	commands := make([]redisio.Command, len(s.slides))
 	for i := range commands {
 		e := <-s.slides
 		commands[i] = extendEntry.Command([]string{s.redisKey("e", e.slot)}, e.id, e.keptUntil().sub(s.clock.now()).Milliseconds())

@@ -11,8 +11,8 @@ import (
 	"github.com/maypok86/otter/v2"
 	"golang.org/x/time/rate"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/wait"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 const (
@@ -32,7 +32,7 @@ const (
 
 // Store is safe for concurrent use.
 type Store struct {
-	link *redislink.Link // nil without Redis
+	link *redisio.Link // nil without Redis
 	log  *slog.Logger
 
 	clock        clock
@@ -60,7 +60,7 @@ type Store struct {
 }
 
 // New starts a store of at most maxBytes in memory. link may be nil.
-func New(link *redislink.Link, maxBytes int64, log *slog.Logger) *Store {
+func New(link *redisio.Link, maxBytes int64, log *slog.Logger) *Store {
 	s := &Store{
 		link:         link,
 		log:          log,

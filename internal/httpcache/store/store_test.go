@@ -14,8 +14,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redistest"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 func TestMain(m *testing.M) { redistest.Main(m) }
@@ -29,10 +29,10 @@ var (
 // newStore is in memory alone if server is nil.
 func newStore(t *testing.T, server redistest.Server) *Store {
 	t.Helper()
-	var link *redislink.Link
+	var link *redisio.Link
 	var err error
 	if server != nil {
-		if link, err = redislink.New(redistest.Client(t, server.Addr()), redislink.Config{Timeout: 5 * time.Second}); err != nil {
+		if link, err = redisio.New(redistest.Client(t, server.Addr()), redisio.Config{Timeout: 5 * time.Second}); err != nil {
 			t.Fatal(err)
 		}
 		t.Cleanup(link.Close)

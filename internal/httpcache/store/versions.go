@@ -10,8 +10,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/snowshed/snowshed/internal/redisio"
 	"github.com/snowshed/snowshed/internal/redislua"
-	"github.com/snowshed/snowshed/redislink"
 )
 
 // versionMargin is how long a version outlives what it was read for.
@@ -53,7 +53,7 @@ local function notes(key, hard)
 end`
 
 // readVersions returns the time, and six fields for each tag. The last says that it made the key, or gave it a later expiry.
-var readVersions = redislink.NewScript(luaVersion + `
+var readVersions = redisio.NewScript(luaVersion + `
 local reply = {now}
 for i = 1, tags do
   local key, failed, late, extended = KEYS[i], '0', '0', '1'
@@ -81,7 +81,7 @@ type versions map[Tag]version
 // readVersions adds the versions of tags to known, making those that are
 // missing and keeping all of them for at least life. along travels in the same
 // round trip, and its replies are returned whatever the error.
-func (s *Store) readVersions(ctx context.Context, known versions, tags []Tag, life time.Duration, along ...redislink.Command) ([]*redis.Cmd, error) {
+func (s *Store) readVersions(ctx context.Context, known versions, tags []Tag, life time.Duration, along ...redisio.Command) ([]*redis.Cmd, error) {
 	groups, commands := map[byte][]Tag{}, along
 	for _, t := range tags {
 		groups[t.Partition()] = append(groups[t.Partition()], t)
