@@ -133,3 +133,33 @@ func TestOneClientWithSlowCalls(t *testing.T) {
 		})
 	}
 }
+
+// A flood that keeps a fixed number of calls under way is no surge for long, and
+// at a cold start only its very first calls have seen the backend idle.
+func TestASteadyFloodFromTheFirstMomentIsHeldBack(t *testing.T) {
+	for _, c := range []struct {
+		flood int
+		cost  time.Duration
+	}{{30, 200 * ms}, {60, 200 * ms}, {40, 500 * ms}} {
+		synctest.Test(t, func(t *testing.T) {
+			call, start := newPool().behind(newQueue(t, queue.Config{Adaptive: true, Size: 256}), completed), time.Now()
+			var all sync.WaitGroup
+			for range c.flood {
+				all.Go(func() {
+					for ; time.Since(start) < 10*time.Second; time.Sleep(ms) {
+						call(queue.Request{Caller: "flood"}, c.cost)
+					}
+				})
+			}
+			for at := 500 * ms; at < 10*time.Second; at += 500 * ms {
+				time.Sleep(500 * ms)
+				all.Go(func() {
+					if took, ok := call(queue.Request{Caller: "other"}, c.cost); at > 7*time.Second && (!ok || took > 3*c.cost) {
+						t.Errorf("%+v: at %v another caller was refused, or took %v", c, at, took)
+					}
+				})
+			}
+			all.Wait()
+		})
+	}
+}

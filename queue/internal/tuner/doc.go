@@ -39,8 +39,10 @@
 //
 // # What shows from outside
 //
-// Starting lasts 1.5 s at most. Under a limit, calls take 1.2 to 2 times their idle latency. A dip
-// is half a second in every five, or longer for slow calls, and works best with clocks that agree
-// within 100 ms. With more instances than useful slots the limit is 1, and that slot pauses between
-// calls, for 2 s at most.
+// Starting lasts 1.9 s at most. With no queue it can delay nothing, so a start in an overload may
+// see no calm call, and then sets a limit only at the first timeouts.
+//
+// Under a limit, calls take 1.2 to 2 times their idle latency. A dip is half a second in every five,
+// or longer for slow calls, and works best with clocks that agree within 100 ms. With more instances
+// than useful slots the limit is 1, and that slot pauses between calls, for 2 s at most.
 package tuner

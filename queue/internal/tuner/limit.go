@@ -10,7 +10,7 @@ const (
 	openAfter = 5.0     // how long nobody must have waited for the limit to be dropped
 	shadowFor = 30.0    // how long a limit that is not enforced is believed
 
-	leastMargin, fairMargin, mostMargin = 0.07, 0.75, 0.5 // see margin
+	leastMargin, fairMargin, mostMargin = 0.07, 0.75, 0.52 // see margin
 
 	gain        = 0.5  // the part of the load's error that one window corrects
 	windowErr   = 0.17 // the standard error up to which a window is trusted in full

@@ -65,9 +65,10 @@ func (t *Tuner) look() {
 	if hog != 0 && (timingOut || len(h.pick(t.now, 0, func(r *record) bool { return r.caller != hog && r.began > t.now-longSpan })) <= few) {
 		hog = 0 // the others' calls cannot tell what it does
 	}
-	// Polls among the first calls would outnumber the calm ones. Only a large crowd justifies the bias.
+	// Polls among the first calls would outnumber the calm ones. Only a large crowd justifies the bias,
+	// and only after a second: until then the first calls are all that shows an overload.
 	isFirstPoll := func(r *record) bool {
-		return r.began < t.firstCall+startAlone && r.took > longCall && t.slots.crowd() > many
+		return r.began < t.firstCall+startAlone && r.took > longCall && r.lasted > hangAfter && t.slots.crowd() > many
 	}
 	t.lookForStep(hog)
 	for floor := 0.0; t.state != OnTrial && (floor == 0 || hog == 0); { // above a floor, a hog's slow calls would look like a climb
@@ -130,6 +131,11 @@ func (t *Tuner) beforeClimb(calls []*record, bar float64, surge, all, timingOut 
 	calm, lead := beforeStep(calls, bar/(rise*rise))
 	leastLead := min(2+int(2*t.levels.noise.value), few) // the more calls vary, the more are quick by chance
 	if ((surge || t.isWary()) && lead >= leastLead || timingOut && lead >= many) && grown(calm) {
+		return calm
+	}
+	// A flood that meets the start leaves only a few calm calls, and a steady one is no surge for long.
+	calm, lead = beforeStep(calls, outlasted(calls, 2*many)/(rise*rise))
+	if all && len(calls) < 6*many && lead >= leastLead && calm[len(calm)-1].began < t.firstCall+startFor && grown(calm) {
 		return calm
 	}
 	run := 3 * many
