@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -257,4 +258,36 @@ func TestAnUnreachableBackendIsExplainedAndChangesNoCopy(t *testing.T) {
 		equal(t, "lines logged", strings.Count(log.String(), "x509"), 1)
 		equal(t, "status", gw.Status().Backends[0].LastError, "the backend could not be reached: x509: certificate has expired")
 	})
+}
+
+func TestProbesAndLookupsKeepTheCauseOfAFailure(t *testing.T) {
+	for name, config := range map[string]string{
+		"probe":  `{backends: {app: {url: "http://app", health: /up, breaker: {min_requests: 3}}}, routes: [{match: /*, backend: app}]}`,
+		"lookup": `{identity: {ask: /me, backend: app}, backends: {app: {url: "http://app"}}, routes: [{match: /*, backend: app}]}`,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			gw, err := gateway.New(nil, parse(t, config))
+			must(t, err)
+			defer func() { must(t, gw.Shutdown(t.Context())) }()
+			var probes atomic.Int32
+			proxy := gw.Proxy(func(_ http.ResponseWriter, r *http.Request, _ *url.URL) error {
+				if r.URL.Path == "/a" && name == "lookup" {
+					return nil
+				}
+				if r.URL.Path != "/a" {
+					probes.Add(1)
+				}
+				return errors.New("connection refused")
+			})
+			for range 3 {
+				r := newRequest(t.Context(), "/a")
+				r.Header.Set("Authorization", "Bearer ann")
+				proxy.ServeHTTP(httptest.NewRecorder(), r)
+			}
+			time.Sleep(time.Minute)
+			if got := gw.Status().Backends[0].LastError; probes.Load() == 0 || !strings.Contains(got, "connection refused") {
+				t.Errorf("after %d %ss the last error is %q", probes.Load(), name, got)
+			}
+		})
+	}
 }

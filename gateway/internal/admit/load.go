@@ -37,12 +37,15 @@ type Load struct {
 func NewLoad(log *slog.Logger) *Load { return &Load{log: log} }
 
 // fail counts a failure. Those of one kind differ only in their details, such as the time taken.
-func (l *Load) fail(kind, detail string) {
+func (l *Load) fail(kind, detail string, isProbe bool) {
 	failures := l.failures.Add(1)
 	kind, detail = clip(kind), clip(detail)
 	now := time.Now()
 
 	l.mu.Lock()
+	if isProbe && l.lastError != "" {
+		kind, detail = l.loggedKind, l.lastError
+	}
 	l.lastError, l.lastErrorAt = detail, now
 	since := now.Sub(l.loggedAt)
 	logs := since >= logSameAfter || since >= logNewAfter && kind != l.loggedKind

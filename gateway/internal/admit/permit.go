@@ -110,7 +110,8 @@ func (p *Permit) report(res Result, took time.Duration) {
 		if v.reason == TimedOut {
 			load.timeouts.Add(1)
 		}
-		load.fail(v.describe(res))
+		kind, detail := v.describe(res)
+		load.fail(kind, detail, p.req.Probe)
 	}
 	if caller := p.dependent(); caller != nil {
 		caller.dependencyEnded(v.reason, res.Err)

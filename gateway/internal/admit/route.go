@@ -62,6 +62,8 @@ type Request struct {
 	// Caller is who is blamed, and FairKey who is charged. Either may be empty.
 	Caller, FairKey string
 	Write           bool
+	// Probe marks a request to a health path. Its failure says less than the errors that led to it, and does not replace them.
+	Probe bool
 	// MayWait lets it stand in line.
 	MayWait bool
 	// Within is the permit of the call that makes this one, or nil.

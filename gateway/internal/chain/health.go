@@ -44,7 +44,7 @@ func (e *Engine) askHealth(ctx context.Context, server http.Handler, b *Backend,
 	var result admit.Result
 	if asProbe {
 		permit := new(admit.Permit)
-		if b.Enforced.Guards.Admit(ctx, admit.Request{Priority: queue.Critical}, permit) != nil {
+		if b.Enforced.Guards.Admit(ctx, admit.Request{Priority: queue.Critical, Probe: true}, permit) != nil {
 			return health.Refused
 		}
 		defer func() { permit.Done(result) }()
@@ -69,14 +69,15 @@ func (e *Engine) askHealth(ctx context.Context, server http.Handler, b *Backend,
 	return status
 }
 
-// serverAt returns the proxy's way to a backend, or else the application's server. It is nil if there is none yet.
+// serverAt returns the proxy's way to a backend, or else the application's server. It is for Send, and nil if there is none yet.
 func (e *Engine) serverAt(backend *url.URL) http.Handler {
 	forward := e.forward.Load()
 	if forward == nil || backend == nil {
 		return e.Server.Handler()
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if (*forward)(w, r, backend) != nil {
+		if err := (*forward)(w, r, backend); err != nil {
+			r.Context().Value(errandKey{e}).(*errand).result.Store(&Result{Call: Errored, Err: err})
 			w.WriteHeader(http.StatusBadGateway)
 		}
 	})

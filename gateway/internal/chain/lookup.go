@@ -85,7 +85,8 @@ func (e *Engine) ask(how *Lookups, server http.Handler, r *http.Request) (who cl
 	}
 	r.URL, r.RequestURI = new(*how.Ask), how.Ask.RequestURI()
 	w := message.NewRecorder(nil, identify.MaxAnswer)
-	if err := cmp.Or(e.Send(Probe, server, w, r, r.URL.EscapedPath()).Panic, r.Context().Err()); err != nil {
+	trip := e.Send(Probe, server, w, r, r.URL.EscapedPath())
+	if err := cmp.Or(trip.Panic, r.Context().Err(), cmp.Or(trip.Result, &Result{}).Err); err != nil {
 		return who, err
 	}
 	return how.Fields.InAnswer(w.Answer(true))
