@@ -5,6 +5,8 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -83,7 +85,9 @@ routes:
 }
 
 func startGateway(b *testing.B, yaml string) *gateway.Gateway {
-	gw := must(gateway.New(nil, must(gateway.ParseConfig([]byte(yaml)))))
+	cfg := must(gateway.ParseConfig([]byte(yaml)))
+	cfg.Logger = slog.New(slog.NewTextHandler(io.Discard, nil)) // lines cost what they would, and stay out of the results
+	gw := must(gateway.New(nil, cfg))
 	b.Cleanup(func() { _ = gw.Shutdown(context.Background()) })
 	return gw
 }
