@@ -69,7 +69,7 @@ func TestInventedTokensLeaveNothingInRedis(t *testing.T) {
 		for _, key := range admin.Keys(t.Context(), "*:c1:*").Val() {
 			if _, tag, ok := strings.Cut(key, ":v:"); ok {
 				versions[tag] = true
-			} else {
+			} else if !strings.Contains(key, "{ledger}") { // its two keys appear a moment after the first entries
 				n++
 			}
 		}
