@@ -8,9 +8,11 @@ import (
 	"encoding/base32"
 	"encoding/base64"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"mime/multipart"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -158,4 +160,18 @@ func TestFieldsMayComeInAnyOrder(t *testing.T) {
 	if UnorderedFingerprint(one, Body{}) != UnorderedFingerprint(other, Body{}) {
 		t.Error("the order of a query counts")
 	}
+}
+
+// Bodies with one fingerprint decode to one value.
+func FuzzJSONFingerprint(f *testing.F) {
+	f.Add(`{"a":[1,{"b":null}],"c":"\\"}`, `{"c":"\\", "a":[1,{"b":null}]}`)
+	f.Add(`1`, `"1"`)
+	f.Fuzz(func(t *testing.T, one, other string) {
+		var a, b any
+		r := post("")
+		same := UnorderedFingerprint(r, Body{Bytes: []byte(one)}) == UnorderedFingerprint(r, Body{Bytes: []byte(other)})
+		if same && json.Unmarshal([]byte(one), &a) == nil && json.Unmarshal([]byte(other), &b) == nil && !reflect.DeepEqual(a, b) {
+			t.Errorf("%q and %q are the same", one, other)
+		}
+	})
 }
