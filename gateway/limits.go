@@ -48,7 +48,7 @@ func (g *Gateway) Usage(ctx context.Context, limitName, key string) (limiter.Usa
 
 // ResetUsage gives a client the whole of a named limit back, on every instance,
 // and ends its debt and its ban. key is as for Spend. While Redis is away it
-// fails with an error that matches redisio.ErrUnavailable.
+// fails with an error that matches redislink.ErrUnavailable.
 func (g *Gateway) ResetUsage(ctx context.Context, limitName, key string) error {
 	l, err := g.findLimit(limitName)
 	if err != nil {
