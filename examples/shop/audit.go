@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 // An audit compares the reviews that a shop accepted with those in its database.
@@ -33,9 +35,6 @@ func (s *shop) awaitReplays(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	for waiting := true; waiting && ctx.Err() == nil; waiting = s.gw.Journal("review").Backlog().Waiting > 0 {
-		select {
-		case <-time.After(time.Second): // the backlog is polled, so it can be half a second old
-		case <-ctx.Done():
-		}
+		wait.Sleep(ctx, time.Second) // the backlog is polled, so it can be half a second old
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/snowshed/snowshed/gateway"
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 const (
@@ -93,12 +94,7 @@ type redisSample struct {
 func (h *Handler) keepHistory(ctx context.Context, last reading) {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		}
+	for wait.For(ctx, tick.C) {
 		now, kept := h.collector.read(), lastOf(*h.history.Load(), historyLength-1)
 		h.history.Store(new(append(slices.Clip(kept), now.since(last, kept))))
 		last = now

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/snowshed/snowshed/internal/wait"
 	"github.com/snowshed/snowshed/limiter"
 	"github.com/snowshed/snowshed/queue"
 )
@@ -80,11 +81,11 @@ func (a *attempt) closedMeanwhile() Reason {
 func (a *attempt) waiting() context.Context {
 	if a.stopWaiting == nil {
 		a.waitingSince = time.Now()
-		wait := a.route.cfg.Backend.Wait()
+		longest := a.route.cfg.Backend.Wait()
 		if !a.mayWait {
-			wait = min(wait, briefWait)
+			longest = min(longest, briefWait)
 		}
-		a.ctx, a.stopWaiting = context.WithTimeout(a.ctx, wait)
+		a.ctx, a.stopWaiting = context.WithTimeout(a.ctx, longest)
 	}
 	return a.ctx
 }
@@ -152,9 +153,7 @@ func (a *attempt) takeToken(tokens *limiter.Rule, burst int) bool {
 		if deadline, _ := ctx.Deadline(); d.Allowed || d.RetryAfter > time.Until(deadline) {
 			return d.Allowed
 		}
-		select {
-		case <-time.After(d.RetryAfter):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, d.RetryAfter) {
 			return false
 		}
 	}

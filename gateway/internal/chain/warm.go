@@ -13,6 +13,7 @@ import (
 
 	"github.com/snowshed/snowshed/gateway/internal/admit"
 	"github.com/snowshed/snowshed/gateway/internal/message"
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 const (
@@ -63,9 +64,7 @@ func (e *Engine) warmOne(ctx context.Context, server http.Handler, r *http.Reque
 		case try == warmTries, res.Reason != admit.OverRate && res.Reason != admit.QueueFull:
 			return false
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pause) {
 			return false
 		}
 	}

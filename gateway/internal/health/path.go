@@ -4,6 +4,8 @@ import (
 	"context"
 	"net/http"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 const (
@@ -31,12 +33,7 @@ func (m *Monitor) Watch(ctx context.Context, ask Ask) {
 	ticks := time.NewTicker(watchEvery)
 	defer ticks.Stop()
 	var asked time.Time
-	for {
-		select {
-		case <-ticks.C:
-		case <-ctx.Done():
-			return
-		}
+	for wait.For(ctx, ticks.C) {
 		onTrial := m.Backend.OnTrial()
 		if time.Since(asked) < askEvery || !onTrial && !m.isWanted() {
 			continue

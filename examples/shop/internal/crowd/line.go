@@ -8,6 +8,8 @@ import (
 	"net/http/cookiejar"
 	"strconv"
 	"time"
+
+	"github.com/snowshed/snowshed/internal/wait"
 )
 
 // Queue goes to the sale as a browser would: it keeps its cookies, and asks again when it is told to, until it is let in.
@@ -30,9 +32,7 @@ func (c *Crowd) Queue(ctx context.Context, customer int) {
 		if err != nil {
 			return
 		}
-		select {
-		case <-time.After(time.Duration(seconds) * time.Second):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, time.Duration(seconds)*time.Second) {
 			return
 		}
 	}
